@@ -1,0 +1,72 @@
+"""Differentiable array programs whose operators all come from plugins."""
+
+from . import dims
+from ._backward import append_backward
+from ._block import BlockDesc
+from ._core_ops import stop_gradient
+from ._define import composite, kernel, structural
+from ._descs import OpDesc, VarDesc
+from ._device import Device, get_device
+from ._errors import OploomError
+from ._executor import Executor
+from ._files import load, save
+from ._grad import grad, value_and_grad
+from ._grad_makers import DefaultGradOpDescMaker, EmptyGradOpMaker, GradOpDescMakerBase, SingleGradOpDescMaker
+from ._hooks import hookimpl
+from ._jit import jit
+from ._op import Op
+from ._operator import NOP, OperatorBase
+from ._program import ProgramDesc
+from ._registry import op
+from ._schema import ShapeOnly
+from ._scope import Scope
+from ._selection import select_plugins
+from ._spec import Array, Spec
+from ._trace_program import parameter, trace, update
+from ._tracing import inline, trace_block
+from ._var import Operand, Var
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NOP",
+    "Array",
+    "BlockDesc",
+    "DefaultGradOpDescMaker",
+    "Device",
+    "EmptyGradOpMaker",
+    "Executor",
+    "GradOpDescMakerBase",
+    "Op",
+    "OpDesc",
+    "Operand",
+    "OperatorBase",
+    "OploomError",
+    "ProgramDesc",
+    "Scope",
+    "ShapeOnly",
+    "SingleGradOpDescMaker",
+    "Spec",
+    "Var",
+    "VarDesc",
+    "append_backward",
+    "composite",
+    "dims",
+    "get_device",
+    "grad",
+    "hookimpl",
+    "inline",
+    "jit",
+    "kernel",
+    "load",
+    "op",
+    "parameter",
+    "save",
+    "select_plugins",
+    "stop_gradient",
+    "structural",
+    "trace",
+    "trace_block",
+    "update",
+    "value_and_grad",
+]

@@ -1,0 +1,223 @@
+"""Backward construction: adding to a block the ops that compute gradients."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from . import _attrs, _registry, _tracing
+from ._block import BlockDesc, needed_ops, value_inputs
+from ._core_ops import unify_specs
+from ._derived_makers import ExpansionMaker, FunctionMaker
+from ._descs import OpDesc
+from ._errors import OploomError, located
+from ._grad_makers import GradOpDescMakerBase
+from ._schema import GRAD
+from ._var import Var
+
+Callback: TypeAlias = Callable[[BlockDesc, OpDesc], Mapping[str, str] | None]
+
+
+def append_backward(
+    targets: Var | Sequence[Var],
+    wrt: Iterable[Var | str] | None = None,
+    *,
+    seeds: Sequence[Any] | None = None,
+    no_grad: Iterable[Var | str] = (),
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Var]:
+    """Add the gradient of `targets` to their block, and return it by the name of each variable in `wrt`.
+
+    `wrt` defaults to the trainable parameters; those that reach no target are left out of the result. Each target's
+    gradient starts as its seed, or as ones. No gradient passes `no_grad`, nor a variable marked `stop_gradient`.
+
+    Each callback is called as `callback(block, op)` after every gradient op is added, in the blocks that it owns too.
+    It may add ops, and return `{name: replacement}` to have later ops and the result use those instead.
+    """
+    targets = list(targets) if isinstance(targets, Sequence) else [targets]
+    if not targets or not all(isinstance(target, Var) for target in targets):
+        raise OploomError("append_backward takes one or more variables, such as program.var('loss')")
+    seeds = [None] * len(targets) if seeds is None else list(seeds) if isinstance(seeds, Sequence) else [seeds]
+    if len(seeds) != len(targets):
+        raise OploomError(f"there are {len(targets)} targets but {len(seeds)} seeds; give one each, or None for ones")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise OploomError(f"callbacks must be a list of functions, got {callbacks!r}")
+    block = targets[0].block
+    trace = _tracing.current()
+    if trace is None or trace.block is not block:
+        trace = _tracing.Trace(block)
+
+    def names(variables: Iterable[Var | str]) -> list[str]:
+        listed = [variables] if isinstance(variables, Var | str) else variables
+        found = [var if isinstance(var, str) else trace.lift(var).name for var in listed]
+        for name in found:
+            block.spec(name)
+        return found
+
+    trainable = (name for name, var in block.vars.items() if var.persistable and not var.stop_gradient)
+    sources = names(trainable if wrt is None else wrt)
+    for name in [*names(targets), *sources]:
+        if block.spec(name).dtype.kind != "f":
+            raise OploomError(f"gradients need floating-point variables, but {name!r} is {block.spec(name)}")
+    pairs = [
+        (target.name, None if seed is None else trace.lift_operands([target, seed])[1].name)
+        for target, seed in zip(targets, seeds, strict=True)
+    ]
+    grads = differentiate(block, pairs, sources, set(names(no_grad)), callbacks)
+    return {name: Var(block, grad) for name, grad in grads.items()}
+
+
+def differentiate(
+    block: BlockDesc,
+    seeds: Sequence[tuple[str, str | None]],
+    wrt: Sequence[str],
+    no_grad: Collection[str] = (),
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, str]:
+    backward = BackwardPass(block, wrt, no_grad)
+    for target, seed in seeds:
+        backward.seed(target, seed)
+    for op in reversed(block.ops):
+        backward.visit(op)
+    grads = {name: backward.gradient_or_zeros(name) for name in wrt if name in backward.contributions}
+    ops = [op.renamed(backward.final_names) for op in needed_ops(backward.block.ops, grads.values())]
+    replaced: dict[str, str] = {}
+    for op in ops:
+        _add_gradient_op(block, op, backward.annotate, callbacks, replaced)
+    final = {name: backward.final_names.get(grad, grad) for name, grad in grads.items()}
+    return {name: replaced.get(grad, grad) for name, grad in final.items()}
+
+
+class BackwardPass:
+    """One pass's state. It works on a scratch block, so a failure leaves the real one as it was."""
+
+    def __init__(self, forward: BlockDesc, wrt: Sequence[str], no_grad: Collection[str]) -> None:
+        self.block = BlockDesc()
+        self.block.vars, self.block._counts = dict(forward.vars), forward._counts
+        self.active = _reached_from(forward, wrt, no_grad)
+        self.contributions: dict[str, list[str]] = {}
+        self.final_names: dict[str, str] = {}
+        self.stopped: set[str] = set()
+        self._gradients: dict[str, str] = {}
+        self._gradient_of: dict[str, str] = {}
+
+    def contribution_name(self, name: str) -> str:
+        return self.block.fresh_name(f"{name}{GRAD}@PART")
+
+    def seed(self, target: str, seed: str | None) -> None:
+        part = self.contribution_name(target)
+        op_type, source = ("core.ones_like", target) if seed is None else ("core.identity", seed)
+        self.block.append(OpDesc(op_type, {"x": source}, {"out": part}))
+        self._contribute(target, part, "the seed")
+
+    def visit(self, op: OpDesc) -> None:
+        if not any(name in self.contributions for name in op.output_vars) or self.active.isdisjoint(value_inputs(op)):
+            return
+        try:
+            maker = self._maker(op)
+            made = maker()
+            if not isinstance(made, list | tuple) or not all(isinstance(item, OpDesc) for item in made):
+                raise OploomError(f"a grad maker must return a list of OpDescs, got {made!r}")
+            for grad_op in made:
+                self.block.append(grad_op.replace(origin=op.origin))
+            for slot, parts in maker._input_grads.items():
+                for name, part in zip(op.inputs[slot], parts, strict=True):
+                    if part in self.block.vars and name in self.active:
+                        self._contribute(name, part, f"the gradient for the input {slot!r}")
+        except Exception as error:
+            raise located(error, f"the gradient of {self.block.describe(op)}", op.origin)  # noqa: B904
+
+    def gradient_or_zeros(self, name: str) -> str:
+        """The sum of a variable's contributions. Every use of the variable has been visited by now."""
+        if name not in self._gradients:
+            total = self.block.fresh_name(name + GRAD)
+            self._gradient_of[total] = name
+            parts = self.contributions.get(name, [])
+            if len(parts) == 1:
+                self.final_names[parts[0]], total = total, parts[0]
+            elif parts:
+                self.block.append(OpDesc("core.accumulate", {"xs": parts}, {"out": total}))
+            else:
+                self.block.append(OpDesc("core.zeros_like", {"x": name}, {"out": total}))
+            self._gradients[name] = total
+        return self._gradients[name]
+
+    def annotate(self, name: str) -> dict[str, Any]:
+        return {"gradient_of": self._gradient_of.get(name), "stop_gradient": name in self.stopped}
+
+    def _contribute(self, name: str, part: str, what: str) -> None:
+        try:
+            unify_specs(self.block.spec(name), self.block.spec(part))
+        except ValueError:
+            raise OploomError(f"{what} must be {self.block.spec(name)}, got {self.block.spec(part)}") from None
+        if name in self.active:
+            self.contributions.setdefault(name, []).append(part)
+
+    def _maker(self, op: OpDesc) -> GradOpDescMakerBase:
+        maker = _registry.grad_maker(op.type)
+        if isinstance(maker, type) and issubclass(maker, GradOpDescMakerBase):
+            return maker(op, self)
+        if maker is not None:
+            return FunctionMaker(maker, op, self)
+        if _registry.op(op.type).expansion is not None:
+            return ExpansionMaker(op, self)
+        raise OploomError(
+            f"{op.type} has no gradient, but one is needed. Give the op a `grad=`, "
+            "or cut the path with `stop_gradient`. `grad=EmptyGradOpMaker` declares that it is zero."
+        )
+
+
+def _reached_from(block: BlockDesc, wrt: Sequence[str], no_grad: Collection[str]) -> set[str]:
+    """The floating-point variables that depend on `wrt`, and so can carry a gradient back to it."""
+
+    def carries(name: str) -> bool:
+        var = block.vars[name]
+        return var.spec.dtype.kind == "f" and not var.stop_gradient and name not in no_grad
+
+    reached = set(filter(carries, wrt))
+    for op in block.ops:
+        if op.type != "core.stop_gradient" and not reached.isdisjoint(value_inputs(op)):
+            reached.update(filter(carries, op.output_vars))
+    return reached
+
+
+def _add_gradient_op(
+    block: BlockDesc,
+    op: OpDesc,
+    annotate: Callable[[str], dict[str, Any]],
+    callbacks: Sequence[Callback],
+    replaced: dict[str, str],
+) -> None:
+    if callbacks:
+        op = op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, functools.partial(_replayed, callbacks=callbacks)))
+    op = block.append(op.renamed(replaced))
+    for name in op.output_vars:
+        block.vars[name] = dataclasses.replace(block.vars[name], **annotate(name))
+    for callback in callbacks:
+        current = {replaced.get(name, name): name for name in op.output_vars}
+        with _tracing.Trace(block):
+            changes = callback(block, op.renamed(replaced)) or {}
+        for old, new in changes.items():
+            if old not in current or block.spec(new) != block.spec(old):
+                raise OploomError(f"a callback can replace an output of {op.type} only, with a variable of its spec")
+            replaced[current[old]] = new
+            block.vars[new].gradient_of = block.vars[old].gradient_of
+
+
+def _replayed(source: BlockDesc, callbacks: Sequence[Callback]) -> BlockDesc:
+    """A gradient op's block, built again so that the callbacks see its ops too."""
+    block = BlockDesc()
+    block._counts = dict(source._counts)
+    for name in source.args:
+        block.add_arg(source.spec(name), name)
+
+    def annotate(name: str) -> dict[str, Any]:
+        return {"gradient_of": source.vars[name].gradient_of, "stop_gradient": source.vars[name].stop_gradient}
+
+    replaced: dict[str, str] = {}
+    for op in source.ops:
+        _add_gradient_op(block, op, annotate, callbacks, replaced)
+    block.results = [replaced.get(name, name) for name in source.results]
+    return block

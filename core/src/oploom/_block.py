@@ -1,0 +1,200 @@
+"""A block: explicit arguments, a list of ops, and explicit results."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _attrs, _registry, _text
+from ._descs import OpDesc, VarDesc
+from ._errors import OploomError, located, suggest, user_line
+from ._schema import check_slot_names
+from ._spec import UNKNOWN, Spec
+from ._symbol import Symbol
+from .dims import Dim
+
+
+class BlockDesc(_attrs.AttrValue):
+    """A function in single-assignment form. It reads nothing but its arguments.
+
+    Grow it with `add_arg` and `append`, which check each step, and then set `results`. A block that has become an
+    op's attribute is shared, so change a `clone` of it instead.
+    """
+
+    def __init__(self) -> None:
+        self.args: list[str] = []
+        self.ops: list[OpDesc] = []
+        self.results: list[str] = []
+        self.vars: dict[str, VarDesc] = {}
+        self._counts: dict[str, int] = {}
+
+    def spec(self, name: str) -> Spec:
+        """The shape and dtype of a variable."""
+        if name not in self.vars:
+            raise OploomError(f"there is no variable {name!r}. {suggest(name, self.vars)}")
+        return self.vars[name].spec
+
+    def fresh_name(self, stem: str = "%") -> str:
+        """A name that no variable has and that this method has not given before."""
+        while True:
+            count = self._counts[stem] = self._counts.get(stem, -1) + 1
+            name = f"%{count}" if stem == "%" else f"{stem}_{count}" if count else stem
+            if name not in self.vars:
+                return name
+
+    def add_arg(self, spec: Spec, name: str | None = None) -> str:
+        """Declare one more argument, and return its name."""
+        name = name or self.fresh_name()
+        if UNKNOWN.names <= spec.symbols:
+            stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+            shape = (f"{stem}_{axis}_{len(self.args)}" if d is UNKNOWN else d for axis, d in enumerate(spec.shape))
+            spec = Spec(shape, spec.dtype)
+        self._check_unassigned([name])
+        self._declare(name, spec)
+        self.args.append(name)
+        return name
+
+    def append(self, op: OpDesc) -> OpDesc:
+        """Check an op, infer its outputs and add it. Returns it with defaults filled in and every output named."""
+        origin = op.origin or user_line()
+        try:
+            definition = _registry.op(op.type)
+            inputs = definition.schema.check_inputs(op.inputs)
+            attrs = definition.schema.check_attrs(op.attrs)
+            check_slot_names(op.outputs, definition.schema.outputs, "output")
+            specs = definition.infer({slot: [self.spec(n) for n in names] for slot, names in inputs.items()}, attrs)
+            outputs = {slot: self._output_names(op, slot, len(held)) for slot, held in specs.items()}
+            op = OpDesc(op.type, inputs, outputs, attrs, origin=origin)
+            self._check_unassigned(op.output_vars)
+        except Exception as error:
+            raise located(error, self.describe(op), origin)  # noqa: B904 - `located` keeps the cause
+        for slot, names in op.outputs.items():
+            for name, spec in zip(names, specs[slot], strict=True):
+                self._declare(name, spec)
+        self.ops.append(op)
+        return op
+
+    def inline(
+        self, block: BlockDesc, args: Sequence[str], *, sizes: Mapping[str, Dim] | None = None, origin: str = ""
+    ) -> dict[str, str]:
+        """Append a copy of `block`'s ops applied to `args`. Returns the name here of each of its variables."""
+        names = dict(zip(block.args, args, strict=True))
+        for op in block.ops:
+            inputs = {slot: [names[name] for name in held] for slot, held in op.inputs.items()}
+            copy = self.append(OpDesc(op.type, inputs, {}, _with_sizes(op, sizes), origin=origin or op.origin))
+            for old, new in zip(op.output_vars, copy.output_vars, strict=True):
+                names[old] = new
+                self.vars[new].stop_gradient = block.vars[old].stop_gradient
+        return names
+
+    def specialize(self, sizes: Mapping[str, Dim]) -> BlockDesc:
+        """A copy with the named dimensions replaced, and every shape inferred and checked again."""
+        block = BlockDesc()
+        for name in self.args:
+            block.add_arg(self.spec(name).substitute(sizes), name)
+        for op in self.ops:
+            block.append(op.replace(attrs=_with_sizes(op, sizes)))
+        block.vars = {name: dataclasses.replace(self.vars[name], spec=var.spec) for name, var in block.vars.items()}
+        block.results = list(self.results)
+        return block
+
+    def prune(self, results: Iterable[str] | None = None) -> BlockDesc:
+        """A copy with only the ops that `results` need. Every argument stays."""
+        block = BlockDesc()
+        block.args, block.results = list(self.args), list(self.results if results is None else results)
+        block.ops = needed_ops(self.ops, block.results)
+        block._counts = dict(self._counts)
+        for name in block.results:
+            self.spec(name)
+        kept = {*self.args, *(name for op in block.ops for name in op.output_vars)}
+        block.vars = {name: dataclasses.replace(var) for name, var in self.vars.items() if name in kept}
+        return block
+
+    def clone(self) -> BlockDesc:
+        """A separate copy, down through the blocks that its ops own."""
+        block = BlockDesc()
+        block.args, block.results, block._counts = list(self.args), list(self.results), dict(self._counts)
+        block.vars = {name: dataclasses.replace(var) for name, var in self.vars.items()}
+        block.ops = [op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, BlockDesc.clone)) for op in self.ops]
+        return block
+
+    def verify(self) -> None:
+        """Raise unless every variable is assigned once, before its uses, with the spec that its op infers."""
+        rebuilt = BlockDesc()
+        for name in self.args:
+            rebuilt.add_arg(self.spec(name), name)
+        for op in self.ops:
+            for block in owned_blocks(op):
+                block.verify()
+            rebuilt.append(op)
+        for name in [*self.results, *self.vars]:
+            if name not in rebuilt.vars:
+                raise OploomError(f"nothing assigns the variable {name!r}")
+            if rebuilt.spec(name) != self.spec(name):
+                raise OploomError(f"{name!r} is declared as {self.spec(name)}, but its op gives {rebuilt.spec(name)}")
+
+    def symbols(self) -> set[str]:
+        """The names of the dimensions that the ops' outputs and attributes depend on."""
+        names: set[str] = set()
+        for op in self.ops:
+            names.update(*(self.spec(name).symbols for name in op.output_vars))
+            names.update(*(value.names for value in op._attr_leaves() if isinstance(value, Symbol)))
+            names.update(*(block.symbols() for block in owned_blocks(op)))
+        return names
+
+    def describe(self, op: OpDesc) -> str:
+        """An op with the specs of its inputs, for messages."""
+        held = {
+            slot: ", ".join(str(self.vars[name].spec) if name in self.vars else repr(name) for name in names)
+            for slot, names in op.inputs.items()
+        }
+        return f"{op.type}({', '.join(f'{slot}: {text}' for slot, text in held.items() if text)})"
+
+    def __str__(self) -> str:
+        return "\n".join(_text.block_lines(self))
+
+    def _declare(self, name: str, spec: Spec) -> None:
+        self.vars[name] = VarDesc(name, spec)
+        if name[:1] == "%" and name[1:].isdecimal():  # copies of this block then never reuse a name that it has
+            self._counts["%"] = max(self._counts.get("%", -1), int(name[1:]))
+
+    def _output_names(self, op: OpDesc, slot: str, count: int) -> Sequence[str]:
+        names = op.outputs.get(slot) or [self.fresh_name() for _ in range(count)]
+        if len(names) != count:
+            raise OploomError(f"the output {slot!r} gives {count} variable(s), but {len(names)} were named")
+        return names
+
+    def _check_unassigned(self, names: Sequence[str]) -> None:
+        seen = set()
+        for name in names:
+            if name in self.vars or name in seen:
+                raise OploomError(f"{name!r} is already assigned. A variable is assigned once, so pick a new name.")
+            seen.add(name)
+
+
+def owned_blocks(op: OpDesc) -> list[BlockDesc]:
+    return [value for value in op._attr_leaves() if isinstance(value, BlockDesc)]
+
+
+def value_inputs(op: OpDesc) -> list[str]:
+    """The variables whose values `op` reads, which leaves out its shape-only inputs."""
+    slots = _registry.op(op.type).schema.inputs
+    return [name for slot in slots if not slot.shape_only for name in op.inputs[slot.name]]
+
+
+def needed_ops(ops: Sequence[OpDesc], targets: Iterable[str]) -> list[OpDesc]:
+    needed, kept = set(targets), []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.output_vars):
+            kept.append(op)
+            needed.update(op.input_vars)
+    return kept[::-1]
+
+
+def _with_sizes(op: OpDesc, sizes: Mapping[str, Dim] | None) -> Mapping[str, Any]:
+    if not sizes:
+        return op.attrs
+    attrs = _attrs.mapped(op.attrs, Symbol, lambda symbol: symbol.substitute(sizes))
+    return _attrs.mapped(attrs, BlockDesc, lambda block: block.specialize(sizes))

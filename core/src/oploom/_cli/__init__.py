@@ -1,0 +1,60 @@
+"""The `oploom` command. Plugins' commands are listed from their entry points, and imported only when run."""
+
+import copy
+from typing import Any
+
+import click
+
+from .. import __version__, _catalog, _services
+from .._errors import OploomError
+from .._selection import select_plugins
+from ._listing import ops, plugins
+from ._models import run, show
+
+
+def _select(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
+    if names:
+        joined = ",".join(names)
+        try:
+            selection = select_plugins(joined) if option.name == "plugins" else select_plugins(disable=joined)
+            context.with_resource(selection)
+        except OploomError as error:
+            raise click.BadParameter(str(error)) from None
+
+
+def _selection_options() -> list[click.Parameter]:
+    shared: dict[str, Any] = {"metavar": "A,B", "multiple": True, "expose_value": False, "callback": _select}
+    return [
+        click.Option(["--plugins"], is_eager=True, help="Take ops only from these and what they require.", **shared),
+        click.Option(["--disable-plugins"], help="Switch these plugins off.", **shared),
+    ]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *_catalog.offering("commands")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command: click.Command | None = self.commands.get(cmd_name) or _services.find("commands", cmd_name)
+        if command is not None:
+            command = copy.copy(command)
+            command.params = [*command.params, *_selection_options()]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {name: f"From {offered[0].package}." for name, offered in _catalog.offering("commands").items()}
+        rows |= {name: command.get_short_help_str(70) for name, command in self.commands.items()}
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted(rows.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except OploomError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, params=_selection_options(), commands=[ops, plugins, run, show])
+@click.version_option(__version__, prog_name="oploom")
+def main() -> None:
+    """Differentiable array programs whose operators all come from plugins."""

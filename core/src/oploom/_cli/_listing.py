@@ -1,0 +1,111 @@
+"""The commands that describe what is installed."""
+
+import inspect
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from .. import __version__, _attrs, _catalog, _registry, _selection, _services
+from .._device import all_kernels
+from .._errors import OploomError, suggest
+from .._grad_makers import EmptyGradOpMaker
+from .._op import AnyOp
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def plugins(as_json: bool) -> None:
+    """List the installed plugins and what each one offers."""
+    rows = [_status(plugin) for plugin in _catalog.plugins().values() if plugin.name != _catalog.CORE]
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    elif not rows:
+        click.echo("No plugins are installed. Start with the package oploom-math.")
+    else:
+        table = [[row["name"], row["version"], row["state"], row["reason"] or _offers(row)] for row in rows]
+        _echo_table([["PLUGIN", "VERSION", "STATE", "OFFERS"], *table])
+
+
+def _status(plugin: _catalog.Plugin) -> dict[str, Any]:
+    state, count, reason = "disabled", 0, _selection.current().why_off(plugin.name, ops=False)
+    if reason is None:
+        try:
+            count = len(_registry.ops_of(plugin))
+            for kind in plugin.offers:
+                _services.registered(plugin, kind)
+            reason = _selection.current().why_off(plugin.name, ops=True) if count else None
+            state = "disabled" if reason else "enabled"
+        except OploomError:
+            state, reason = "broken", plugin.fault
+    return {
+        "name": plugin.name,
+        "package": plugin.package,
+        "version": plugin.distribution.version if plugin.distribution else __version__,
+        "state": state,
+        "reason": reason,
+        "ops": count,
+        **{kind: sorted(plugin.offers.get(kind, ())) for kind in ("devices", "formats", "commands", "extends")},
+    }
+
+
+def _offers(row: dict[str, Any]) -> str:
+    kinds = [f"{kind}: {', '.join(row[kind])}" for kind in ("devices", "formats", "commands", "extends") if row[kind]]
+    return "; ".join([f"{row['ops']} ops"] * bool(row["ops"]) + kinds)
+
+
+@click.command()
+@click.argument("name", required=False)
+def ops(name: str | None) -> None:
+    """List the ops, or those of one plugin, or describe the op NAME."""
+    if name and "." in name:
+        return _describe(_registry.op(name))
+    family = _catalog.normalized(name or "")
+    if family in _catalog.plugins():
+        if reason := _selection.current().why_off(family, ops=True):
+            raise OploomError(reason)
+        found = list(_registry.ops_of(_catalog.plugins()[family]).values())
+    else:
+        available = _enabled_ops()
+        found = [op for op in available if name in (None, op.name)]
+        if name and not found:
+            raise OploomError(f"no op or plugin is named {name!r}. {suggest(name, {op.name for op in available})}")
+        if name and len(found) == 1:
+            return _describe(found[0])
+    return _echo_table(sorted([op.type, _size(op), (inspect.getdoc(op) or "").partition("\n")[0]] for op in found))
+
+
+def _enabled_ops() -> list[AnyOp]:
+    found: list[AnyOp] = []
+    for plugin in _catalog.plugins().values():
+        if not _selection.current().why_off(plugin.name, ops=True):
+            try:
+                found += _registry.ops_of(plugin).values()
+            except OploomError as error:
+                click.echo(f"Warning: {error}", err=True)
+    return found
+
+
+def _size(op: AnyOp) -> str:
+    return "kernel" if op.kernel else "composite" if op.expansion is op.function else "structural"
+
+
+def _describe(op: AnyOp) -> None:
+    inputs = ["*" * slot.many + slot.name + "=None" * slot.optional for slot in op.schema.inputs]
+    attrs = [
+        f"{name}: {_attrs.describe(attr.annotation)}" + ("" if attr.default is attr.empty else f" = {attr.default!r}")
+        for name, attr in op.schema.attrs.items()
+    ]
+    outputs = ", ".join("*" * slot.many + slot.name for slot in op.schema.outputs)
+    maker = _registry.grad_maker(op.type)
+    gradient = "zero" if maker is EmptyGradOpMaker else "its own" if maker else "derived" if op.expansion else "none"
+    kernels = [*map(str, all_kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]
+    click.echo(f"{op.type}({', '.join(inputs + attrs)}) -> ({outputs})\n\n{inspect.getdoc(op) or ''}\n")
+    _echo_table([["size:", _size(op)], ["gradient:", gradient], ["kernels:", "; ".join(kernels) or "its operator"]])
+
+
+def _echo_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

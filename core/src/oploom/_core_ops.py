@@ -1,0 +1,96 @@
+"""The few ops that tracing and backward construction need. All arithmetic besides `accumulate` is in plugins."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import dims
+from ._define import kernel, structural
+from ._grad_makers import EmptyGradOpMaker
+from ._hooks import hookimpl
+from ._operator import NOP
+from ._schema import ShapeOnly
+from ._spec import Array, Spec
+
+
+def _same(x: Spec) -> Spec:
+    return x
+
+
+def _one_matrix(rng: "np.random.Generator") -> list[tuple[Any, ...]]:
+    return [(rng.normal(size=(2, 3)),)]
+
+
+@structural(NOP, outputs=(), grad=EmptyGradOpMaker)
+def nop(*xs: Spec) -> None:
+    """Do nothing."""
+
+
+@kernel(
+    lambda *, value: Spec.of(value),
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [({"value": rng.normal(size=3)},)],
+    reference=lambda *, value: value,
+)
+def constant(*, value: np.ndarray) -> Array:
+    """An array that is part of the program."""
+    return value
+
+
+@kernel(
+    lambda *, value: Spec((), "int64"),
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [({"value": 7},)],
+    reference=lambda *, value: value,
+)
+def dim_value(*, value: dims.Dim) -> Array:
+    """The size of a dimension, as an int64 scalar."""
+    return np.array(value, np.int64)
+
+
+@kernel(_same, grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+def identity(x: Array) -> Array:
+    """`x`, under another name."""
+    return x
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=lambda rng: [(rng.integers(9, size=3),)], reference=np.copy)
+def stop_gradient(x: Array) -> Array:
+    """`x`, treated as a constant when gradients are taken."""
+    return x
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x - x)
+def zeros_like(x: ShapeOnly[Array]) -> Array:
+    """Zeros with the shape and dtype of `x`."""
+    return np.zeros(x.shape, x.dtype)
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x**0)
+def ones_like(x: ShapeOnly[Array]) -> Array:
+    """Ones with the shape and dtype of `x`."""
+    return np.ones(x.shape, x.dtype)
+
+
+def unify_specs(a: Spec, b: Spec) -> Spec:
+    if a.dtype != b.dtype or a.ndim != b.ndim:
+        raise ValueError(f"expected {a}, got {b}")
+    return Spec((dims.unify(m, n, f"the sizes of {a} and {b}") for m, n in zip(a.shape, b.shape, strict=True)), a.dtype)
+
+
+@kernel(
+    lambda *xs: functools.reduce(unify_specs, xs),
+    grad=lambda xs, out_grad: [[out_grad] * len(xs)],
+    samples=lambda rng: [tuple(rng.normal(size=(3, 2, 3)))],
+    reference=lambda *xs: np.sum(xs, axis=0),
+)
+def accumulate(*xs: Array) -> Array:
+    """The sum of arrays of one shape and dtype, such as the contributions to a gradient."""
+    return functools.reduce(np.add, xs)
+
+
+@hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(nop, constant, dim_value, identity, stop_gradient, zeros_like, ones_like, accumulate)

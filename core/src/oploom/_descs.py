@@ -1,0 +1,90 @@
+"""Descriptions of one variable and of one op."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from . import _attrs
+from ._spec import Spec
+
+Slots: TypeAlias = Mapping[str, str | Sequence[str]]
+
+
+@dataclass(slots=True)
+class VarDesc:
+    """A variable. It is assigned once, by an op or as an argument of its block."""
+
+    name: str
+    spec: Spec
+    persistable: bool = False
+    stop_gradient: bool = False
+    gradient_of: str | None = None
+
+
+def frozen_slots(slots: Slots | None) -> Mapping[str, tuple[str, ...]]:
+    items = (slots or {}).items()
+    return MappingProxyType({slot: (names,) if isinstance(names, str) else tuple(names) for slot, names in items})
+
+
+class OpDesc:
+    """One use of an op: its type, the variable names in each slot, and its attributes. It never changes.
+
+    Two descs are equal if those four are, with blocks compared by identity. `origin` is the line that made it.
+    """
+
+    __slots__ = ("attrs", "inputs", "origin", "outputs", "type")
+
+    def __init__(
+        self,
+        type: str,
+        inputs: Slots | None = None,
+        outputs: Slots | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        origin: str = "",
+    ) -> None:
+        self.type = type
+        self.inputs = frozen_slots(inputs)
+        self.outputs = frozen_slots(outputs)
+        self.attrs: Mapping[str, Any] = MappingProxyType(dict(attrs or {}))
+        self.origin = origin
+
+    @property
+    def input_vars(self) -> list[str]:
+        """The names in all input slots, in order."""
+        return [name for names in self.inputs.values() for name in names]
+
+    @property
+    def output_vars(self) -> list[str]:
+        """The names in all output slots, in order."""
+        return [name for names in self.outputs.values() for name in names]
+
+    def replace(self, **changes: Any) -> OpDesc:
+        """A copy with other `inputs`, `outputs`, `attrs` or `origin`."""
+        return OpDesc(**{name: changes.get(name, getattr(self, name)) for name in self.__slots__})
+
+    def renamed(self, names: Mapping[str, str]) -> OpDesc:
+        """A copy in which the given variables have other names."""
+        inputs, outputs = (
+            {slot: [names.get(name, name) for name in held] for slot, held in slots.items()}
+            for slots in (self.inputs, self.outputs)
+        )
+        return OpDesc(self.type, inputs, outputs, self.attrs, origin=self.origin)
+
+    def _attr_leaves(self) -> Iterator[Any]:
+        return _attrs.leaves(tuple(self.attrs.values()))
+
+    def _key(self) -> Hashable:
+        return self.type, frozenset(self.inputs.items()), frozenset(self.outputs.items()), _attrs.key(self.attrs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpDesc) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        return f"OpDesc({self.type!r}, {dict(self.inputs)}, {dict(self.outputs)}, {dict(self.attrs)})"

@@ -1,0 +1,126 @@
+"""Devices, dispatch by (op, device, dtype), and the choice of a device by name."""
+
+from __future__ import annotations
+
+import functools
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from . import _registry, _selection, _services
+from ._block import BlockDesc
+from ._descs import OpDesc
+from ._errors import OploomError, suggest
+from ._interpreter import Interpreter
+from ._operator import KernelOperator, OperatorBase
+from ._spec import Array, DType
+
+Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Device:
+    """Turns blocks into plans. This base class runs them op by op, which is the reference device `numpy`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._plans: weakref.WeakKeyDictionary[BlockDesc, tuple[object, Plan]] = weakref.WeakKeyDictionary()
+
+    def compile(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
+        """A function from the arguments to the results of a block whose shapes are all known.
+
+        Each result is a new array. The exception is `donate`, which maps a result's position to an argument whose
+        buffer it may take over, provided that a run which fails leaves that argument as it was.
+        """
+        return self.interpret(block)
+
+    def interpret(self, block: BlockDesc) -> Plan:
+        """A plan that runs each op's operator in turn, and frees each value after its last use."""
+        return Interpreter(block, self)
+
+    def run(self, block: BlockDesc, args: Sequence[Array]) -> list[Array]:
+        """Run a block that an op owns. Its plan is kept for as long as the block is."""
+        selection = _selection.current()
+        known = self._plans.get(block)
+        if known is None or known[0] != selection:
+            known = self._plans[block] = selection, self.compile(block)
+        return known[1](args)
+
+    def has_kernel(self, op: OpDesc, block: BlockDesc) -> bool:
+        """Whether a plugin has registered a kernel for this op, device and dtype. It comes before the expansion."""
+        return self._registered(op.type, self.name, _key_dtype(op, block)) is not None
+
+    def operator(self, op: OpDesc, block: BlockDesc) -> OperatorBase:
+        """The operator that runs one of `block`'s ops on this device."""
+        kind = KernelOperator if self.has_kernel(op, block) else _registry.op(op.type).operator
+        if kind is KernelOperator:
+            self._kernel(op.type, _key_dtype(op, block))  # a miss is reported now, before anything has run
+        return kind(op.type, op.inputs, op.outputs, op.attrs)
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
+
+    def _kernel(self, op_type: str, dtype: DType | None) -> Callable[..., Any]:
+        if found := self._registered(op_type, self.name, dtype) or self._registered(op_type, "numpy", dtype):
+            return found.function
+        op = _registry.op(op_type)
+        if op.kernel is not None and (op.dtypes is None or dtype in op.dtypes):
+            return op.kernel
+        known = "; ".join(map(str, all_kernels(op_type)))
+        raise OploomError(f"there is no kernel for ({op_type}, {self.name}, {dtype}). Its kernels are: {known}")
+
+    @staticmethod
+    def _registered(op_type: str, device: str, dtype: DType | None) -> _registry.Kernel | None:
+        found = [
+            kernel
+            for kernel in _registry.kernels(op_type)
+            if kernel.device == device.partition(":")[0] and (kernel.dtypes is None or dtype in kernel.dtypes)
+        ]
+        if len(found) > 1:
+            raise OploomError(
+                f"the plugins {found[0].provider!r} and {found[1].provider!r} both give a kernel for "
+                f"({op_type}, {device}, {dtype}); disable one"
+            )
+        return found[0] if found else None
+
+
+def all_kernels(op_type: str) -> list[_registry.Kernel]:
+    op = _registry.op(op_type)
+    own = [_registry.Kernel(op.kernel, "numpy", op.dtypes, op_type.partition(".")[0])] if op.kernel else []
+    return own + _registry.kernels(op_type)
+
+
+def _key_dtype(op: OpDesc, block: BlockDesc) -> DType | None:
+    return next((block.spec(name).dtype for name in op.input_vars), None)
+
+
+NUMPY = Device("numpy")
+
+
+def get_device(name: str | Device | None = None) -> Device:
+    """The device of that name. The default is `OPLOOM_DEVICE`, else `cpu` if a plugin offers it, else `numpy`."""
+    return resolve_device(name, _selection.current())
+
+
+def resolve_device(name: str | Device | None, selection: _selection.Selection) -> Device:
+    return name if isinstance(name, Device) else _named(name or os.environ.get("OPLOOM_DEVICE"), selection)
+
+
+@functools.lru_cache(maxsize=64)
+def _named(name: str | None, selection: _selection.Selection) -> Device:
+    name = name.strip().lower() if name else "cpu" if "cpu" in _services.available("devices") else "numpy"
+    if name == "numpy":
+        return NUMPY
+    kind = name.partition(":")[0]
+    if (factory := _services.find("devices", kind)) is None:
+        known = ["numpy", *_services.available("devices")]
+        raise OploomError(
+            f"no installed plugin offers the device {name!r}. {suggest(name, known)} "
+            f"For another device, install its package, such as oploom-{kind}."
+        )
+    return _instance(factory, name)
+
+
+@functools.cache
+def _instance(factory: Callable[[str], Device], name: str) -> Device:
+    return factory(name)

@@ -1,0 +1,53 @@
+"""The one error type, and the helpers that make its messages useful."""
+
+import difflib
+import sys
+from collections.abc import Iterable
+from types import FrameType
+
+_NOT_THE_USER = frozenset({"oploom", "contextlib", "functools", "click", "runpy"})
+
+
+class OploomError(Exception):
+    """Something that oploom was asked to do is wrong. The message says what, where, and how to mend it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self._context: list[str] = []
+        self._origin = ""
+
+    def __str__(self) -> str:
+        lines = [self.args[0], *(f"  in {line}" for line in self._context)]
+        return "\n".join([*lines, f"  at {self._origin}"] if self._origin else lines)
+
+
+def located(error: Exception, context: str, origin: str) -> OploomError:
+    """`error` as an OploomError that also names the op it passed through and the user's line."""
+    if not isinstance(error, OploomError):
+        cause = error
+        error = OploomError(str(cause) if type(cause) is ValueError else f"{type(cause).__name__}: {cause}")
+        error.__cause__ = cause
+    error._context.append(context)
+    error._origin = origin or error._origin
+    return error
+
+
+def user_line() -> str:
+    """`file:line` of the nearest caller outside oploom and its plugins."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _NOT_THE_USER and not package.startswith("oploom_"):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or else lists them."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"

@@ -1,0 +1,119 @@
+"""Running programs: feeds in, fetches out, and state kept in a scope."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _selection
+from ._device import Device, Plan, get_device
+from ._errors import OploomError
+from ._feeds import bind_sizes, checked_feed
+from ._plan_cache import PlanCache
+from ._program import ProgramDesc
+from ._scope import Scope
+from ._spec import Array, Spec
+from ._var import Var
+
+
+class _Step(NamedTuple):
+    plan: Plan
+    inputs: list[str]
+    state: dict[str, Spec]
+    updated: dict[str, str]
+
+
+class Executor:
+    """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
+
+    State lives in `scope` unless a run is given another. It starts as the program's initial value.
+    """
+
+    def __init__(self, device: str | Device | None = None) -> None:
+        self.device = get_device(device)
+        self.scope = Scope()
+        self._plans: weakref.WeakKeyDictionary[ProgramDesc, PlanCache[_Step]] = weakref.WeakKeyDictionary()
+
+    def run(
+        self,
+        program: ProgramDesc,
+        feed: Mapping[str, Any] | None = None,
+        fetch: Sequence[str | Var] | str | Var | None = None,
+        *,
+        scope: Scope | None = None,
+        update: bool = True,
+    ) -> dict[str, Array]:
+        """Compute the outputs, or the outputs and variables in `fetch`, and return them by name.
+
+        The program's updates are then applied, unless `update` is false. If the run fails, none is.
+        """
+        if not isinstance(program, ProgramDesc):
+            raise OploomError(f"run takes a ProgramDesc, from `trace` or `load`; got {type(program).__name__}")
+        if not isinstance(feed, Mapping | None):
+            raise OploomError(f"feed must be a dict of arrays by input name, got {type(feed).__name__}")
+        scope = self.scope if scope is None else scope
+        arrays = checked_feed(program.inputs, feed or {})
+        fetched = _fetched(program, fetch)
+        key = (
+            tuple((name, array.shape) for name, array in arrays.items()),
+            tuple(fetched.values()),
+            tuple(program.updates.items()) if update else (),
+            _selection.current(),
+        )
+        if (plans := self._plans.get(program)) is None:
+            plans = self._plans[program] = PlanCache("a program")
+        step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
+        args = [arrays[name] for name in step.inputs]
+        args += [_state(program, scope, name, spec, name in step.updated) for name, spec in step.state.items()]
+        results = step.plan(args)
+        for name, value in zip(step.updated, results[len(fetched) :], strict=True):
+            holder = scope._holder(name)
+            holder._values[name] = value
+            holder._unshared.add(name)
+        return dict(zip(fetched, results, strict=False))
+
+    def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
+        updates = dict(program.updates) if update else {}
+        block = program.block.prune([*fetch, *updates.values()])
+        used = {*block.results, *updates, *(name for op in block.ops for name in op.input_vars)}
+        sizes = bind_sizes(program.inputs, arrays)
+        unsized = block.symbols() - sizes.keys()
+        missing = [name for name in program.inputs if name in used and name not in arrays]
+        missing = missing or [name for name, spec in program.inputs.items() if unsized & spec.symbols][:1]
+        if missing:
+            wanted = ", ".join(f"{name!r} ({program.inputs[name]})" for name in missing)
+            raise OploomError(f"the feed lacks the input {wanted}; it has: {', '.join(arrays) or 'nothing'}")
+        inputs = [name for name in arrays if name in used]
+        state = {name: block.spec(name) for name in program.state if name in used}
+        block.args = [*inputs, *state]
+        position = {name: index for index, name in enumerate(block.args)}
+        for name, new in updates.items():
+            program.check_update(name, block.spec(new))
+        donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
+        return _Step(self.device.compile(block.specialize(sizes), donate), inputs, state, updates)
+
+
+def _fetched(program: ProgramDesc, fetch: Sequence[str | Var] | str | Var | None) -> Mapping[str, str]:
+    """The variable behind each name in the result."""
+    if fetch is None:
+        return program.outputs
+    fetched = {}
+    for item in [fetch] if isinstance(fetch, str | Var) else fetch:
+        if isinstance(item, Var) and item.block is not program.block:
+            raise OploomError(f"{item!r} belongs to another program; fetch it by name")
+        var = item if isinstance(item, Var) else program.var(item)
+        fetched[item if isinstance(item, str) else item.name] = var.name
+    return fetched
+
+
+def _state(program: ProgramDesc, scope: Scope, name: str, spec: Spec, overwritten: bool) -> Array:
+    holder = scope._holder(name)
+    value = holder._values.get(name, program.state[name])
+    if value.shape != spec.shape or value.dtype != spec.dtype:
+        raise OploomError(f"the state {name!r} is {spec}, but the scope holds {Spec.of(value)}")
+    if name not in holder._values:
+        holder._values[name] = value
+    return np.array(value, order="C") if overwritten and name not in holder._unshared else value

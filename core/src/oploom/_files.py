@@ -1,0 +1,115 @@
+"""Model files: the `.oploom` format, and the formats that plugins add."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _catalog, _selection, _services
+from ._encoding import Encoder, decode_program
+from ._errors import OploomError
+from ._program import ProgramDesc
+from ._spec import Array, as_array
+
+FORMAT_VERSION = 1
+
+
+def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
+    """Write a program with its state: the values in `scope` where it has them, else the initial ones.
+
+    The suffix picks an installed format, and is otherwise `.oploom`'s. The file is replaced whole or not at all.
+    """
+    if not isinstance(program, ProgramDesc):
+        raise OploomError(f"save takes a ProgramDesc and then a path, got {type(program).__name__} first")
+    path = Path(path)
+    program = program.clone()
+    program.state.update((name, as_array(scope[name])) for name in program.state if scope and name in scope)
+    program.verify()
+    format = _plugin_format(path)
+    if format is not None and format.save is None:
+        raise OploomError(f"cannot write {path}: the {path.suffix} format can only be read")
+    with written_atomically(path) as temporary:
+        (_write if format is None else format.save)(program, temporary)
+
+
+def load(path: str | os.PathLike[str]) -> ProgramDesc:
+    """Read a `.oploom` file, or one of an installed format. The saved state becomes the program's initial state."""
+    path = Path(path)
+    if not path.is_file():
+        raise OploomError(f"cannot open {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
+    format = _plugin_format(path)
+    program: ProgramDesc = _read(path) if format is None else format.load(path)
+    return program
+
+
+@contextlib.contextmanager
+def written_atomically(path: Path) -> Iterator[Path]:
+    """A temporary path that replaces `path` if the context ends well."""
+    temporary = path.parent / f".{os.urandom(6).hex()}{path.suffix}"
+    try:
+        with temporary.open("xb"):
+            pass
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OploomError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _plugin_format(path: Path) -> Any:
+    return _services.find("formats", path.suffix.lower().removeprefix("."))
+
+
+def _write(program: ProgramDesc, path: Path) -> None:
+    import safetensors.numpy
+
+    encoder = Encoder()
+    text = json.dumps(encoder.program(program, program.state), separators=(",", ":"))
+    packages = {name: _catalog.plugins()[name].package for name in sorted(encoder.plugins)}
+    metadata = {"oploom.format": str(FORMAT_VERSION), "oploom.plugins": json.dumps(packages), "oploom.program": text}
+    tensors = {name: np.asarray(value, order="C") for name, value in encoder.tensors.items()}
+    path.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def read_safetensors(path: Path, expected: str) -> tuple[dict[str, Array], dict[str, str]]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise OploomError(f"cannot read {path}: it is truncated, damaged or not {expected} ({error})") from None
+
+
+def _read(path: Path) -> ProgramDesc:
+    formats = ", ".join(f".{suffix}" for suffix in ["oploom", *_services.available("formats")])
+    tensors, metadata = read_safetensors(path, f"a model of an installed format: {formats}")
+    if "oploom.format" not in metadata:
+        raise OploomError(f"{path} is a safetensors file of arrays with no program in it, not an oploom model")
+    if (version := metadata["oploom.format"]) != str(FORMAT_VERSION):
+        raise OploomError(f"{path} has format {version!r}, and this oploom reads format {FORMAT_VERSION}; upgrade it")
+    try:
+        _check_plugins(json.loads(metadata["oploom.plugins"]))
+        return decode_program(json.loads(metadata["oploom.program"]), tensors)
+    except OploomError as error:
+        raise OploomError(f"cannot load {path}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise OploomError(f"cannot load {path}: its program is damaged ({type(error).__name__}: {error})") from None
+
+
+def _check_plugins(packages: Mapping[str, str]) -> None:
+    if missing := [package for name, package in packages.items() if name not in _catalog.plugins()]:
+        raise OploomError(f"it needs plugins that are not installed. Install: {', '.join(missing)}")
+    for name in packages:
+        if reason := _selection.current().why_off(name, ops=True):
+            raise OploomError(reason)

@@ -1,0 +1,93 @@
+"""Gradients of Python functions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import _tracing, _tree
+from ._backward import append_backward
+from ._core_ops import identity, zeros_like
+from ._device import Device
+from ._errors import OploomError
+from ._jit import jit
+from ._var import Var
+
+
+def value_and_grad(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    device: str | Device | None = None,
+    *,
+    has_aux: bool = False,
+) -> Callable[..., tuple[Any, Any]]:
+    """A compiled function that returns `function`'s scalar result and its gradient for the arguments in `argnums`.
+
+    Each gradient is nested as its argument is. With `has_aux`, `function` returns `(scalar, anything)`, and that
+    pair takes the value's place.
+    """
+    return jit(_differentiated(function, argnums, has_aux), device)
+
+
+def grad(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    device: str | Device | None = None,
+    *,
+    has_aux: bool = False,
+) -> Callable[..., Any]:
+    """As `value_and_grad`, but returning the gradient alone, or `(gradient, anything)` with `has_aux`."""
+    differentiated = _differentiated(function, argnums, has_aux)
+
+    @functools.wraps(function, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, grads = differentiated(*args, **kwargs)
+        return (grads, value[1]) if has_aux else grads
+
+    return jit(gradient, device)
+
+
+def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool) -> Callable[..., Any]:
+    if not callable(function):
+        raise OploomError(f"expected a function, got {type(function).__name__}")
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    @functools.wraps(function, updated=())
+    def differentiated(*given: Any, **kwargs: Any) -> tuple[Any, Any]:
+        trace = _tracing.active("grad")
+        if any(not -len(given) <= position < len(given) for position in positions):
+            raise OploomError(f"argnums={argnums}, but the call has {len(given)} positional argument(s)")
+        args = list(given)
+        for position in {position % len(args) for position in positions}:
+            args[position] = _own_variables(trace, args[position], position)
+        leaves: list[Var] = []
+        structure = _tree.flatten(tuple(args[position] for position in positions), leaves)
+        value = function(*args, **kwargs)
+        if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
+            raise OploomError(f"with has_aux the function must return (scalar, anything), got {value!r}")
+        grads = append_backward(_scalar(trace, value[0] if has_aux else value), leaves)
+        trees = _tree.unflatten(structure, (grads[v.name] if v.name in grads else zeros_like(v) for v in leaves))
+        return value, trees[0] if isinstance(argnums, int) else trees
+
+    return differentiated
+
+
+def _own_variables(trace: _tracing.Trace, tree: Any, position: int) -> Any:
+    """Fresh names, so that other uses of the same variables, by a closure say, stay out of this gradient."""
+    leaves: list[Any] = []
+    structure = _tree.flatten(tree, leaves)
+    renamed = []
+    for var in map(trace.lift, leaves):
+        if var.dtype.kind != "f":
+            raise OploomError(f"gradients need floating-point arguments, but argument {position} holds {var.spec}")
+        renamed.append(identity(var).weakened() if var.weak else identity(var))
+    return _tree.unflatten(structure, iter(renamed))
+
+
+def _scalar(trace: _tracing.Trace, value: Any) -> Var:
+    var = None if value is None or isinstance(value, tuple | list | dict) else trace.lift(value)
+    if var is None or var.ndim or var.dtype.kind != "f":
+        raise OploomError(
+            f"a gradient needs a function that returns one floating-point scalar, got "
+            f"{type(value).__name__ if var is None else var.spec}. Sum or average the result, or pass has_aux=True."
+        )
+    return var

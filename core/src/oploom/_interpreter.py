@@ -1,0 +1,84 @@
+"""Running a block op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from . import _tracing
+from ._block import BlockDesc, value_inputs
+from ._errors import OploomError, located
+from ._operator import OperatorBase
+from ._scope import Scope
+from ._spec import Array, Spec
+
+if TYPE_CHECKING:
+    from ._device import Device
+
+
+class _Step(NamedTuple):
+    operator: OperatorBase
+    outputs: dict[str, Spec]
+    dead_after: set[str]
+    description: str
+    origin: str
+
+
+class Interpreter:
+    """A plan that holds no reference to its block, so that `Device.run` can drop the two together."""
+
+    def __init__(self, block: BlockDesc, device: Device) -> None:
+        self._device, self._args, self._results = device, list(block.args), list(block.results)
+        self._stand_ins = Scope()
+        self._steps: list[_Step] = []
+        live = set(block.results)
+        for op in reversed(block.ops):
+            if live.isdisjoint(op.output_vars):
+                continue
+            read = value_inputs(op)
+            for name in set(op.input_vars).difference(read):
+                spec = block.spec(name)  # a shape-only input falls through to this once the real value is freed
+                self._stand_ins[name] = np.broadcast_to(np.zeros((), spec.dtype), tuple(map(int, spec.shape)))
+            try:
+                operator = device.operator(op, block)
+            except OploomError as error:
+                raise located(error, block.describe(op), op.origin) from None
+            outputs = {name: block.spec(name) for name in op.output_vars}
+            self._steps.append(_Step(operator, outputs, {*read, *outputs} - live, block.describe(op), op.origin))
+            live.update(read)
+        self._steps.reverse()
+
+    def __call__(self, args: Sequence[Array]) -> list[Array]:
+        scope = Scope(dict(zip(self._args, args, strict=True)), parent=self._stand_ins)
+        with _tracing.suspended(), np.errstate(all="ignore"):
+            for step in self._steps:
+                try:
+                    step.operator.run(scope, self._device)
+                    _check_outputs(step, scope)
+                except MemoryError:
+                    raise
+                except Exception as error:
+                    raise located(error, step.description, step.origin)  # noqa: B904 - `located` keeps the cause
+                for name in step.dead_after:
+                    del scope[name]
+        taken = {id(arg) for arg in args}
+        return [_unshared(scope[name], taken) for name in self._results]
+
+
+def _check_outputs(step: _Step, scope: Scope) -> None:
+    for name, spec in step.outputs.items():
+        value = scope._values.get(name)
+        if value is None:
+            raise OploomError(f"the operator did not store its output {name!r}")
+        if value.shape != spec.shape or value.dtype != spec.dtype:
+            raise OploomError(f"the op computed {Spec.of(value)}, but its shape rule gives {spec}; mend one of them")
+
+
+def _unshared(array: Array, taken: set[int]) -> Array:
+    """The caller may write to a result, so it must not be an argument, a constant, a view or another result."""
+    if id(array) in taken or not (array.flags.owndata and array.flags.writeable and array.flags.c_contiguous):
+        array = array.copy()
+    taken.add(id(array))
+    return array

@@ -1,0 +1,102 @@
+"""Compiling a function of arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _selection, _tracing, _tree
+from ._block import BlockDesc
+from ._device import Device, Plan, resolve_device
+from ._errors import OploomError
+from ._plan_cache import PlanCache
+from ._spec import Array, Spec, as_array
+from ._var import Var, is_weak
+
+
+class _Compiled(NamedTuple):
+    plan: Plan
+    results: _tree.Structure
+    donated: list[int]
+
+
+def jit(
+    function: Callable[..., Any], device: str | Device | None = None, *, donate: int | Sequence[int] = ()
+) -> Callable[..., Any]:
+    """`function`, traced and compiled once for each combination of argument shapes and dtypes.
+
+    Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
+    are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
+    Under another trace the function is simply called.
+    """
+    if not callable(function):
+        raise OploomError(f"expected a function, got {type(function).__name__}")
+    plans: PlanCache[_Compiled] = PlanCache(getattr(function, "__name__", "a function"))
+    donated = (donate,) if isinstance(donate, int) else tuple(donate)
+
+    @functools.wraps(function, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if _tracing.current() is not None:
+            return function(*args, **kwargs)
+        leaves: list[Any] = []
+        structure = _tree.flatten((args, kwargs) if kwargs else args, leaves)
+        arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf) for leaf in leaves]
+        selection = _selection.current()
+        target = resolve_device(device, selection)
+        types = tuple([(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)])
+        plan, results, overwritten = plans.get(
+            (structure, types, bool(kwargs), selection, target),
+            lambda: _compile(function, args, kwargs, donated, target),
+        )
+        if overwritten:
+            _copy_unless_exclusive(arrays, overwritten)
+        return _tree.unflatten(results, iter(plan(arrays)))
+
+    return compiled
+
+
+def _array(leaf: Any) -> Array:
+    if isinstance(leaf, Var):
+        raise _tracing.foreign(leaf)
+    return as_array(leaf)
+
+
+def _compile(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], donate: Sequence[int], device: Device
+) -> _Compiled:
+    block = BlockDesc()
+
+    def declared(tree: Any) -> Any:
+        leaves: list[Any] = []
+        structure = _tree.flatten(tree, leaves)
+        traced = (Var(block, block.add_arg(Spec.of(_array(leaf))), weak=is_weak(leaf)) for leaf in leaves)
+        return _tree.unflatten(structure, traced)
+
+    if any(not 0 <= position < len(args) for position in donate):
+        raise OploomError(f"donate={tuple(donate)}, but the call has {len(args)} positional argument(s)")
+    traced_args, free = [], {}
+    for position, arg in enumerate(args):
+        first = len(block.args)
+        traced_args.append(declared(arg))
+        for index in range(first, len(block.args)) if position in donate else ():
+            free.setdefault(block.spec(block.args[index]), []).append(index)
+    results: list[Any] = []
+    with _tracing.Trace(block) as trace:
+        structure = _tree.flatten(function(*traced_args, **declared(kwargs)), results)
+        block.results = [trace.lift(result).name for result in results]
+    reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
+    return _Compiled(device.compile(block.prune(), reuse), structure, list(reuse.values()))
+
+
+def _copy_unless_exclusive(arrays: list[Array], donated: Sequence[int]) -> None:
+    """A donated buffer is reused only if it can be written and no other argument shares its memory."""
+    owners = [id(array if array.base is None else array.base) for array in arrays]
+    shared = Counter(owners) if len(set(owners)) < len(owners) else None
+    for index in donated:
+        flags = arrays[index].flags
+        if not (flags.writeable and flags.c_contiguous) or (shared and shared[owners[index]] > 1):
+            arrays[index] = np.array(arrays[index], order="C")

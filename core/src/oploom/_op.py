@@ -1,0 +1,142 @@
+"""The definition of an op, which is also the Python function that applies it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar
+
+from . import _attrs, _registry, _tracing
+from ._block import BlockDesc
+from ._descs import OpDesc
+from ._errors import OploomError, located, user_line
+from ._schema import Schema
+from ._spec import UNKNOWN, DType, Spec, as_array
+from ._var import Var, is_weak
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ._operator import OperatorBase
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]"
+_EXPANSIONS_KEPT = 512
+
+
+@dataclass(eq=False, repr=False)
+class Op(Generic[P, R_co]):
+    """An op, as made by `composite`, `kernel` or `structural`.
+
+    Calling it while a function is traced adds it to the program. Calling it on arrays runs it at once, on `numpy`.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    schema: Schema
+    operator: type[OperatorBase]
+    shape_rule: Callable[..., Any] | None = None
+    kernel: Callable[..., Any] | None = None
+    dtypes: frozenset[DType] | None = None
+    expansion: Callable[..., Any] | None = None
+    grad: Any = None
+    samples: Samples | None = None
+    reference: Callable[..., Any] | None = None
+    _type: str | None = None
+    _expansions: dict[Hashable, tuple[BlockDesc, dict[str, tuple[Spec, ...]]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        functools.update_wrapper(self, self.function, updated=())
+        self.__name__ = self.name
+
+    @property
+    def type(self) -> str:
+        """`plugin.name`, or `local.name` for an op that no plugin registers."""
+        return self._type or _registry.assign_type(self)
+
+    def __repr__(self) -> str:
+        return f"<op {self.type}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        try:
+            inputs, attrs = self.schema.bind(args, kwargs)
+        except OploomError as error:
+            raise located(error, self.type, user_line()) from None
+        trace = _tracing.current()
+        outputs = self._run(inputs, attrs) if trace is None else self._add(trace, inputs, attrs)
+        return self.schema.returned(outputs)  # type: ignore[no-any-return]
+
+    def infer(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> dict[str, tuple[Spec, ...]]:
+        """The specs in each output slot."""
+        if self.shape_rule is None:
+            return self._expand(inputs, attrs)[1]
+        outputs = self.schema.call(self.shape_rule, inputs, attrs)
+        for spec in (spec for specs in outputs.values() for spec in specs):
+            if not isinstance(spec, Spec) or any(dim is UNKNOWN for dim in spec.shape):
+                raise OploomError(f"a shape rule must return Specs whose sizes follow from its inputs, got {spec!r}")
+        return outputs
+
+    def expand(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> BlockDesc:
+        """The op as other ops: a shared block whose arguments and results are its inputs and outputs, in order."""
+        block, outputs = self._expand(inputs, attrs)
+        if self.shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
+            declared = self.infer(inputs, attrs)
+            if declared != outputs and not any(spec.symbols for specs in declared.values() for spec in specs):
+                raise OploomError(f"the shape rule of {self.type} gives {declared}, but its expansion gives {outputs}")
+        return block
+
+    def _expand(
+        self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]
+    ) -> tuple[BlockDesc, dict[str, tuple[Spec, ...]]]:
+        if self.expansion is None:
+            raise OploomError(f"{self.type} has no expansion")
+        key = tuple(tuple(inputs[slot.name]) for slot in self.schema.inputs), _attrs.key(attrs)
+        if (known := self._expansions.get(key)) is not None:
+            return known
+        block = BlockDesc()
+        with _tracing.Trace(block) as trace:
+            args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in self.schema.inputs}
+            returned = self.schema.call(self.expansion, args, attrs)
+            outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}
+        expansion = (
+            block.prune(var.name for held in outputs.values() for var in held),
+            {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},
+        )
+        if len(self._expansions) >= _EXPANSIONS_KEPT:
+            self._expansions.clear()
+        self._expansions[key] = expansion
+        return expansion
+
+    def _add(self, trace: _tracing.Trace, inputs: dict[str, list[Any]], attrs: dict[str, Any]) -> dict[str, list[Var]]:
+        try:
+            lifted = iter(trace.lift_operands([value for values in inputs.values() for value in values]))
+        except OploomError as error:
+            raise located(error, self.type, user_line()) from None
+        names = {slot: [next(lifted).name for _ in values] for slot, values in inputs.items()}
+        op = trace.block.append(OpDesc(self.type, names, {}, attrs))
+        return {slot: [Var(trace.block, name) for name in held] for slot, held in op.outputs.items()}
+
+    def _run(self, inputs: dict[str, list[Any]], attrs: dict[str, Any]) -> dict[str, list[Any]]:
+        from ._device import NUMPY
+
+        block, arrays = BlockDesc(), []
+
+        def feed(value: Any) -> Any:
+            if is_weak(value) or isinstance(value, Var):
+                return value
+            try:
+                arrays.append(as_array(value))
+            except OploomError as error:
+                raise located(error, self.type, user_line()) from None
+            return Var(block, block.add_arg(Spec.of(arrays[-1])))
+
+        with _tracing.Trace(block) as trace:
+            outputs = self._add(trace, {slot: list(map(feed, values)) for slot, values in inputs.items()}, attrs)
+        block.results = [var.name for held in outputs.values() for var in held]
+        results = iter(NUMPY.compile(block)(arrays))
+        return {slot: [next(results) for _ in held] for slot, held in outputs.items()}
+
+
+AnyOp: TypeAlias = Op[..., Any]

@@ -1,0 +1,94 @@
+"""Operators: the objects that run an OpDesc."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from . import _attrs, _registry
+from ._block import BlockDesc
+from ._descs import Slots, frozen_slots
+from ._errors import OploomError, suggest
+from ._spec import Array, Spec
+
+if TYPE_CHECKING:
+    from ._device import Device
+    from ._scope import Scope
+
+
+class OperatorBase:
+    """One op, ready to run. Subclasses implement `run`, and keep this constructor so that `clone` works."""
+
+    def __init__(self, type: str, inputs: Slots, outputs: Slots, attrs: Mapping[str, Any]) -> None:
+        self.type = type
+        self.inputs = frozen_slots(inputs)
+        self.outputs = frozen_slots(outputs)
+        self.attrs = dict(attrs)
+
+    def run(self, scope: Scope, device: Device) -> None:
+        """Read the inputs from `scope` and store every output there. `device.run` runs a block that the op owns."""
+        raise NotImplementedError(f"{type(self).__name__} must implement run(scope, device)")
+
+    def clone(self) -> Self:
+        """A separate operator of the same class, with copies of any blocks that it owns."""
+        return type(self)(self.type, self.inputs, self.outputs, _attrs.mapped(self.attrs, BlockDesc, BlockDesc.clone))
+
+    def input(self, slot: str) -> str | None:
+        """The one variable in an input slot, or None if it is empty. `inputs[slot]` lists several."""
+        return self._only(self.inputs, slot)
+
+    def output(self, slot: str) -> str | None:
+        """The one variable in an output slot, or None if it is empty. `outputs[slot]` lists several."""
+        return self._only(self.outputs, slot)
+
+    def _only(self, slots: Mapping[str, Sequence[str]], slot: str) -> str | None:
+        names = slot_vars(self.type, slots, slot)
+        if len(names) > 1:
+            raise OploomError(f"the slot {slot!r} of {self.type} holds {len(names)} variables, not one")
+        return names[0] if names else None
+
+
+def slot_vars(op_type: str, slots: Mapping[str, Sequence[str]], slot: str) -> list[str]:
+    if slot not in slots:
+        raise OploomError(f"{op_type} has no such slot {slot!r}. {suggest(slot, slots)}")
+    return list(slots[slot])
+
+
+class NOP(OperatorBase):
+    """An operator that does nothing."""
+
+    def run(self, scope: Scope, device: Device) -> None:
+        pass
+
+
+class KernelOperator(OperatorBase):
+    """Calls the function that the device picks for this op and dtype."""
+
+    def run(self, scope: Scope, device: Device) -> None:
+        inputs = {slot: [_read_only(scope[name]) for name in names] for slot, names in self.inputs.items()}
+        dtype = next((array.dtype for arrays in inputs.values() for array in arrays), None)
+        outputs = _registry.op(self.type).schema.call(device._kernel(self.type, dtype), inputs, self.attrs)
+        for slot, names in self.outputs.items():
+            if len(names) != len(outputs[slot]):
+                raise OploomError(f"the kernel returned {len(outputs[slot])} arrays as {slot!r}, not {len(names)}")
+            scope.update(zip(names, outputs[slot], strict=True))
+
+
+class CompositeOperator(OperatorBase):
+    """Runs the op's expansion."""
+
+    def run(self, scope: Scope, device: Device) -> None:
+        definition = _registry.op(self.type)
+        inputs = {slot.name: [scope[name] for name in self.inputs[slot.name]] for slot in definition.schema.inputs}
+        block = definition.expand({slot: list(map(Spec.of, arrays)) for slot, arrays in inputs.items()}, self.attrs)
+        results = device.run(block, [array for arrays in inputs.values() for array in arrays])
+        names = [name for slot in definition.schema.outputs for name in self.outputs[slot.name]]
+        scope.update(zip(names, results, strict=True))
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view

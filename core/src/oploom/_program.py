@@ -1,0 +1,117 @@
+"""A program: a main block, named inputs and outputs, and state with its declared updates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _attrs, _text, _tracing
+from ._block import BlockDesc
+from ._errors import OploomError, suggest
+from ._spec import Array, Spec, as_array
+from ._var import Var
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class ProgramDesc:
+    """What an `Executor` runs and `save` writes. `trace` makes one from a Python function.
+
+    The main block's arguments are the inputs and the state. `state` holds each persistable variable's initial value.
+    `outputs` maps public names to variables, and `updates` maps state to the variables that replace it after a run.
+    """
+
+    def __init__(self) -> None:
+        self.block = BlockDesc()
+        self.state: dict[str, Array] = {}
+        self.outputs: dict[str, str] = {}
+        self.updates: dict[str, str] = {}
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        """What must be fed."""
+        return {name: self.block.spec(name) for name in self.block.args if name not in self.state}
+
+    @property
+    def parameters(self) -> list[str]:
+        """The names of the state that training changes."""
+        return [name for name in self.state if not self.block.vars[name].stop_gradient]
+
+    def add_input(self, name: str, spec: Any) -> Var:
+        """Declare an input, from a `Spec`, text such as `"float32[batch,64]"`, or an example array."""
+        return Var(self.block, self.block.add_arg(Spec.of(spec), name))
+
+    def add_state(self, name: str, init: ArrayLike, *, trainable: bool = True) -> Var:
+        """Declare a persistable variable. Only floating-point state can be trained."""
+        value = _attrs.checked(as_array(init), np.ndarray)
+        var = self.block.vars[self.block.add_arg(Spec.of(value), name)]
+        var.persistable, var.stop_gradient = True, not trainable or value.dtype.kind != "f"
+        self.state[name] = value
+        return Var(self.block, name)
+
+    def var(self, name: str) -> Var:
+        """The output or variable of that name."""
+        if name not in self.outputs and name not in self.block.vars:
+            known = [*self.outputs, *(name for name in self.block.vars if not name.startswith("%"))]
+            raise OploomError(f"the program has no output or variable {name!r}. {suggest(name, known)}")
+        return Var(self.block, self.outputs.get(name, name))
+
+    def edit(self) -> AbstractContextManager[object]:
+        """A context in which ops, `parameter` and `update` add to this program."""
+        return _tracing.Trace(self.block, program=self)
+
+    def clone(self) -> ProgramDesc:
+        """A separate copy."""
+        return self._with_block(self.block.clone(), self.outputs, self.updates)
+
+    def prune(self, outputs: Iterable[str] | None = None, *, updates: bool = True) -> ProgramDesc:
+        """A copy that computes only the given outputs or variables, and the updates unless they are turned off.
+
+        Inputs and state that it no longer needs are dropped.
+        """
+        names = self.outputs if outputs is None else [outputs] if isinstance(outputs, str) else outputs
+        kept = {name: self.var(name).name for name in names}
+        changes = self.updates if updates else {}
+        block = self.block.prune([*kept.values(), *changes.values(), *changes])
+        used = {*block.results, *(name for op in block.ops for name in op.input_vars)}
+        unsized = block.symbols().difference(*(block.spec(name).symbols for name in block.args if name in used))
+        for name in self.block.args:
+            if name in used or unsized & block.spec(name).symbols:  # an input may be needed only for its size
+                unsized -= block.spec(name).symbols
+            else:
+                del block.vars[name]
+        block.args, block.results = [name for name in block.args if name in block.vars], []
+        return self._with_block(block, kept, changes)
+
+    def verify(self) -> None:
+        """Raise unless the blocks, the state, the outputs and the updates all agree."""
+        self.block.verify()
+        for name in self.outputs.values():
+            self.block.spec(name)
+        for name, var in self.block.vars.items():
+            if var.persistable != (name in self.state) or (var.persistable and name not in self.block.args):
+                raise OploomError(f"{name!r} must be a persistable argument exactly if it has an initial value")
+        for name, value in self.state.items():
+            if Spec.of(value) != self.block.spec(name):
+                raise OploomError(f"the state {name!r} is {self.block.spec(name)}, but its value is {Spec.of(value)}")
+        for name, new in self.updates.items():
+            self.check_update(name, self.block.spec(new))
+
+    def check_update(self, name: str, spec: Spec) -> None:
+        if name not in self.state:
+            raise OploomError(f"only state can be updated, and {name!r} is not declared with `parameter`")
+        if spec != self.block.spec(name):
+            raise OploomError(f"the state {name!r} is {self.block.spec(name)}, so it cannot be updated with {spec}")
+
+    def __str__(self) -> str:
+        return "\n".join(_text.program_lines(self))
+
+    def _with_block(self, block: BlockDesc, outputs: dict[str, str], updates: dict[str, str]) -> ProgramDesc:
+        program = ProgramDesc()
+        program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)
+        program.state = {name: value for name, value in self.state.items() if name in block.vars}
+        return program

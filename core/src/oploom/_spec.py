@@ -1,0 +1,104 @@
+"""The static type of a value: its shape and dtype."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ._errors import OploomError
+from ._symbol import Symbol, parse_dim
+from .dims import Dim, Shape, format_shape
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
+
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
+_DTYPES = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in _NAMES for order in "<>"}
+
+UNKNOWN = Symbol("_")
+"""Stands for `None` in a shape until the variable is declared, when the axis gets a symbol of its own."""
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    try:
+        return _DTYPES[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        raise OploomError(f"the dtype {dtype} is not supported; use one of {', '.join(_NAMES)}") from None
+
+
+def as_array(value: object) -> Array:
+    """`value` as a NumPy array of a supported dtype, in the machine's byte order."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
+    if array.dtype.kind in "OUS":
+        raise OploomError(f"expected an array of numbers, got {type(value).__name__} (dtype {array.dtype})")
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def _as_dim(dim: Dim | str | None) -> Dim:
+    if dim is None or (isinstance(dim, str) and dim.strip() == "?"):
+        return UNKNOWN
+    if isinstance(dim, str):
+        dim = parse_dim(dim)
+    if isinstance(dim, Symbol):
+        return dim
+    if not isinstance(dim, int | np.integer) or dim < 0:
+        raise OploomError(f"a dimension is a size of 0 or more, a name, or None for unknown; got {dim!r}")
+    return operator.index(dim)
+
+
+class Spec:
+    """A shape and a dtype, such as `Spec(("batch", 64), "float32")`. A dimension of `None` is unknown."""
+
+    __slots__ = ("_key", "dtype", "shape")
+
+    def __init__(self, shape: Iterable[Dim | str | None], dtype: DTypeLike = "float32") -> None:
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise OploomError(f"a shape is a sequence of dimensions such as ('batch', 64), got {shape!r}")
+        self.shape: Shape = tuple(dim if type(dim) is int and dim >= 0 else _as_dim(dim) for dim in shape)
+        self.dtype: DType = as_dtype(dtype)
+        self._key = (self.dtype, *(dim if type(dim) is int else repr(dim) for dim in self.shape))
+
+    @staticmethod
+    def of(value: Any) -> Spec:
+        """The spec of an array or a variable, or the one that text such as `"float32[batch,64]"` describes."""
+        if isinstance(value, Spec):
+            return value
+        if isinstance(value, str):
+            if not (match := re.fullmatch(r"\s*(\w+)\s*\[(.*)\]\s*", value)):
+                raise OploomError(f"expected a dtype and a shape, such as 'float32[batch,64]', got {value!r}")
+            return Spec(re.split(r",(?![^(]*\))", match[2]) if match[2].strip() else (), match[1])
+        if not hasattr(value, "shape"):
+            raise OploomError(f"expected a Spec, text such as 'float32[batch,64]' or an example array, got {value!r}")
+        return Spec(value.shape, value.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def symbols(self) -> set[str]:
+        """The names of the dimensions that the shape depends on."""
+        return {name for dim in self.shape if isinstance(dim, Symbol) for name in dim.names}
+
+    def substitute(self, values: Mapping[str, Dim]) -> Spec:
+        """This spec with named dimensions replaced."""
+        return Spec((dim.substitute(values) if isinstance(dim, Symbol) else dim for dim in self.shape), self.dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"

@@ -1,0 +1,252 @@
+"""Symbolic dimensions: integer polynomials over names, kept in a canonical form."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from ._errors import OploomError
+
+if TYPE_CHECKING:
+    from ._var import Var
+
+Dim: TypeAlias = "int | Symbol"
+
+
+@dataclass(frozen=True, order=True)
+class _Atom:
+    """A name, or a function of two dimensions that polynomials cannot express."""
+
+    text: str
+    function: Callable[[Dim, Dim], Dim] | None = field(default=None, compare=False)
+    args: tuple[Dim, ...] = field(default=(), compare=False)
+
+
+_Terms: TypeAlias = dict[tuple[_Atom, ...], int]
+
+
+class Symbol:
+    """A dimension that is known only when a plan is made, such as `batch` or `2*batch + 1`.
+
+    It supports integer arithmetic. A comparison whose answer depends on its value raises.
+    """
+
+    __slots__ = ("_terms", "_text")
+    __array_ufunc__ = None
+    _terms: _Terms
+    _text: str
+
+    def __init__(self, name: str) -> None:
+        if not name.isidentifier():
+            raise OploomError(f"a dimension's name must be an identifier such as 'batch', got {name!r}")
+        self._terms, self._text = {(_Atom(name),): 1}, name
+
+    @property
+    def names(self) -> set[str]:
+        """The named dimensions that this one depends on."""
+        atoms = {atom for monomial in self._terms for atom in monomial}
+        nested = (arg.names for atom in atoms for arg in atom.args if isinstance(arg, Symbol))
+        return {atom.text for atom in atoms if atom.function is None}.union(*nested)
+
+    def substitute(self, values: Mapping[str, Dim]) -> Dim:
+        """This dimension with the given names replaced."""
+
+        def value(atom: _Atom) -> Dim:
+            if atom.function is None:
+                return values.get(atom.text, _from_terms({(atom,): 1}))
+            return atom.function(*(a.substitute(values) if isinstance(a, Symbol) else a for a in atom.args))
+
+        total: Dim = 0
+        for monomial, factor in self._terms.items():
+            total = total + factor * math.prod(map(value, monomial))  # type: ignore[arg-type]
+        return total
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        if not _is_dim(other):
+            return NotImplemented
+        difference = self - other
+        return difference == 0 if isinstance(difference, int) else self._undecidable()
+
+    def _undecidable(self, *_: object) -> NoReturn:
+        raise OploomError(
+            f"Python needs the value of the dimension '{self}', which is known only when the program runs. "
+            "Use ops such as `where` instead of branching, or give this axis a fixed size."
+        )
+
+    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecidable
+
+    def __add__(self, other: Any) -> Any:
+        if not _is_dim(other):
+            return self._as_var() + other
+        terms = dict(self._terms)
+        for monomial, factor in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _from_terms(terms)
+
+    def __mul__(self, other: Any) -> Any:
+        if not _is_dim(other):
+            return self._as_var() * other
+        terms: _Terms = {}
+        for left, a in self._terms.items():
+            for right, b in _terms(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Any:
+        return self - other * (self // other)
+
+    def __truediv__(self, other: Any) -> Var:
+        return self._as_var() / other
+
+    def __rtruediv__(self, other: Any) -> Var:
+        return self._as_var().__rtruediv__(other)
+
+    def __pow__(self, other: Any) -> Var:
+        return self._as_var() ** other
+
+    def _as_var(self) -> Var:
+        from ._core_ops import dim_value
+
+        return dim_value(value=self).weakened()
+
+
+def _is_dim(value: object) -> bool:
+    return isinstance(value, int | np.integer | Symbol)
+
+
+def _terms(dim: Dim) -> _Terms:
+    return dim._terms if isinstance(dim, Symbol) else {(): int(dim)}
+
+
+def _from_terms(terms: _Terms) -> Dim:
+    terms = {m: terms[m] for m in sorted(terms, key=lambda m: (not m, m)) if terms[m]}
+    if not any(terms):
+        return terms.get((), 0)
+    parts = ("*".join([str(c)] * (c != 1 or not m) + [atom.text for atom in m]) for m, c in terms.items())
+    symbol = object.__new__(Symbol)
+    symbol._terms, symbol._text = terms, " + ".join(parts).replace("+ -", "- ")
+    return symbol
+
+
+def _opaque(text: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
+    return _from_terms({(_Atom(text, function, (a, b)),): 1})
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if same(a, b):
+        return 1
+    quotient: _Terms = {}
+    rest = dict(_terms(a))
+    if len(_terms(b)) == 1:
+        ((divisor, scale),) = _terms(b).items()
+        for monomial, factor in _terms(a).items():
+            if factor % scale == 0 and all(monomial.count(atom) >= divisor.count(atom) for atom in divisor):
+                left = list(monomial)
+                for atom in divisor:
+                    left.remove(atom)
+                quotient[tuple(left)] = rest.pop(monomial) // scale
+    remainder = _from_terms(rest)
+    if isinstance(remainder, int) and (remainder == 0 or isinstance(b, int)):
+        return _from_terms(quotient) + (remainder and remainder // b)
+    return _from_terms(quotient) + _opaque(f"(({remainder}) // ({b}))", _floor_divide, remainder, b)
+
+
+def same(a: Dim | tuple[Dim, ...], b: Dim | tuple[Dim, ...]) -> bool:
+    """Whether two dimensions, or two shapes, are certain to be equal."""
+    return repr(a) == repr(b)
+
+
+def _commutative(name: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
+    a, b = sorted((a, b), key=repr)
+    return _opaque(f"{name}({a}, {b})", function, a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    """The larger of two dimensions."""
+    if isinstance(gap := a - b, int):
+        return a if gap >= 0 else b
+    return _commutative("max", maximum, a, b)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    """The smaller of two dimensions."""
+    if isinstance(gap := a - b, int):
+        return b if gap >= 0 else a
+    return _commutative("min", minimum, a, b)
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    if same(a, b) or same(b, 1):
+        return a
+    if same(a, 1):
+        return b
+    if isinstance(a, int) and isinstance(b, int):
+        raise ValueError(f"sizes {a} and {b} do not broadcast")
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return _commutative("broadcast", broadcast, a, b)
+
+
+_OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+_FUNCTIONS = {"max": maximum, "min": minimum, "broadcast": broadcast}
+
+
+def parse_dim(text: str) -> Dim:
+    """Read a dimension as it is printed. The text is parsed, never evaluated."""
+
+    def read(node: ast.expr) -> Dim:
+        match node:
+            case ast.Constant(value=int(value)):
+                return value
+            case ast.Name(id=name):
+                return Symbol(name)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return -read(operand)
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](read(left), read(right))
+            case ast.Call(func=ast.Name(id=name), args=[a, b]) if name in _FUNCTIONS:
+                return _FUNCTIONS[name](read(a), read(b))
+        raise SyntaxError
+
+    try:
+        return read(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ZeroDivisionError):
+        raise OploomError(f"{text!r} is not a dimension; write a size, a name, or e.g. '2*batch + 1'") from None

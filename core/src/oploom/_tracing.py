@@ -1,0 +1,126 @@
+"""The block that ops are being added to, and how Python values become its variables."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ._block import BlockDesc
+from ._descs import OpDesc
+from ._errors import OploomError
+from ._services import namespace
+from ._spec import DType, Spec, as_array
+from ._symbol import Symbol
+from ._var import Var, is_weak
+
+if TYPE_CHECKING:
+    from ._program import ProgramDesc
+
+_current: ContextVar[Trace | None] = ContextVar("oploom_trace", default=None)
+current = _current.get
+
+
+class Trace:
+    """A context in which ops add to `block`. With a `parent`, variables of outer blocks become extra arguments."""
+
+    def __init__(self, block: BlockDesc, *, parent: Trace | None = None, program: ProgramDesc | None = None) -> None:
+        self.block, self.parent, self.program = block, parent, program
+        self.captured: dict[str, tuple[Var, str]] = {}
+        self._constants: dict[int, OpDesc] = {}
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    def lift(self, value: Any) -> Var:
+        """`value` as a variable of this block."""
+        if isinstance(value, Var):
+            return value if value.block is self.block else self._capture(value)
+        if isinstance(value, Symbol):
+            op = self.block.append(OpDesc("core.dim_value", attrs={"value": value}))
+        else:
+            op = self._constant(as_array(value))
+        return Var(self.block, op.output_vars[0], weak=is_weak(value))
+
+    def lift_operands(self, values: Sequence[Any]) -> list[Var]:
+        """The inputs of one op. As in NumPy 2, a Python scalar takes the dtype of the arrays beside it."""
+        strong = {i: self.lift(value) for i, value in enumerate(values) if not is_weak(value)}
+        dtypes = [var.dtype for var in strong.values()]
+        dtypes = [dtype for dtype in dtypes if dtype.kind == "f"] or dtypes
+        return [strong[i] if i in strong else self._lift_weak(value, dtypes) for i, value in enumerate(values)]
+
+    def _lift_weak(self, value: Any, beside: Sequence[DType]) -> Var:
+        if isinstance(value, Var | Symbol):
+            var = self.lift(value)
+            dtype = np.result_type(*beside, var.dtype.type(0).item())
+            return var if dtype == var.dtype else namespace().astype(var, dtype)
+        try:
+            with np.errstate(over="ignore"):
+                return self.lift(np.array(value, np.result_type(*beside, value)))
+        except OverflowError as error:
+            raise OploomError(f"{error}; cast the array to a wider dtype first") from None
+
+    def _constant(self, array: Any) -> OpDesc:
+        # An array that is used many times, as in an unrolled loop, is copied once, unless it has changed meanwhile.
+        known = self._constants.get(id(array))
+        if known and Spec.of(array) == Spec.of(held := known.attrs["value"]) and array.tobytes() == held.tobytes():
+            return known
+        op = self._constants[id(array)] = self.block.append(OpDesc("core.constant", attrs={"value": array}))
+        return op
+
+    def _capture(self, var: Var) -> Var:
+        if self.parent is None:
+            raise foreign(var)
+        outer = self.parent.lift(var)
+        if outer.name not in self.captured:
+            self.captured[outer.name] = outer, self.block.add_arg(outer.spec)
+        return Var(self.block, self.captured[outer.name][1], weak=var.weak)
+
+
+def foreign(var: Var) -> OploomError:
+    return OploomError(
+        f"{var!r} belongs to another trace, or to one that has ended. Pass it in as an input, "
+        "or add to its program inside `with program.edit():`."
+    )
+
+
+def active(what: str) -> Trace:
+    if (trace := current()) is None:
+        raise OploomError(f"{what} works only while a function is traced, by `trace`, `jit` or `grad`")
+    return trace
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Kernels compute on arrays, even if a plan is run in the middle of a trace."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def trace_block(function: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> tuple[BlockDesc, list[Var]]:
+    """Trace a function that returns a list into a block, for an op that owns one.
+
+    Also returns the outer variables that the function used. They are the block's last arguments, after `specs`.
+    """
+    block = BlockDesc()
+    with Trace(block, parent=current()) as trace:
+        results = function(*[Var(block, block.add_arg(spec)) for spec in specs])
+        block.results = [trace.lift(result).name for result in results]
+    return block.prune(), [outer for outer, _ in trace.captured.values()]
+
+
+def inline(block: BlockDesc, args: Sequence[Any]) -> list[Var]:
+    """Apply a block to variables, by copying its ops into the current trace. Returns its results."""
+    trace = active("inline")
+    names = trace.block.inline(block, [trace.lift(arg).name for arg in args])
+    return [Var(trace.block, names[name]) for name in block.results]

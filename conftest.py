@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["numpy", "cpu"])
+def device(request):
+    return request.param

@@ -1,0 +1,60 @@
+"""What the op modules share: axes, shapes, and operands that may be arrays or variables."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import oploom as ol
+from oploom.dims import Dim, Shape
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+Rng: TypeAlias = "np.random.Generator"
+Sample: TypeAlias = tuple[Any, ...]
+
+
+def operand(x: Any) -> ol.Var:
+    """`x` with a shape and a dtype. Outside a trace that is an array, which every op takes as it takes a Var."""
+    if isinstance(x, ol.dims.Symbol):
+        x = ol.op("core.dim_value")(value=x)
+    return x if isinstance(x, ol.Var) else np.asarray(x)  # type: ignore[return-value]
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise ol.OploomError(f"axis {axis} is out of range for rank {ndim}")
+    return axis % ndim
+
+
+def all_axes(axis: int | Sequence[int] | None, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    axes = tuple(one_axis(a, ndim) for a in (axis if isinstance(axis, Sequence) else [axis]))
+    if len(set(axes)) < len(axes):
+        raise ol.OploomError(f"an axis is repeated in {axis}")
+    return axes
+
+
+def check_axes(axes: Sequence[int], ndim: int) -> None:
+    """Primitives take axes in one form only, so that devices need not normalise them."""
+    if all_axes(axes, ndim) != tuple(axes):
+        raise ValueError(f"a primitive's axes cannot be negative, got {axes}")
+
+
+def check_at_least(least: int, what: str, values: Sequence[Dim]) -> None:
+    if any(isinstance(value, int) and value < least for value in values):
+        raise ValueError(f"{what} must be at least {least}, got {ol.dims.format_shape(values)}")
+
+
+def check_lengths(count: int, **attrs: Sequence[Any]) -> None:
+    for name, values in attrs.items():
+        if len(values) != count:
+            raise ValueError(f"{name} must have {count} entries, got {len(values)}")
+
+
+def as_shape(shape: Dim | Sequence[Dim]) -> Shape:
+    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+
+
+def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
+    return (*values[:axis], value, *values[axis + 1 :])

@@ -1,0 +1,149 @@
+"""Elementwise ops composed from the scalar primitives."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+import oploom as ol
+
+from . import _scalar as s
+from ._scalar import Binary, Draw, Unary, binary_samples, logical, partials, real, unary_samples, whole
+
+
+def unary(reference: Any, *draws: Draw, **options: Any) -> Callable[[Callable[[ol.Var], ol.Var]], Unary]:
+    define = ol.composite(samples=unary_samples(*draws or [real]), reference=reference, **options)
+    return lambda function: cast(Unary, define(function))
+
+
+def binary(reference: Any, *draws: Draw, **options: Any) -> Callable[[Callable[[ol.Var, ol.Var], ol.Var]], Binary]:
+    define = ol.composite(samples=binary_samples(*draws or [real]), reference=reference, **options)
+    return lambda function: cast(Binary, define(function))
+
+
+def floating(x: ol.Var) -> ol.Var:
+    """`x` in the dtype that NumPy's floating-point functions would compute it in."""
+    return s.astype(x, np.result_type(x.dtype, np.float16))
+
+
+def _with_specials(rng: Any, shape: Any) -> ol.Array:
+    return np.asarray(rng.choice([np.nan, np.inf, -np.inf, -0.0, 1.5], shape))
+
+
+@unary(np.positive, real, whole)
+def positive(x: ol.Var) -> ol.Var:
+    """`+x`."""
+    return x
+
+
+@unary(np.square, real, whole)
+def square(x: ol.Var) -> ol.Var:
+    """`x * x`."""
+    return x * x
+
+
+@unary(np.reciprocal, s.positive)
+def reciprocal(x: ol.Var) -> ol.Var:
+    """`1 / x`."""
+    return 1 / x
+
+
+@unary(np.round, real, whole, grad=ol.EmptyGradOpMaker)
+def round(x: ol.Var) -> ol.Var:
+    """Round to the nearest whole number, with ties going to the even one."""
+    return s.rint(x) if x.dtype.kind == "f" else x
+
+
+@unary(np.trunc, real, whole, grad=ol.EmptyGradOpMaker)
+def trunc(x: ol.Var) -> ol.Var:
+    """Round towards zero."""
+    return s.where(x < 0, s.ceil(x), s.floor(x))
+
+
+@unary(np.isnan, _with_specials, whole)
+def isnan(x: ol.Var) -> ol.Var:
+    """Whether each element is NaN."""
+    return x != x
+
+
+@unary(np.isinf, _with_specials, whole)
+def isinf(x: ol.Var) -> ol.Var:
+    """Whether each element is infinite."""
+    return abs(floating(x)) == np.inf
+
+
+@unary(np.isfinite, _with_specials, whole)
+def isfinite(x: ol.Var) -> ol.Var:
+    """Whether each element is neither infinite nor NaN."""
+    return abs(floating(x)) < np.inf
+
+
+@binary(np.greater, real, whole)
+def greater(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """`x1 > x2`."""
+    return x2 < x1
+
+
+@binary(np.greater_equal, real, whole)
+def greater_equal(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """`x1 >= x2`."""
+    return x2 <= x1
+
+
+@unary(np.logical_not, logical, whole)
+def logical_not(x: ol.Var) -> ol.Var:
+    """Whether each element is false or zero."""
+    return ~s.astype(x, bool)
+
+
+@binary(np.logical_and, logical, whole)
+def logical_and(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """Whether both are true."""
+    return s.astype(x1, bool) & s.astype(x2, bool)
+
+
+@binary(np.logical_or, logical, whole)
+def logical_or(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """Whether either is true."""
+    return s.astype(x1, bool) | s.astype(x2, bool)
+
+
+@binary(np.logical_xor, logical, whole)
+def logical_xor(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """Whether exactly one is true."""
+    return s.astype(x1, bool) ^ s.astype(x2, bool)
+
+
+@unary(lambda x: (1 + np.tanh(x / 2)) / 2, grad=lambda out, out_grad: out_grad * out * (1 - out))
+def logistic(x: ol.Var) -> ol.Var:
+    """`1 / (1 + exp(-x))`."""
+    return 1 / (1 + s.exp(-floating(x)))
+
+
+def _gap(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """`x1 - x2`, but 0 for equal infinities."""
+    return s.where(isinf(x1) & (x1 == x2), 0, x1 - x2)
+
+
+@binary(
+    np.logaddexp,
+    grad=partials(lambda g, x1, x2: g * logistic(_gap(x1, x2)), lambda g, x1, x2: g * logistic(_gap(x2, x1))),
+)
+def logaddexp(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    x1, x2 = floating(x1), floating(x2)
+    return s.maximum(x1, x2) + s.log1p(s.exp(-abs(_gap(x1, x2))))
+
+
+@ol.composite(
+    name="clip",
+    samples=lambda rng: [(real(rng, (3, 7)), np.array(-1.0), s.positive(rng, 7)), (whole(rng, 9), None, np.array(2))],
+    reference=np.clip,
+)
+def clip_op(x: ol.Var, min: ol.Var | None = None, max: ol.Var | None = None) -> ol.Var:
+    """`x`, kept between `min` and `max`. At a bound, the gradient goes to `x`."""
+    x = x if min is None else s.where((x < min) | isnan(min), min, x)
+    return x if max is None else s.where((x > max) | isnan(max), max, x)
+
+
+clip = cast(Callable[..., ol.Var], clip_op)

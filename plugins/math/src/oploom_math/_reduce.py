@@ -1,0 +1,207 @@
+"""Reductions: the primitive `reduce`, and the statistics built on it."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+import oploom as ol
+from oploom import dims
+from oploom.dims import Dim
+
+from ._common import Axes, Rng, Sample, all_axes, check_axes, one_axis, operand
+from ._creation import arange
+from ._elementwise import isnan
+from ._scalar import Draw, astype, logical, real, sqrt, where, whole
+from ._views import broadcast_to, reshape
+
+Function = Literal["sum", "max", "min"]
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+def _reduced(x: ol.Spec, *, function: Function, axes: tuple[int, ...]) -> ol.Spec:
+    check_axes(axes, x.ndim)
+    if function in ("max", "min") and builtins.any(dims.same(x.shape[axis], 0) for axis in axes):
+        raise ValueError(f"an empty axis has no {function}")
+    return ol.Spec((size for axis, size in enumerate(x.shape) if axis not in axes), x.dtype)
+
+
+def kept(reduced: ol.Var, x: ol.Var, axes: Sequence[int]) -> ol.Var:
+    """A reduction of `x` with its reduced axes put back, at size 1."""
+    return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
+
+
+def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, axes: tuple[int, ...]) -> ol.Var:
+    g = kept(out_grad, x, axes)
+    if function == "sum":
+        return broadcast_to(g, x.shape)
+    ties = astype(x == kept(out, x, axes), x.dtype)
+    return ties * (g / sum(ties, axis=axes, keepdims=True))
+
+
+@ol.kernel(
+    _reduced,
+    grad=_reduce_grad,
+    samples=lambda rng: [
+        (draw(rng, (3, 2, 19)), {"function": function, "axes": axes})
+        for function in _UFUNCS
+        for draw, axes in [(real, (0, 2)), (real, (1,)), (whole, (2,))]
+    ],
+    reference=lambda x, function, axes: getattr(np, function)(x, axes),
+)
+def reduce(x: ol.Array, *, function: Function, axes: tuple[int, ...]) -> Any:
+    """Combine the elements along `axes`, which are removed. The dtype stays; on bools, a sum is `any`."""
+    wide = np.float32 if x.dtype == np.float16 else x.dtype
+    return _UFUNCS[function].reduce(x, axes, wide).astype(x.dtype, copy=False)
+
+
+def _reduce(x: ol.Var, function: Function, axis: Axes, keepdims: bool) -> ol.Var:
+    axes = all_axes(axis, x.ndim)
+    out: ol.Var = reduce(x, function=function, axes=axes)
+    return kept(out, x, axes) if keepdims else out
+
+
+def over_axes(*draws: Draw, empty: bool = False) -> Callable[[Rng], list[Sample]]:
+    cases: list[tuple[Any, dict[str, Any]]] = [
+        ((3, 7), {}),
+        ((3, 19), {"axis": -1}),
+        ((3, 2, 5), {"axis": (0, 2), "keepdims": True}),
+        ((), {}),
+        ((2, 0) if empty else (0, 2), {"axis": 1}),
+    ]
+    return lambda rng: [(draw(rng, shape), attrs) for draw in draws for shape, attrs in cases]
+
+
+def accumulated(x: ol.Var, dtype: np.dtype[Any] | None) -> ol.Var:
+    """`x` in the dtype that NumPy would add it up in: small integers widen."""
+    return astype(x, np.empty(0, x.dtype).sum().dtype if dtype is None else dtype)
+
+
+@ol.composite(samples=over_axes(real, whole, logical, empty=True), reference=np.sum)
+def sum(x: ol.Var, *, axis: Axes = None, dtype: np.dtype[Any] | None = None, keepdims: bool = False) -> ol.Var:
+    """The sum over the given axes, or all of them."""
+    return _reduce(accumulated(x, dtype), "sum", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(real, whole, logical), reference=np.max)
+def max(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """The largest element, or NaN if there is one. Ties share the gradient equally."""
+    return _reduce(x, "max", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(real, whole, logical), reference=np.min)
+def min(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """The smallest element, or NaN if there is one. Ties share the gradient equally."""
+    return _reduce(x, "min", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(logical, whole, empty=True), reference=np.any)
+def any(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """Whether any element is true."""
+    return _reduce(astype(x, bool), "sum", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(logical, whole, empty=True), reference=np.all)
+def all(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """Whether every element is true."""
+    return ~any(~astype(x, bool), axis=axis, keepdims=keepdims)
+
+
+def _count(x: ol.Var, axis: Axes) -> Dim:
+    return dims.size(x.shape[a] for a in all_axes(axis, x.ndim))
+
+
+def _for_statistics(x: ol.Var) -> tuple[ol.Var, np.dtype[Any]]:
+    """`x` in a dtype that can hold its sums, and the dtype of the result."""
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+    return astype(x, np.result_type(dtype, np.float32)), dtype
+
+
+@ol.composite(samples=over_axes(real, whole), reference=np.mean)
+def mean(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """The average over the given axes, or all of them."""
+    x, dtype = _for_statistics(x)
+    return astype(sum(x, axis=axis, keepdims=keepdims) / _count(x, axis), dtype)
+
+
+def _spread_samples(rng: Rng) -> list[Sample]:
+    return [(real(rng, (3, 7)),), (real(rng, (3, 19)), {"axis": -1, "correction": 1.0}), (whole(rng, 9),)]
+
+
+@ol.composite(samples=_spread_samples, reference=np.var)
+def var(x: ol.Var, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> ol.Var:
+    """The variance: the sum of squared deviations, over the count less `correction`."""
+    x, dtype = _for_statistics(x)
+    deviation = x - mean(x, axis=axis, keepdims=True)
+    freedom = astype(_count(x, axis) - correction, x.dtype)
+    return astype(sum(deviation * deviation, axis=axis, keepdims=keepdims) / where(freedom < 0, 0, freedom), dtype)
+
+
+def root(squares: ol.Var) -> ol.Var:
+    """The square root of a sum of squares, with slope 0 at 0."""
+    return where(squares == 0, 0, sqrt(where(squares == 0, 1, squares)))
+
+
+@ol.composite(samples=_spread_samples, reference=np.std)
+def std(x: ol.Var, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> ol.Var:
+    """The standard deviation, with slope 0 where it is 0."""
+    return root(var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def positions(x: ol.Var, axis: int) -> ol.Var:
+    """Each element's index along one axis, in a shape that broadcasts against `x`."""
+    return reshape(arange(x.shape[axis]), [size if a == axis else 1 for a, size in enumerate(x.shape)])
+
+
+def _first_extreme(x: ol.Var, function: Function, axis: int | None, keepdims: bool) -> ol.Var:
+    if axis is None:
+        return reshape(_first_extreme(reshape(x, -1), function, 0, False), [1] * (x.ndim * keepdims))
+    axis = one_axis(axis, x.ndim)
+    found = (x == _reduce(x, function, axis, True)) | isnan(x)
+    return min(where(found, positions(x, axis), x.shape[axis]), axis=axis, keepdims=keepdims)
+
+
+def _search_samples(rng: Rng) -> list[Sample]:
+    nans = np.array([1, np.nan, 3, np.nan])
+    return [(real(rng, (3, 7)),), (whole(rng, (3, 19)), {"axis": -1, "keepdims": True}), (nans, {"axis": 0})]
+
+
+@ol.composite(samples=_search_samples, reference=np.argmax)
+def argmax(x: ol.Var, *, axis: int | None = None, keepdims: bool = False) -> ol.Var:
+    """The index of the first largest element, or of the first NaN."""
+    return _first_extreme(x, "max", axis, keepdims)
+
+
+@ol.composite(samples=_search_samples, reference=np.argmin)
+def argmin(x: ol.Var, *, axis: int | None = None, keepdims: bool = False) -> ol.Var:
+    """The index of the first smallest element, or of the first NaN."""
+    return _first_extreme(x, "min", axis, keepdims)
+
+
+def _summed_to(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
+    for a, b in zip(dims.broadcast_shapes(shape, x.shape), x.shape, strict=True):
+        dims.unify(a, b, f"the shape {dims.format_shape(shape)}, once broadcast, and that of the input")
+    return ol.Spec(shape, x.dtype)
+
+
+@ol.composite(
+    name="sum_to",
+    shape=_summed_to,
+    grad=lambda x, out_grad: broadcast_to(out_grad, x.shape),
+    samples=lambda rng: [(real(rng, (2, 3, 4)), {"shape": (3, 1)})],
+    reference=lambda x, shape: x.sum(axis=(0, 2)).reshape(shape),
+)
+def sum_to_op(x: ol.Var, *, shape: tuple[Dim, ...]) -> ol.Var:
+    """The adjoint of `broadcast_to`. Which axes it sums is settled when a plan is made."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis in range(x.ndim) if not dims.same(padded[axis], x.shape[axis]))
+    return reshape(_reduce(x, "sum", axes, False), shape)
+
+
+def sum_to(x: ol.Operand, /, shape: Sequence[Dim]) -> ol.Var:
+    """Sum `x` down to a shape that broadcasts to its own, as the gradient of a broadcast operand needs."""
+    x = operand(x)
+    return x if dims.same(x.shape, tuple(shape)) else sum_to_op(x, shape=tuple(shape))

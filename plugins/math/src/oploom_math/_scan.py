@@ -1,0 +1,104 @@
+"""The primitive `scan`: a loop of known length over a block."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+from oploom import dims
+from oploom.dims import Dim
+
+from ._blocks import Packing, check_specs
+from ._common import Rng, Sample
+from ._scan_grad import scan_grad
+
+
+class ScanOperator(ol.OperatorBase):
+    def run(self, scope: ol.Scope, device: ol.Device) -> None:
+        carries, xs, captured = ([scope[name] for name in self.inputs[slot]] for slot in ("init", "xs", "captured"))
+        body, length = self.attrs["body"], self.attrs["length"]
+        specs = map(body.spec, body.results[len(carries) :])
+        ys = [np.empty((length, *spec.shape), spec.dtype) for spec in specs]
+        for step in reversed(range(length)) if self.attrs["reverse"] else range(length):
+            results = device.run(body, [*carries, *(x[step, ...] for x in xs), *captured])
+            carries = results[: len(carries)]
+            for y, value in zip(ys, results[len(carries) :], strict=True):
+                y[step] = value
+        scope.update(zip([*self.outputs["carries"], *self.outputs["ys"]], [*carries, *ys], strict=True))
+
+
+def _samples(rng: Rng) -> list[Sample]:
+    from ._scalar import tanh
+
+    specs = [ol.Spec([3], "float64"), ol.Spec([3], "float64"), ol.Spec([3, 3], "float64")]
+    body, _ = ol.trace_block(lambda h, x, w: [tanh(h @ w + x), h * x], specs)
+    return [
+        ([rng.normal(size=3)], [rng.normal(size=(n, 3))], [rng.normal(size=(3, 3))], attrs)
+        for n, reverse in [(4, False), (3, True), (0, False)]
+        for attrs in [{"body": body, "length": n, "reverse": reverse}]
+    ]
+
+
+def _reference(init: Any, xs: Any, captured: Any, body: Any, length: int, reverse: bool) -> Any:
+    h, ys = init[0], np.zeros((length, 3))
+    for t in range(length)[:: -1 if reverse else 1]:
+        h, ys[t] = np.tanh(h @ captured[0] + xs[0][t]), h * xs[0][t]
+    return [h], [ys]
+
+
+@ol.structural(
+    ScanOperator, name="scan", outputs=["*carries", "*ys"], grad=scan_grad, samples=_samples, reference=_reference
+)
+def scan_op(
+    init: Sequence[ol.Spec],
+    xs: Sequence[ol.Spec],
+    captured: Sequence[ol.Spec],
+    *,
+    body: ol.BlockDesc,
+    length: Dim,
+    reverse: bool = False,
+) -> tuple[list[ol.Spec], list[ol.Spec]]:
+    """Run `body(*carries, *slices of xs, *captured) -> (*carries, *slices of ys)` along the first axis."""
+    for x in xs:
+        if not x.ndim:
+            raise ValueError("a scalar has no axis to loop over")
+        dims.unify(length, x.shape[0], "the number of steps and the length of each sequence")
+    slices = [ol.Spec(x.shape[1:], x.dtype) for x in xs]
+    check_specs("the step's arguments", [*init, *slices, *captured], list(map(body.spec, body.args)))
+    results = list(map(body.spec, body.results))
+    check_specs("the state that a step returns", init, results[: len(init)])
+    return list(init), [ol.Spec((length, *y.shape), y.dtype) for y in results[len(init) :]]
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    *,
+    length: Dim | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Loop `carry, y = step(carry, x)` over the first axis of `xs`. Returns the last carry and the stacked `y`s.
+
+    Each of these is an array, a tuple of arrays, or None. With `reverse` the steps run from last to first, and each
+    `y` stays at the index of its `x`.
+    """
+    carry, sequences = Packing(init), Packing(xs)
+    if length is None:
+        if not sequences.values or not sequences.values[0].ndim:
+            raise ol.OploomError("scan needs an array with an axis to loop over, or a `length`")
+        length = sequences.values[0].shape[0]
+    outputs: list[Packing] = []
+
+    def body(*args: ol.Var) -> list[ol.Var]:
+        returned = step(carry.packed(args[: len(carry.values)]), sequences.packed(args[len(carry.values) :]))
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise ol.OploomError(f"a step must return (carry, y), with None for no y; got {returned!r}")
+        outputs.append(Packing(returned[1]))
+        return carry.alike(returned[0], "the carry that a step returns") + outputs[0].values
+
+    slices = [ol.Spec(x.shape[1:], x.dtype) for x in sequences.values]
+    block, captured = ol.trace_block(body, [*map(ol.Spec.of, carry.values), *slices])
+    last, ys = scan_op(carry.values, sequences.values, captured, body=block, length=length, reverse=reverse)
+    return carry.packed(last), outputs[0].packed(ys)

@@ -1,0 +1,7 @@
+"""The passes that native devices share. `schedule` turns a block into fused `kernels` and the `steps` that run them."""
+
+from . import kernels, steps
+from ._lower import Target
+from ._schedule import schedule
+
+__all__ = ["Target", "kernels", "schedule", "steps"]

@@ -1,0 +1,18 @@
+"""The device `cpu`: fused SIMD kernels, generated through LLVM and run on all cores."""
+
+from collections.abc import Callable
+
+import oploom as ol
+
+__all__: list[str] = []
+
+
+def _device(name: str) -> ol.Device:
+    from ._device import CpuDevice  # LLVM loads only when the device is used
+
+    return CpuDevice(name)
+
+
+@ol.hookimpl
+def oploom_register_devices(register: Callable[..., None]) -> None:
+    register("cpu", _device)

@@ -1,0 +1,108 @@
+"""Merging loops of one size into one pass over memory, and onto the end of matrix products."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ._formulas import Term, Write
+from ._layout import Layout, loop_nest
+from ._nodes import Assembly, Call, Node, Output, Product, Reduction
+
+_MOST_TERMS = 300
+_MOST_WRITES = 16
+
+
+@dataclass(eq=False)
+class Group:
+    """One step of the plan: a kernel that does `writes`, or a `call`."""
+
+    turn: int
+    writes: list[Write] = field(default_factory=list)
+    call: Call | None = None
+    terms: dict[Term, None] = field(default_factory=dict)
+    cuts: frozenset[int] = frozenset()
+    awaited: bool = False
+
+    @property
+    def fallible(self) -> bool:
+        return self.call is not None or any(write.fallible for write in self.writes)
+
+    def add(self, write: Write) -> None:
+        self.writes.append(write)
+        self.terms |= write.terms
+        self.cuts |= write.cuts
+
+    def accepts(self, write: Write) -> bool:
+        if self.call or len(self.writes) >= _MOST_WRITES or len(self.terms | write.terms) > _MOST_TERMS:
+            return False
+        first = self.writes[0].place.node
+        if isinstance(first, Assembly) or self.writes[0].size != write.size or write.fallible:
+            return False
+        if loop_nest(write.size, self.cuts | write.cuts) is None:
+            return False
+        if isinstance(first, Product) and (write.mode != "set" or min(write.cuts, default=write.size) < first.columns):
+            return False
+        if write.mode != "set" and any(w.mode != "set" and w.place.layout != write.place.layout for w in self.writes):
+            return False
+        # What the group writes is at hand only for the current element, and a reduction only when the loop has ended.
+        written, here = {w.place.node for w in self.writes}, Layout.identity(write.size)
+        return all(
+            place.layout == here and place.node.size == write.size and not isinstance(place.node, Reduction)
+            for place in write.reads
+            if place.node in written
+        )
+
+
+def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: Mapping[Node, Node]) -> list[Group]:
+    """The groups, in an order that they can run in. `overwrites` maps results to the arguments that they replace."""
+    groups: list[Group] = []
+    home: dict[Node, Group] = {}
+    readers: dict[Node, list[Group]] = defaultdict(list)
+    turns = itertools.count()
+    last_fallible: list[Group] = []
+    last_scalar: list[Group] = []
+
+    def place(node: Node, write: Write | None) -> Group:
+        sources = list(node.inputs) if write is None else [p.node for p in [*write.reads, *write.factors]]
+        before = [home[source] for source in sources if source in home]
+        if node in overwrites:  # It can be written in place only after the old value's readers and anything that fails.
+            before += readers[overwrites[node]] + last_fallible
+        group = None
+        if write is not None and not isinstance(node, Assembly | Product):
+            sharing = [g for source in sources if source.size == write.size for g in readers[source][-2:]]
+            group = _host(write, before, sharing + last_scalar)
+        if group is None:
+            groups.append(group := Group(next(turns), call=node if isinstance(node, Call) else None))
+        elif any(other.turn > group.turn for other in before):
+            group.turn = next(turns)
+        if write is not None:
+            group.add(write)
+            last_scalar[:] = [group] if write.size == 1 else last_scalar
+        for other in before:
+            other.awaited |= other is not group
+        for source in dict.fromkeys(sources):
+            readers[source].append(group)
+        last_fallible[:] = [group] if group.fallible else last_fallible
+        return group
+
+    for node in nodes:
+        if isinstance(node, Output):
+            home[node] = home[node.inputs[0]]
+        elif isinstance(node, Call):
+            home[node] = place(node, None)
+        for write in writes.get(node, ()):
+            home[node] = place(node, write)
+    return sorted(groups, key=lambda group: group.turn)
+
+
+def _host(write: Write, before: Sequence[Group], neighbours: Sequence[Group]) -> Group | None:
+    """A group to join: one that runs after all that `write` needs, or that can be put off until then."""
+    latest = max((group.turn for group in before), default=-1)
+    for candidates in (before, neighbours):
+        for group in sorted(set(candidates), key=lambda group: -group.turn):
+            if (group.turn >= latest or not (group.awaited or group.fallible)) and group.accepts(write):
+                return group
+    return None

@@ -1,0 +1,102 @@
+"""Layouts: affine maps from a flat, row-major index to a position in a flat array. Every view is one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Layout(NamedTuple):
+    """`(size, stride)` for each axis, outermost first. Axes are merged where possible, so equal maps are equal."""
+
+    axes: tuple[tuple[int, int], ...]
+    offset: int = 0
+
+    @staticmethod
+    def of(sizes: Iterable[int], strides: Iterable[int], offset: int = 0) -> Layout:
+        axes: list[tuple[int, int]] = []
+        for size, stride in zip(sizes, strides, strict=True):
+            if size == 1:
+                continue
+            if axes and axes[-1][1] == size * stride:
+                size *= axes.pop()[0]
+            axes.append((size, stride))
+        return Layout(tuple(axes), offset)
+
+    @staticmethod
+    def identity(size: int) -> Layout:
+        return Layout.of([size], [1])
+
+    @property
+    def size(self) -> int:
+        return math.prod(size for size, _ in self.axes)
+
+    @property
+    def cuts(self) -> frozenset[int]:
+        """Where a loop nest over the flat index must start a new loop, as the number of iterations inside it."""
+        return frozenset(row_major([size for size, _ in self.axes])[:-1])
+
+    def strides_over(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        """The stride for each loop of a nest that has all of this layout's cuts."""
+        places = row_major([size for size, _ in self.axes])
+
+        def stride(inside: int) -> int:
+            return next(s * inside // p for (_, s), p in zip(self.axes, places, strict=True) if p <= inside)
+
+        return tuple(stride(inside) if size > 1 else 0 for size, inside in zip(sizes, row_major(sizes), strict=True))
+
+    def split(self, sizes: Sequence[int]) -> list[Layout] | None:
+        """One layout for each axis of the shape `sizes`, leaving out the offset; None if the axes are entangled."""
+        places = row_major(sizes)
+        nest = loop_nest(self.size, self.cuts.union(places))
+        if nest is None:
+            return None
+        loops = list(zip(nest, self.strides_over(nest), row_major(nest), strict=True))
+        parts = ([loop for loop in loops if p <= loop[2] < p * size] for size, p in zip(sizes, places, strict=True))
+        return [Layout.of([n for n, _, _ in part], [stride for _, stride, _ in part]) for part in parts]
+
+    def then(self, view: Layout) -> Layout | None:
+        """This map followed by `view`, or None if the two together are not affine."""
+        if not view.axes:
+            return Layout.of([self.size], [0], view.offset)
+        sizes = [size for size, _ in view.axes]
+        places = row_major(sizes)
+        lowest = self.offset + sum((size - 1) * stride for size, stride in self.axes if stride < 0)
+        digits = [lowest // place % size for size, place in zip(sizes, places, strict=True)]
+        offset = view.offset + sum(digit * stride for digit, (_, stride) in zip(digits, view.axes, strict=True))
+        result: list[tuple[int, int]] = []
+        for size, stride in reversed(self.axes):
+            step, sign = abs(stride), -1 if stride < 0 else 1
+            while size > 1 and step:
+                axis = next(axis for axis, place in enumerate(places) if place <= step)
+                stepped, misaligned = divmod(step, places[axis])
+                count = size if (size - 1) * stepped < sizes[axis] else sizes[axis] // stepped
+                digits[axis] += (count - 1) * stepped
+                spills = count < size and (count < 2 or size % count or sizes[axis] % stepped)
+                if misaligned or spills or digits[axis] >= sizes[axis]:
+                    return None
+                result.append((count, sign * stepped * view.axes[axis][1]))
+                offset -= (count - 1) * result[-1][1] * (sign < 0)
+                size, step = size // count, step * count
+            result.append((size, 0))
+        return Layout.of([size for size, _ in reversed(result)], [stride for _, stride in reversed(result)], offset)
+
+    def inverse(self) -> Layout | None:
+        """The map back, if this one only permutes axes."""
+        sizes = [size for size, _ in self.axes]
+        order = sorted(range(len(sizes)), key=lambda axis: -self.axes[axis][1])
+        if self.offset or [self.axes[axis][1] for axis in order] != list(row_major([sizes[axis] for axis in order])):
+            return None
+        return Layout.of([sizes[axis] for axis in order], [row_major(sizes)[axis] for axis in order])
+
+
+def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+
+
+def loop_nest(size: int, cuts: Iterable[int]) -> tuple[int, ...] | None:
+    """The sizes of the fewest loops over `size` elements that have all these cuts, or None if they conflict."""
+    steps = list(itertools.pairwise(sorted({1, size, *cuts}, reverse=True)))
+    return None if any(outer % inner for outer, inner in steps) else tuple(outer // inner for outer, inner in steps)

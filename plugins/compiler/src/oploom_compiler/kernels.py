@@ -1,0 +1,104 @@
+"""The kernels that a device generates code for. They are plain hashable data, so equal ones compile once.
+
+A kernel names its buffers by position. Offsets and strides count elements.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+from ._layout import Layout
+from ._nodes import DType
+from ._storage import function_cost
+
+__all__ = ["Access", "Instruction", "Kernel", "Layout", "LoopKernel", "Matrix", "ProductKernel", "Store"]
+
+
+class Access(NamedTuple):
+    """The element at `offset + sum(counter * stride)`, plus `value * stride` for each of `indices`."""
+
+    buffer: int
+    offset: int
+    strides: tuple[int, ...]
+    indices: tuple[tuple[int, int], ...] = ()
+
+
+class Instruction(NamedTuple):
+    """A value computed from earlier ones. `function` is a scalar primitive's name, or one of these:
+
+    - `constant`: `detail` is its bytes.
+    - `load`: `detail` is an `Access`.
+    - `position`: the element number that the `Access` in `detail` reaches.
+    - `checked`: an index, as int64, wrapped if negative. Beyond the bound in `detail` it fails the run and gives 0.
+    - `product`: the current element of a `ProductKernel`'s result.
+    """
+
+    function: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    detail: Any = None
+
+
+class Store(NamedTuple):
+    """`mode` is `set`, `add`, or a reduction over the loops of stride 0: `sum`, `prod`, `max` or `min`."""
+
+    value: int
+    access: Access
+    mode: str = "set"
+
+    @property
+    def reduces(self) -> bool:
+        return self.mode not in ("set", "add")
+
+
+class LoopKernel(NamedTuple):
+    """A nest of loops. Each iteration evaluates every instruction, and only then stores.
+
+    All reductions are over the same loops. A store that adds or has indices is the kernel's only one.
+    """
+
+    sizes: tuple[int, ...]
+    instructions: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def accesses(self) -> list[Access]:
+        loads = [item.detail for item in self.instructions if item.function == "load"]
+        return loads + [store.access for store in self.stores]
+
+    @property
+    def cost(self) -> int:
+        """Roughly the number of simple instructions in one iteration."""
+        return len(self.accesses) + sum(function_cost(item.function) for item in self.instructions if item.args)
+
+    def independent_loops(self) -> list[int]:
+        """The loops whose iterations never store to the same element, and so may run in any order or at once."""
+        store = next((store for store in self.stores if store.reduces), self.stores[0])
+        strides = store.access.strides
+        loops = sorted((loop for loop, stride in enumerate(strides) if stride), key=lambda loop: -abs(strides[loop]))
+        for rank, loop in enumerate(loops if store.mode == "add" else ()):
+            if sum((self.sizes[inner] - 1) * abs(strides[inner]) for inner in loops[rank + 1 :]) >= abs(strides[loop]):
+                return sorted(loops[:rank])
+        return sorted(loops)
+
+
+class Matrix(NamedTuple):
+    """A batch of matrices, each axis of which may be several axes of the buffer."""
+
+    buffer: int
+    offset: int
+    batch: Layout
+    rows: Layout
+    columns: Layout
+
+
+class ProductKernel(NamedTuple):
+    """`left @ right`, with each element then passed through `epilogue`, whose last loop is over the columns."""
+
+    dtype: DType
+    left: Matrix
+    right: Matrix
+    epilogue: LoopKernel
+
+
+Kernel: TypeAlias = LoopKernel | ProductKernel

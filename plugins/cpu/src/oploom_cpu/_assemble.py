@@ -1,0 +1,110 @@
+"""From a schedule to the runtime's instructions."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import oploom as ol
+from oploom_compiler.kernels import Kernel, LoopKernel
+from oploom_compiler.steps import Buffer, HostCall, Launch, Scan, Schedule
+
+from . import _frame
+from ._codegen import compile_kernels, tiling
+from ._frame import ceil_div
+from ._host_call import host_kernel
+from ._loops import combining_kernel, output_size, partial_count
+from ._machine import host
+from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, RETURN
+
+Address: TypeAlias = tuple[int, int]
+"""A slot, and a byte offset from the address in it."""
+
+
+class Assembly:
+    """`code` for a run whose arrays are the schedule's arguments and then its results."""
+
+    def __init__(self, schedule: Schedule, device: ol.Device) -> None:
+        outside = [*schedule.args, *schedule.results]
+        self.code: list[int] = [len(outside), 0]
+        self.sources: dict[int, str] = {}
+        self.kept_alive: list[Any] = []
+        self._device = device
+        self._slots = _frame.FIRST_FREE + len(outside)
+        self._calls: dict[int, Kernel] = {}
+        self._spare = self._arena_end = schedule.arena_bytes
+        self._steps(schedule, [(_frame.FIRST_FREE + i, 0) for i in range(len(outside))], (_frame.ARENA, 0))
+        self.code += [RETURN, 0, 0, 0]  # The interpreter reads four words at a time.
+        self.code[1] = _aligned(8 * self._slots)
+        self.workspace_bytes = _frame.SCRATCH_BYTES + self.code[1] + self._arena_end
+        compiled = compile_kernels(self._calls.values())
+        self.kept_alive += compiled.values()
+        for position, kernel in self._calls.items():
+            self.code[position + 1 : position + 3] = compiled[kernel].address, compiled[kernel].chunks
+
+    def _steps(self, schedule: Schedule, outside: Sequence[Address], arena: Address) -> None:
+        addresses = dict(zip([*schedule.args, *schedule.results], outside, strict=True))
+        for step in schedule.steps:
+            for buffer in step.buffers:
+                if buffer.array is not None:
+                    self.kept_alive.append(buffer.array)
+                    addresses[buffer] = _frame.ZERO, buffer.array.ctypes.data
+                elif buffer.offset is not None:
+                    addresses[buffer] = arena[0], arena[1] + buffer.offset
+            operands = [addresses[buffer] for buffer in step.buffers]
+            match step:
+                case Launch():
+                    self.sources[len(self.code)] = step.source
+                    self._launch(step.kernel, operands, self._spare)
+                case HostCall():
+                    self.kept_alive.append(function := host_kernel(step, self._device))
+                    self._call(ctypes.cast(function, ctypes.c_void_p).value or 0, operands)  # type: ignore[arg-type]
+                case Scan():
+                    self._scan(step, addresses)
+
+    def _call(self, function: int, operands: Sequence[Address]) -> None:
+        self.code += [CALL, function, 1, len(operands), *(word for address in operands for word in address)]
+
+    def _launch(self, kernel: Kernel, operands: list[Address], spare: int) -> None:
+        """A reduction that is cut into parts writes them past the arena, from `spare` on, and then combines them."""
+        combining: list[tuple[Kernel, list[Address]]] = []
+        if isinstance(kernel, LoopKernel) and (parts := partial_count(kernel, cut := tiling(kernel, host()))) > 1:
+            for store in (store for store in kernel.stores if store.reduces):
+                result, operands[store.access.buffer] = operands[store.access.buffer], (_frame.ARENA, spare)
+                combining.append((combining_kernel(kernel, cut, store), [(_frame.ARENA, spare), result]))
+                spare += _aligned(parts * output_size(kernel, cut) * kernel.instructions[store.value].dtype.itemsize)
+            self._arena_end = max(self._arena_end, spare)
+        self._calls[len(self.code)] = kernel
+        self._call(0, operands)
+        for following, its_operands in combining:
+            self._launch(following, its_operands, spare)
+
+    def _new_slot(self, start: Address) -> int:
+        self._slots += 1
+        self.code += [ADD, self._slots - 1, *start]
+        return self._slots - 1
+
+    def _scan(self, scan: Scan, addresses: Mapping[Buffer, Address]) -> None:
+        if not scan.length:
+            return
+        steps = {self._new_slot((_frame.ZERO, scan.length)): -1}
+        (remaining,) = steps
+
+        def moving(buffer: Buffer) -> Address:
+            (slot, offset), step = addresses[buffer], buffer.nbytes // scan.length
+            slot = self._new_slot((slot, offset + (buffer.nbytes - step) * scan.reverse))
+            steps[slot] = -step if scan.reverse else step
+            return slot, 0
+
+        carries, captured = ([addresses[buffer] for buffer in part] for part in (scan.carries, scan.captured))
+        outside = [*carries, *map(moving, scan.xs), *captured, *carries, *map(moving, scan.ys)]
+        top = len(self.code)
+        self._steps(scan.body, outside, addresses[scan.workspace])
+        for slot, step in steps.items():
+            self.code += [ADD, slot, slot, step]
+        self.code += [JUMP_UNLESS_ZERO, remaining, top]
+
+
+def _aligned(nbytes: int) -> int:
+    return ceil_div(nbytes, 64) * 64

@@ -1,0 +1,28 @@
+"""The device `cpu`."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+import oploom as ol
+import oploom_compiler
+
+from ._functions import FUNCTIONS
+from ._machine import Machine, host
+from ._plan import NativePlan
+
+
+class CpuDevice(ol.Device):
+    def __init__(self, name: str) -> None:
+        if name != "cpu":
+            raise ol.OploomError(f"there is one CPU device, named 'cpu'; got {name!r}")
+        super().__init__(name)
+
+    def target(self, machine: Machine) -> oploom_compiler.Target:
+        dtypes = {np.dtype(code) for code in "?bhiqBHIQfd" + "e" * machine.converts_half}
+        return oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, dtypes)
+
+    def compile(
+        self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
+    ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:
+        return NativePlan(block, oploom_compiler.schedule(block, self.target(host()), donate), self)

@@ -1,0 +1,48 @@
+"""How a kernel is called: `kernel(slots, operands, chunk, scratch)`.
+
+`slots` is the run's table of addresses. Each operand is a pair: a slot, and a byte offset from its address.
+`scratch` is memory that belongs to the calling thread.
+"""
+
+from collections.abc import Sequence
+
+from ._ir import I64, PTR, Function, Index, Value
+
+ZERO, ARENA, FAILED, BAD_INDEX, BOUND, FIRST_FREE = range(6)
+"""The fixed slots. A kernel that meets an index out of range sets the last three."""
+
+SCRATCH_BYTES = 1 << 20
+
+
+class Frame:
+    def __init__(self, name: str, buffers: int) -> None:
+        self.function = Function(name, [PTR, PTR, I64, PTR])
+        self.slots, operands, self.chunk, self.scratch = self.function.args
+        self.buffers = [
+            self.slots.load(PTR, operands.load(I64, 2 * i)).at("i8", operands.load(I64, 2 * i + 1))
+            for i in range(buffers)
+        ]
+
+    def finished(self) -> Function:
+        self.function.line("ret void")
+        return self.function
+
+
+def digits(flat: Value, sizes: Sequence[int]) -> list[Index]:
+    """A flat, row-major index as one counter for each size."""
+    counters: list[Index] = []
+    for position in reversed(range(len(sizes))):
+        counters.append(0 if sizes[position] == 1 else flat % sizes[position] if position else flat)
+        flat = flat // sizes[position]
+    return counters[::-1]
+
+
+def dot(counters: Sequence[Index], strides: Sequence[int], offset: Index = 0) -> Index:
+    for counter, stride in zip(counters, strides, strict=True):
+        if stride:
+            offset = offset + counter * stride
+    return offset
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,141 @@
+"""The scalar primitives as vector code, with NumPy's rules for NaN, signed zero and integer division.
+
+A user's `a * b + c` is never fused into one rounding. A value that two kernels both compute must come out the same
+in each, or a test such as `x == max(x)` would fail.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _transcendental as transcendental
+from ._ir import Value
+
+DType = np.dtype[Any]
+Function = Callable[..., Value]
+"""`function(kind, *operands)`, where `kind` is the NumPy kind of the operands' dtype."""
+
+
+def register_type(dtype: DType) -> str:
+    """float16 is computed in float32, and rounded after each step."""
+    return "i1" if dtype.kind == "b" else "float" if dtype == np.float16 else memory_type(dtype)
+
+
+def memory_type(dtype: DType) -> str:
+    return {2: "half", 4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{dtype.itemsize * 8}"
+
+
+def rounded(x: Value, dtype: DType) -> Value:
+    return x.convert("fptrunc", "half").convert("fpext", "float") if dtype == np.float16 else x
+
+
+def cast(x: Value, source: DType, target: DType) -> Value:
+    element = register_type(target)
+    widens = x.type.of(element).bits > x.type.bits
+    if target.kind == "b":
+        return x.differs(0)
+    if source.kind != "f":
+        signed = source.kind == "i"
+        if target.kind == "f":
+            return x.convert("sitofp" if signed else "uitofp", element)
+        return x.convert(("sext" if signed else "zext") if widens else "trunc", element)
+    if target.kind == "f":
+        return x.convert("fpext" if widens else "fptrunc", element)
+    through = "i64" if target.itemsize == 8 or target == np.uint32 else "i32"
+    whole = x.convert("fptoui" if target == np.uint64 else "fptosi", through)
+    return x.function.emit(whole.type, f"freeze {whole}").convert("trunc", element)  # out of range is some value
+
+
+def _less(kind: str, a: Value, b: Value) -> Value:
+    return a.compare({"f": "olt", "i": "slt"}.get(kind, "ult"), b)
+
+
+def _less_equal(kind: str, a: Value, b: Value) -> Value:
+    return a.compare({"f": "ole", "i": "sle"}.get(kind, "ule"), b)
+
+
+def _extreme(kind: str, a: Value, b: Value, b_wins: Value) -> Value:
+    picked = b_wins.select(b, a)
+    return b.differs(b).select(b, picked) if kind == "f" else picked
+
+
+def _sign(kind: str, x: Value) -> Value:
+    zero = x.like(0)
+    return _less(kind, zero, x).select(1, _less(kind, x, zero).select(-1, x.equals(0).select(0, x)))
+
+
+def _divmod(kind: str, a: Value, b: Value) -> tuple[Value, Value]:
+    if kind == "f":
+        return _float_divmod(a, b)
+    by_zero = b.equals(0)
+    if kind == "u":
+        safe = by_zero.select(1, b)
+        return by_zero.select(0, a // safe), a % safe
+    negates = b.equals(-1)  # The smallest integer over -1 would trap, as a division by 0 would.
+    safe = (by_zero | negates).select(1, b)
+    quotient, rest = a.binary("sdiv", safe), a.binary("srem", safe)
+    wrong_sign = rest.differs(0) & ((rest ^ b) < 0)
+    quotient = by_zero.select(0, negates.select(-a, wrong_sign.select(quotient - 1, quotient)))
+    return quotient, wrong_sign.select(rest + b, rest)
+
+
+def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    rest = a.binary("frem", b)
+    wrong_sign = rest.differs(0) & ((rest < 0) ^ (b < 0))
+    exact = (a - rest) / b
+    exact = wrong_sign.select(exact - 1, exact)
+    whole = exact.intrinsic("floor")
+    whole = exact.equals(0).select(a.like(0).intrinsic("copysign", a / b), (exact - whole > 0.5).select(whole + 1, whole))
+    rest = rest.equals(0).select(rest.intrinsic("copysign", b), wrong_sign.select(rest + b, rest))
+    return b.equals(0).select(a / b, whole), rest
+
+
+def _any_kind(function: Callable[..., Value]) -> Function:
+    return lambda kind, *operands: function(*operands)
+
+
+def _on_floats(intrinsic: str) -> Function:
+    return lambda kind, x, *others: x.intrinsic(intrinsic, *others) if kind == "f" else x
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": lambda kind, a, b: a | b if kind == "b" else a + b,
+    "subtract": _any_kind(operator.sub),
+    "multiply": lambda kind, a, b: a & b if kind == "b" else a * b,
+    "divide": _any_kind(operator.truediv),
+    "floor_divide": lambda kind, a, b: _divmod(kind, a, b)[0],
+    "remainder": lambda kind, a, b: _divmod(kind, a, b)[1],
+    "negative": _any_kind(operator.neg),
+    "abs": lambda kind, x: abs(x) if kind in "fi" else x,
+    "sign": _sign,
+    "maximum": lambda kind, a, b: _extreme(kind, a, b, _less(kind, a, b)),
+    "minimum": lambda kind, a, b: _extreme(kind, a, b, _less(kind, b, a)),
+    "equal": _any_kind(Value.equals),
+    "not_equal": _any_kind(Value.differs),
+    "less": _less,
+    "less_equal": _less_equal,
+    "where": _any_kind(Value.select),
+    "bitwise_and": _any_kind(operator.and_),
+    "bitwise_or": _any_kind(operator.or_),
+    "bitwise_xor": _any_kind(operator.xor),
+    "bitwise_invert": _any_kind(operator.invert),
+    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt", "pow")},
+    **{
+        name: _any_kind(getattr(transcendental, name))
+        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf")
+    },
+}
+
+REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def neutral(mode: str, dtype: DType) -> float:
+    """The value that a reduction starts from."""
+    if mode in ("sum", "prod"):
+        return mode == "prod"
+    if dtype.kind == "b":
+        return mode == "min"
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if mode == "max" else high

@@ -1,0 +1,57 @@
+"""A compiled block: one native call for each run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import oploom as ol
+from oploom_compiler.steps import Schedule
+
+from . import _frame, _host_call, _threads
+from ._assemble import Assembly
+
+_idle_workspaces: list[tuple[ol.Array, int]] = []
+"""Memory for scratch, slots and arena. All plans share it: one piece for each run in progress at the same time."""
+
+
+class NativePlan:
+    def __init__(self, block: ol.BlockDesc, schedule: Schedule, device: ol.Device) -> None:
+        self._assembly = Assembly(schedule, device)
+        self._code = np.array(self._assembly.code, np.int64)
+        self._address, self._execute = self._code.ctypes.data, _threads.entry_point()
+        self._args = [(block.spec(name).shape, block.spec(name).dtype) for name in block.args]
+        position = {buffer: index for index, buffer in enumerate(schedule.args)}
+        self._results = [
+            (position.get(buffer), tuple(map(int, block.spec(name).shape)), block.spec(name).dtype)
+            for name, buffer in zip(block.results, schedule.results, strict=True)
+        ]
+
+    def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
+        args = [arg if arg.flags.c_contiguous else arg.copy() for arg in args]
+        if [(arg.shape, arg.dtype) for arg in args] != self._args:
+            expected = [ol.Spec(shape, dtype) for shape, dtype in self._args]
+            raise ol.OploomError(f"the plan takes {expected}, got {list(map(ol.Spec.of, args))}")
+        results = [np.empty(shape, dtype) if reused is None else args[reused] for reused, shape, dtype in self._results]
+        memory, address = _workspace(self._assembly.workspace_bytes)
+        try:
+            failed = self._execute(self._address, (*args, *results), address, _threads.pool())
+            if failed >= 0:
+                raise _host_call.failures.pop(address, None) or self._index_error(failed, memory, address)
+        finally:
+            _idle_workspaces.append((memory, address))
+        return results
+
+    def _index_error(self, instruction: int, memory: ol.Array, address: int) -> ol.OploomError:
+        slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
+        return ol.OploomError(
+            f"the index {slots[_frame.BAD_INDEX]} is out of range for an axis of size {slots[_frame.BOUND]}"
+            f"\n  in {self._assembly.sources[instruction]}"
+        )
+
+
+def _workspace(nbytes: int) -> tuple[ol.Array, int]:
+    try:
+        workspace = _idle_workspaces.pop()
+    except IndexError:
+        return _threads.aligned(nbytes)
+    return workspace if len(workspace[0]) >= nbytes + _threads.ALIGNMENT else _threads.aligned(nbytes)

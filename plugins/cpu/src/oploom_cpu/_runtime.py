@@ -1,0 +1,154 @@
+"""The native runtime: an interpreter for a plan's instructions, and the loop that worker threads run.
+
+A job is a kernel and a range of chunks. The caller claims chunks from the low end and workers from the high end,
+each by one atomic exchange, so the caller never waits for a worker that has not started.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from . import _frame
+from ._ir import I64, PTR, VOID, Function, Index, Type, Value
+from ._machine import Machine
+
+CALL, ADD, JUMP_UNLESS_ZERO, RETURN = range(4)
+"""Instructions are runs of int64:
+
+- `CALL, kernel, chunks, number of operands, *operands`
+- `ADD, target slot, source slot, number`
+- `JUMP_UNLESS_ZERO, slot, instruction`
+- `RETURN`
+"""
+
+# A pool, in int64s. Fields that different threads write are on different cache lines.
+_UNCLAIMED, _KERNEL, _SLOTS, _OPERANDS, _DONE, _BUSY, WORKER_COUNT, FIRST_WORKER = 0, 1, 2, 3, 16, 32, 33, 48
+ASLEEP, LOCK, SCRATCH, POOL, WORKER_SIZE = 0, 1, 2, 3, 16
+
+_SPINS_BEFORE_SLEEP = 10_000
+_I32, _BOOL = Type("i32"), Type("i1")
+
+
+def runtime_functions(machine: Machine) -> list[Function]:
+    return [_execute(machine), _work(machine)]
+
+
+def _execute(machine: Machine) -> Function:
+    """`execute(code, arrays, scratch, pool)` returns -1, or the instruction that failed.
+
+    `arrays` is a Python tuple of NumPy arrays, whose data pointers are read here because Python is slow to get them.
+    `code` starts with their number and the size of the slot table, which lies between the scratch and the arena.
+    """
+    f = Function("execute", [PTR, PTR, PTR, PTR], I64)
+    code, arrays, scratch, pool = f.args
+    slots = scratch.at("i8", _frame.SCRATCH_BYTES)
+    slots.store(slots.at("i8", code.load(I64, 1)), _frame.ARENA)
+    for slot in (_frame.ZERO, _frame.FAILED):
+        slots.store(f.index(0), slot)
+    with f.loop(0, code.load(I64)) as loop:
+        array = arrays.at("i8", tuple.__basicsize__).load(PTR, loop.index)
+        slots.store(array.at("i8", object.__basicsize__).load(PTR), loop.index + _frame.FIRST_FREE)
+
+    with _forever(f, f.index(2)) as state:
+        here = state[0]
+        opcode, a, b, c = (code.load(I64, here + field) for field in range(4))
+        _return_if(opcode.equals(RETURN), f.index(-1))
+        with f.when(opcode.equals(ADD), [here]) as after_add:
+            slots.store(slots.load(I64, b) + c, a)
+            after_add[0] = here + 4
+        with f.when(opcode.equals(JUMP_UNLESS_ZERO), after_add) as after_jump:
+            after_jump[0] = slots.load(I64, a).equals(0).select(here + 3, b)
+        with f.when(opcode.equals(CALL), after_jump) as after_call:
+            _launch(machine, pool, a.convert("inttoptr", "ptr"), b, slots, code.at("i64", here + 4), scratch)
+            _return_if(slots.load(I64, _frame.FAILED).differs(0), here)
+            after_call[0] = here + 4 + c * 2
+        state[:] = after_call
+    return f
+
+
+def _launch(
+    machine: Machine, pool: Value, kernel: Value, chunks: Value, slots: Value, operands: Value, scratch: Value
+) -> None:
+    f, workers = pool.function, pool.load(I64, WORKER_COUNT)
+    with f.when((chunks > 1) & (workers > 0), [f.constant(0, _BOOL)]) as shared:
+        shared[0] = _swap(pool, _BUSY, 1).equals(0)  # If another caller has the pool, this one works alone.
+    with f.when(~shared[0]), f.loop(0, chunks) as loop:
+        f.call(VOID, kernel, slots, operands, loop.index, scratch)
+    with f.when(shared[0]):
+        for field, value in ((_KERNEL, kernel), (_SLOTS, slots), (_OPERANDS, operands), (_DONE, f.index(0))):
+            pool.store(value, field)
+        _swap(pool, _UNCLAIMED, chunks << 32)
+        with f.loop(0, f.minimum(workers, chunks - 1)) as loop:
+            worker = pool.at("i64", loop.index * WORKER_SIZE + FIRST_WORKER)
+            with f.when(_read(worker, ASLEEP).differs(0)), f.when(_swap(worker, ASLEEP, 0).differs(0)):
+                f.call(VOID, _python_function(f, "PyThread_release_lock"), worker.load(PTR, LOCK))
+        finished = f.label()
+        with _forever(f):
+            _run_a_chunk(machine, pool, scratch, from_the_top=False)
+            f.branch(_read(pool, _DONE).equals(chunks), finished, waiting := f.label())
+            f.begin(waiting)
+        f.begin(finished)
+        _swap(pool, _BUSY, 0)
+
+
+def _work(machine: Machine) -> Function:
+    f = Function("work", [PTR])
+    (worker,) = f.args
+    pool, scratch = worker.load(PTR, POOL), worker.load(PTR, SCRATCH)
+    with _forever(f, f.index(0)) as idle:
+        spins = _run_a_chunk(machine, pool, scratch, from_the_top=True).select(0, idle[0] + 1)
+        with f.when(spins > _SPINS_BEFORE_SLEEP, [spins], rare=True) as rested:
+            _swap(worker, ASLEEP, 1)
+            f.call(_I32, _python_function(f, "PyThread_acquire_lock"), worker.load(PTR, LOCK), f.constant(1, _I32))
+            rested[0] = f.index(0)
+        idle[:] = rested
+    return f
+
+
+def _run_a_chunk(machine: Machine, pool: Value, scratch: Value, *, from_the_top: bool) -> Value:
+    """Returns whether there was any to claim. The job's fields are read only once a claim has pinned them."""
+    f, unclaimed = pool.function, _read(pool, _UNCLAIMED)
+    low, high = unclaimed & 0xFFFFFFFF, unclaimed >> 32
+    with f.when(low < high):
+        rest = unclaimed - (1 << 32) if from_the_top else unclaimed + 1
+        pair = f.emit(Type("{i64, i1}"), f"cmpxchg {pool.at('i64', _UNCLAIMED)}, {unclaimed}, {rest} seq_cst seq_cst")
+        with f.when(f.emit(_BOOL, f"extractvalue {pair}, 1")):
+            kernel, slots, operands = (pool.load(PTR, field) for field in (_KERNEL, _SLOTS, _OPERANDS))
+            f.call(VOID, kernel, slots, operands, high - 1 if from_the_top else low, scratch)
+            f.emit(I64, f"atomicrmw add {pool.at('i64', _DONE)}, i64 1 seq_cst")
+    with f.when(~(low < high)):
+        if machine.is_x86:
+            f.call(VOID, "llvm.x86.sse2.pause")
+        elif machine.is_arm:
+            f.call(VOID, "llvm.aarch64.isb", f.constant(15, _I32))
+    return low < high
+
+
+@contextlib.contextmanager
+def _forever(f: Function, *values: Value) -> Iterator[list[Value]]:
+    with f.loop(0, 1, 0, values) as loop:
+        yield loop.values
+    f.line("unreachable")
+
+
+def _return_if(condition: Value, result: Value) -> None:
+    f = condition.function
+    f.branch(condition, leave := f.label(), stay := f.label(), rare=True)
+    f.begin(leave)
+    f.line(f"ret {result}")
+    f.begin(stay)
+
+
+def _read(record: Value, field: int) -> Value:
+    return record.function.emit(I64, f"load atomic i64, {record.at('i64', field)} acquire, align 8")
+
+
+def _swap(record: Value, field: int, value: Index) -> Value:
+    f = record.function
+    return f.emit(I64, f"atomicrmw xchg {record.at('i64', field)}, {f.index(value)} seq_cst")
+
+
+def _python_function(f: Function, name: str) -> Value:
+    """Python's own lock functions work on every platform, and need no GIL."""
+    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+    return f.index(address or 0).convert("inttoptr", "ptr")

@@ -1,0 +1,93 @@
+"""The process's one pool of worker threads, and the native entry point that runs plans on it."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+import oploom as ol
+
+from . import _runtime
+from ._frame import SCRATCH_BYTES
+from ._machine import Library, host
+
+ALIGNMENT = 64
+_MOST_THREADS = 1024
+_lock = threading.Lock()
+_pool = 0
+
+
+def aligned(nbytes: int) -> tuple[ol.Array, int]:
+    """Uninitialised memory, and the first aligned address in it."""
+    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return memory, memory.ctypes.data + -memory.ctypes.data % ALIGNMENT
+
+
+def thread_count() -> int:
+    if text := os.environ.get("OPLOOM_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
+            raise ol.OploomError(f"OPLOOM_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, got {text!r}")
+        return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _library() -> tuple[int, int]:
+    library = Library(_runtime.runtime_functions(host()))
+    addresses = library.address("execute"), library.address("work")
+    library.keep_forever()
+    return addresses
+
+
+@functools.cache
+def entry_point() -> Callable[[int, tuple[ol.Array, ...], int, int], int]:
+    address = ctypes.c_void_p
+    return ctypes.CFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(_library()[0])
+
+
+def pool() -> int:
+    """The pool's address. Its workers start on first use."""
+    global _pool
+    if not _pool:
+        with _lock:
+            _pool = _pool or _start(thread_count() - 1)
+    return _pool
+
+
+def _start(workers: int) -> int:
+    """Workers are bare threads with no Python state. They outlive the interpreter, so their memory is never freed."""
+    word = ctypes.c_ssize_t
+
+    def python(name: str, *args: int) -> int:
+        return int(ctypes.PYFUNCTYPE(word, *[word] * len(args))((name, ctypes.pythonapi))(*args))
+
+    def allocate(nbytes: int) -> int:
+        address = python("PyMem_Calloc", 1, nbytes + 2 * ALIGNMENT)
+        if not address:
+            raise MemoryError
+        return address + -address % (2 * ALIGNMENT)
+
+    size = _runtime.FIRST_WORKER + workers * _runtime.WORKER_SIZE
+    address = allocate(8 * size)
+    fields = (ctypes.c_int64 * size).from_address(address)
+    fields[_runtime.WORKER_COUNT] = workers
+    for first in range(_runtime.FIRST_WORKER, size, _runtime.WORKER_SIZE):
+        lock = python("PyThread_allocate_lock")
+        python("PyThread_acquire_lock", lock, 1)  # Held from the start: a worker sleeps by waiting for it.
+        fields[first + _runtime.LOCK], fields[first + _runtime.POOL] = lock, address
+        fields[first + _runtime.SCRATCH] = allocate(SCRATCH_BYTES)
+        python("PyThread_start_new_thread", _library()[1], address + 8 * first)
+    return address
+
+
+def _forget_pool() -> None:
+    """A forked child has none of its parent's threads."""
+    global _pool, _lock
+    _pool, _lock = 0, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

@@ -1,6 +1,6 @@
 """Differentiable array programs whose operators all come from plugins."""
 
-from . import dims
+from . import dims, tree
 from ._backward import append_backward
 from ._block import BlockDesc
 from ._core_ops import stop_gradient
@@ -67,6 +67,7 @@ __all__ = [
     "structural",
     "trace",
     "trace_block",
+    "tree",
     "update",
     "value_and_grad",
 ]

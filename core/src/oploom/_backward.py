@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from . import _attrs, _registry, _tracing
 from ._block import BlockDesc, needed_ops, value_inputs
-from ._core_ops import unify_specs
 from ._derived_makers import ExpansionMaker, FunctionMaker
 from ._descs import OpDesc
 from ._errors import OploomError, located
@@ -149,7 +148,7 @@ class BackwardPass:
 
     def _contribute(self, name: str, part: str, what: str) -> None:
         try:
-            unify_specs(self.block.spec(name), self.block.spec(part))
+            self.block.spec(name).unify(self.block.spec(part))
         except ValueError:
             raise OploomError(f"{what} must be {self.block.spec(name)}, got {self.block.spec(part)}") from None
         if name in self.active:

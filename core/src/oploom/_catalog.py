@@ -47,7 +47,9 @@ class Plugin:
         """The installed plugins that this one's distribution depends on directly."""
         lines = (self.distribution.requires or []) if self.distribution else []
         packages = {normalized(re.split(r"[^\w.-]", line)[0]) for line in lines if "extra ==" not in line}
-        return {name for name, other in plugins().items() if other.distribution and normalized(other.package) in packages}
+        return {
+            name for name, other in plugins().items() if other.distribution and normalized(other.package) in packages
+        }
 
     def table(self, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
         """What one hook registers, through `register(table, ...)`. It is kept only if the whole hook succeeds."""

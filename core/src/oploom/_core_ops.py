@@ -74,14 +74,8 @@ def ones_like(x: ShapeOnly[Array]) -> Array:
     return np.ones(x.shape, x.dtype)
 
 
-def unify_specs(a: Spec, b: Spec) -> Spec:
-    if a.dtype != b.dtype or a.ndim != b.ndim:
-        raise ValueError(f"expected {a}, got {b}")
-    return Spec((dims.unify(m, n, f"the sizes of {a} and {b}") for m, n in zip(a.shape, b.shape, strict=True)), a.dtype)
-
-
 @kernel(
-    lambda *xs: functools.reduce(unify_specs, xs),
+    lambda *xs: functools.reduce(Spec.unify, xs),
     grad=lambda xs, out_grad: [[out_grad] * len(xs)],
     samples=lambda rng: [tuple(rng.normal(size=(3, 2, 3)))],
     reference=lambda *xs: np.sum(xs, axis=0),

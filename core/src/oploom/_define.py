@@ -40,7 +40,9 @@ class Options(TypedDict, total=False):
 @overload
 def composite(function: Callable[P, R], /) -> Op[P, R]: ...
 @overload
-def composite(*, shape: ShapeRule | None = None, **options: Unpack[Options]) -> Callable[[Callable[P, R]], Op[P, R]]: ...
+def composite(
+    *, shape: ShapeRule | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Op[P, R]]: ...
 def composite(
     function: Callable[..., Any] | None = None, /, *, shape: ShapeRule | None = None, **options: Unpack[Options]
 ) -> Any:

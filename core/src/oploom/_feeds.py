@@ -48,7 +48,11 @@ def bind_sizes(inputs: Mapping[str, Spec], arrays: Mapping[str, Array]) -> dict[
         if spec.ndim == array.ndim and (unknown := spec.symbols - sizes.keys()):
             raise OploomError(f"the input {name!r} is {spec}, but no fed input has an axis of size {min(unknown)!r}")
         if spec.substitute(sizes) != Spec.of(array):
-            others = [f"{dim} is {sizes[dim]} in {set_by[dim]!r}" for dim in sorted(spec.symbols & sizes.keys()) if set_by[dim] != name]
+            others = [
+                f"{dim} is {sizes[dim]} in {set_by[dim]!r}"
+                for dim in sorted(spec.symbols & sizes.keys())
+                if set_by[dim] != name
+            ]
             reason = f" ({'; '.join(others)})" if others else ""
             raise OploomError(f"the input {name!r} is {spec}{reason}, but {Spec.of(array)} was fed")
     return sizes

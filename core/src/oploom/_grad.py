@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _tracing, _tree
+from . import _tracing
 from ._backward import append_backward
 from ._core_ops import identity, zeros_like
 from ._device import Device
 from ._errors import OploomError
 from ._jit import jit
 from ._var import Var
+from .tree import flatten, unflatten
 
 
 def value_and_grad(
@@ -59,13 +60,12 @@ def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], 
         args = list(given)
         for position in {position % len(args) for position in positions}:
             args[position] = _own_variables(trace, args[position], position)
-        leaves: list[Var] = []
-        structure = _tree.flatten(tuple(args[position] for position in positions), leaves)
+        leaves, structure = flatten(tuple(args[position] for position in positions))
         value = function(*args, **kwargs)
         if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
             raise OploomError(f"with has_aux the function must return (scalar, anything), got {value!r}")
         grads = append_backward(_scalar(trace, value[0] if has_aux else value), leaves)
-        trees = _tree.unflatten(structure, (grads[v.name] if v.name in grads else zeros_like(v) for v in leaves))
+        trees = unflatten(structure, (grads[v.name] if v.name in grads else zeros_like(v) for v in leaves))
         return value, trees[0] if isinstance(argnums, int) else trees
 
     return differentiated
@@ -73,14 +73,13 @@ def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], 
 
 def _own_variables(trace: _tracing.Trace, tree: Any, position: int) -> Any:
     """Fresh names, so that other uses of the same variables, by a closure say, stay out of this gradient."""
-    leaves: list[Any] = []
-    structure = _tree.flatten(tree, leaves)
+    leaves, structure = flatten(tree)
     renamed = []
     for var in map(trace.lift, leaves):
         if var.dtype.kind != "f":
             raise OploomError(f"gradients need floating-point arguments, but argument {position} holds {var.spec}")
         renamed.append(identity(var).weakened() if var.weak else identity(var))
-    return _tree.unflatten(structure, iter(renamed))
+    return unflatten(structure, renamed)
 
 
 def _scalar(trace: _tracing.Trace, value: Any) -> Var:

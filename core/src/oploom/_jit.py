@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _selection, _tracing, _tree
+from . import _selection, _tracing
 from ._block import BlockDesc
 from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
 from ._plan_cache import PlanCache
 from ._spec import Array, Spec, as_array
 from ._var import Var, is_weak
+from .tree import Structure, flatten, unflatten
 
 
 class _Compiled(NamedTuple):
     plan: Plan
-    results: _tree.Structure
+    results: Structure
     donated: list[int]
 
 
@@ -42,19 +43,20 @@ def jit(
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if _tracing.current() is not None:
             return function(*args, **kwargs)
-        leaves: list[Any] = []
-        structure = _tree.flatten((args, kwargs) if kwargs else args, leaves)
+        leaves, structure = flatten((args, kwargs) if kwargs else args)
         arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf) for leaf in leaves]
         selection = _selection.current()
         target = resolve_device(device, selection)
-        types = tuple([(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)])
+        types = tuple(
+            [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
+        )
         plan, results, overwritten = plans.get(
             (structure, types, bool(kwargs), selection, target),
             lambda: _compile(function, args, kwargs, donated, target),
         )
         if overwritten:
             _copy_unless_exclusive(arrays, overwritten)
-        return _tree.unflatten(results, iter(plan(arrays)))
+        return unflatten(results, plan(arrays))
 
     return compiled
 
@@ -71,10 +73,9 @@ def _compile(
     block = BlockDesc()
 
     def declared(tree: Any) -> Any:
-        leaves: list[Any] = []
-        structure = _tree.flatten(tree, leaves)
+        leaves, structure = flatten(tree)
         traced = (Var(block, block.add_arg(Spec.of(_array(leaf))), weak=is_weak(leaf)) for leaf in leaves)
-        return _tree.unflatten(structure, traced)
+        return unflatten(structure, traced)
 
     if any(not 0 <= position < len(args) for position in donate):
         raise OploomError(f"donate={tuple(donate)}, but the call has {len(args)} positional argument(s)")
@@ -84,9 +85,8 @@ def _compile(
         traced_args.append(declared(arg))
         for index in range(first, len(block.args)) if position in donate else ():
             free.setdefault(block.spec(block.args[index]), []).append(index)
-    results: list[Any] = []
     with _tracing.Trace(block) as trace:
-        structure = _tree.flatten(function(*traced_args, **declared(kwargs)), results)
+        results, structure = flatten(function(*traced_args, **declared(kwargs)))
         block.results = [trace.lift(result).name for result in results]
     reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
     return _Compiled(device.compile(block.prune(), reuse), structure, list(reuse.values()))

@@ -95,7 +95,9 @@ def grad_maker(type: str) -> Any:
         table.setdefault(op_type, []).append(maker)
 
     for plugin in _extenders(type, _selection.current()):
-        claims += [(plugin.name, maker) for maker in plugin.table("oploom_register_grad_makers", register).get(type, ())]
+        claims += [
+            (plugin.name, maker) for maker in plugin.table("oploom_register_grad_makers", register).get(type, ())
+        ]
     if len(claims) > 1:
         raise OploomError(f"the plugins {claims[0][0]!r} and {claims[1][0]!r} both give {type} a gradient; disable one")
     return claims[0][1] if claims else None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ._errors import OploomError
 from ._symbol import Symbol, parse_dim
-from .dims import Dim, Shape, format_shape
+from .dims import Dim, Shape, format_shape, unify
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -80,6 +80,22 @@ class Spec:
         if not hasattr(value, "shape"):
             raise OploomError(f"expected a Spec, text such as 'float32[batch,64]' or an example array, got {value!r}")
         return Spec(value.shape, value.dtype)
+
+    @staticmethod
+    def check_all(what: str, expected: Sequence[Spec], actual: Sequence[Spec]) -> None:
+        """For shape rules: raise ValueError if the two lists cannot be equal, whatever their symbols stand for."""
+        try:
+            for a, b in zip(expected, actual, strict=True):
+                a.unify(b)
+        except ValueError:
+            raise ValueError(f"{what} must be {list(expected)}, got {list(actual)}") from None
+
+    def unify(self, other: Spec) -> Spec:
+        """The better known of two specs that must be equal. Raises ValueError if they cannot be."""
+        if (self.dtype, self.ndim) != (other.dtype, other.ndim):
+            raise ValueError(f"expected {self}, got {other}")
+        what = f"the sizes of {self} and {other}"
+        return Spec((unify(a, b, what) for a, b in zip(self.shape, other.shape, strict=True)), self.dtype)
 
     @property
     def ndim(self) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _catalog, _registry, _tree
+from . import _catalog, _registry
 from ._backward import append_backward
 from ._block import BlockDesc, owned_blocks
 from ._core_ops import identity, zeros_like
@@ -21,6 +21,7 @@ from ._jit import jit
 from ._op import AnyOp
 from ._spec import Array, Spec
 from ._tracing import trace_block
+from .tree import flatten, unflatten
 
 __all__ = ["check_gradients", "check_op", "ops_of"]
 
@@ -43,12 +44,11 @@ def check_op(op: AnyOp, device: str = "numpy", *, order: int = 2) -> None:
         raise AssertionError(f"{op.type} cannot be checked: give it `samples=` and `reference=`")
     for sample in op.samples(np.random.default_rng(0)):
         *inputs, attrs = sample if sample and isinstance(sample[-1], dict) else (*sample, {})
-        leaves: list[Any] = []
-        structure = _tree.flatten(inputs, leaves)
+        leaves, structure = flatten(inputs)
         arrays = [np.asarray(leaf) for leaf in leaves]
 
         def apply(function: Any, values: Sequence[Any], structure: Any = structure, attrs: Any = attrs) -> list[Any]:
-            return _leaves(function(*_tree.unflatten(structure, iter(values)), **attrs))
+            return _leaves(function(*unflatten(structure, values), **attrs))
 
         where = f"{op.type} on {device}, given {inputs} and {attrs}"
         for variant in _variants(arrays, fixed_dtypes=bool(owned_blocks(OpDesc(op.type, attrs=attrs)))):
@@ -95,9 +95,7 @@ def check_gradients(
 
 
 def _leaves(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    _tree.flatten(tree, leaves)
-    return leaves
+    return flatten(tree)[0]
 
 
 def _float64_results(block: BlockDesc) -> Iterator[tuple[int, Any]]:

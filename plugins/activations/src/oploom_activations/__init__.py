@@ -1,0 +1,70 @@
+"""Activation functions. Those that are plain mathematics, such as `tanh`, are in `oploom_math`."""
+
+from collections.abc import Callable
+
+import oploom as ol
+
+from ._along_axis import glu, log_softmax, softmax
+from ._piecewise import (
+    brelu,
+    hard_shrink,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    prelu,
+    relu,
+    relu6,
+    softshrink,
+    thresholded_relu,
+)
+from ._smooth import (
+    celu,
+    elu,
+    gelu,
+    logsigmoid,
+    mish,
+    selu,
+    sigmoid,
+    silu,
+    soft_relu,
+    softplus,
+    softsign,
+    stanh,
+    swish,
+    tanh_shrink,
+)
+
+__all__ = [
+    "brelu",
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_shrink",
+    "hard_sigmoid",
+    "hard_swish",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_relu",
+    "softmax",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "stanh",
+    "swish",
+    "tanh_shrink",
+    "thresholded_relu",
+]
+
+
+@ol.hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(*(value for value in globals().values() if isinstance(value, ol.Op)))

@@ -154,7 +154,9 @@ def _pad(use: Use, low: Sequence[int], high: Sequence[int], steps: Sequence[int]
     (x,) = use.inputs
     if x.node.size in (0, use.size):
         return x.node if x.node.size else use.fill(value)
-    return use.graph.assemble(use.size, [use.whole(use.fill(value)), Piece(x.node, _region(use.shape, x.shape, low, steps))])
+    return use.graph.assemble(
+        use.size, [use.whole(use.fill(value)), Piece(x.node, _region(use.shape, x.shape, low, steps))]
+    )
 
 
 def _concat(use: Use, axis: int) -> Node:
@@ -166,7 +168,9 @@ def _concat(use: Use, axis: int) -> Node:
     return use.graph.assemble(use.size, pieces)
 
 
-def _window_strides(shape: Sequence[int], axes: Sequence[int], steps: Sequence[int], dilations: Sequence[int]) -> list[int]:
+def _window_strides(
+    shape: Sequence[int], axes: Sequence[int], steps: Sequence[int], dilations: Sequence[int]
+) -> list[int]:
     strides, along = row_major(shape), dict(zip(axes, steps, strict=True))
     within = [strides[axis] * dilation for axis, dilation in zip(axes, dilations, strict=True)]
     return [stride * along.get(axis, 1) for axis, stride in enumerate(strides)] + within
@@ -191,7 +195,9 @@ def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
     strides = iter(row_major(use.shape))
     layout = Layout.of(x.shape, [0 if axis in axes else next(strides) for axis in range(len(x.shape))])
     wide = _for_sums(use.dtype)
-    return use.graph.cast(use.graph.shared(Reduction, use.size, wide, (use.graph.cast(x.node, wide),), function, layout), use.dtype)
+    return use.graph.cast(
+        use.graph.shared(Reduction, use.size, wide, (use.graph.cast(x.node, wide),), function, layout), use.dtype
+    )
 
 
 def _for_sums(dtype: DType) -> DType:
@@ -220,10 +226,14 @@ def _contract(use: Use, subscripts: str) -> Node:
         # With no reuse to tile for, a fused multiply and sum is faster than a matrix product.
         product = graph.map("multiply", wide, ordered(a, left, [*out, *summed]), ordered(b, right, [*out, *summed]))
         if counts[3] > 1:
-            product = graph.shared(Reduction, use.size, wide, (product,), "sum", Layout.of([use.size, counts[3]], [1, 0]))
+            product = graph.shared(
+                Reduction, use.size, wide, (product,), "sum", Layout.of([use.size, counts[3]], [1, 0])
+            )
         return graph.cast(product, use.dtype)
     inputs = ordered(a, left, batch + rows + summed), ordered(b, right, batch + summed + columns)
-    return graph.cast(ordered(graph.shared(Product, use.size, wide, inputs, *counts), batch + rows + columns, out), use.dtype)
+    return graph.cast(
+        ordered(graph.shared(Product, use.size, wide, inputs, *counts), batch + rows + columns, out), use.dtype
+    )
 
 
 def _indices(use: Use, indices: Sequence[Value], shape: Sequence[int]) -> list[Node]:

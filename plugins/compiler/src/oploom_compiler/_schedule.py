@@ -126,6 +126,8 @@ def _call_steps(call: Call, inputs: list[Buffer], given: Mapping[int, Buffer], t
         return [HostCall(alone(op, call.block), operands, outputs)]
     carried, sliced = len(op.inputs["init"]), len(op.inputs["init"]) + len(op.inputs["xs"])
     body = _schedule(op.attrs["body"], target, {i: i for i in range(carried)})
-    starts = [Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], outputs[i]]) for i in range(carried) if sizes[i]]
+    starts = [
+        Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], outputs[i]]) for i in range(carried) if sizes[i]
+    ]
     parts = outputs[:carried], inputs[carried:sliced], inputs[sliced:], outputs[carried:]
     return [*starts, Scan(body, op.attrs["length"], op.attrs["reverse"], *parts, Buffer(body.arena_bytes))]

@@ -55,7 +55,9 @@ def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
         formula = frozenset([node]).union(*(formulas.get(used, [used]) for used in node.inputs))
         work = sum(function_cost(part.function) for part in formula if isinstance(part, Map) and part not in stored)
         reads = sum(_access_cost(part) * min(part.size / node.size, 1) for part in formula if part in stored)
-        wasteful = (node in repeated and work > _CHEAP) or (len(users[node]) > 1 and work + reads > 3 * _access_cost(node))
+        wasteful = (node in repeated and work > _CHEAP) or (
+            len(users[node]) > 1 and work + reads > 3 * _access_cost(node)
+        )
         if len(formula) > _LONGEST_FORMULA or (wasteful and isinstance(node, Map)):
             stored.add(node)
         else:

@@ -87,7 +87,9 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     exact = (a - rest) / b
     exact = wrong_sign.select(exact - 1, exact)
     whole = exact.intrinsic("floor")
-    whole = exact.equals(0).select(a.like(0).intrinsic("copysign", a / b), (exact - whole > 0.5).select(whole + 1, whole))
+    whole = exact.equals(0).select(
+        a.like(0).intrinsic("copysign", a / b), (exact - whole > 0.5).select(whole + 1, whole)
+    )
     rest = rest.equals(0).select(rest.intrinsic("copysign", b), wrong_sign.select(rest + b, rest))
     return b.equals(0).select(a / b, whole), rest
 

@@ -27,7 +27,9 @@ def host_kernel(step: HostCall, device: ol.Device) -> object:
     def kernel(slots: "ctypes.Array[ctypes.c_int64]", operands: list[int], chunk: int, scratch: int) -> None:
         try:
             addresses = (slots[operands[2 * i]] + operands[2 * i + 1] for i in range(sum(present)))
-            arrays = [_array(next(addresses) if held else None, *type) for held, type in zip(present, types, strict=True)]
+            arrays = [
+                _array(next(addresses) if held else None, *type) for held, type in zip(present, types, strict=True)
+            ]
             for output, value in zip(arrays[inputs:], plan(arrays[:inputs]), strict=True):
                 output[...] = value
         except BaseException as error:  # An exception cannot pass through native frames.

@@ -47,7 +47,9 @@ def pack_right(
                     target(function.index(whole), k.index).store(padded)
         return
 
-    with function.loop(start, function.minimum(start + blocking.block_columns, ceil_div(size, width) * width), lanes) as column:
+    with function.loop(
+        start, function.minimum(start + blocking.block_columns, ceil_div(size, width) * width), lanes
+    ) as column:
         pointers = [column_pointer(column.index + lane) for lane in range(lanes)]
         panel, done = target(column.index, 0), function.index(0)
         if stride_of(matrix.rows) == 1:

@@ -55,7 +55,9 @@ class _Task:
             right_at = self._positions(kernel.right.rows, start, depth, _RIGHT_POSITIONS)
             if blocking.pack_right:
                 packed = self._scratch(_PACKED_RIGHT)
-                pack_right(kernel.right, self._right, packed, self._vector, blocking, self._column_range, depth, right_at)
+                pack_right(
+                    kernel.right, self._right, packed, self._vector, blocking, self._column_range, depth, right_at
+                )
             with function.loop(*self._row_range, blocking.tile_rows) as strip:
                 # The last tile moves up to end with the matrix, and so repeats a few rows instead of overrunning.
                 top = function.minimum(strip.index, self._rows - blocking.tile_rows)
@@ -93,7 +95,9 @@ class _Task:
             return lambda k: [row.at(element, along) for along in [at(k)] for row in rows]
         first = self._left.at(element, top * stride)
         if not self._blocking.pack_left:
-            return lambda k: [term.at(element, row * stride) for term in [first.at(element, at(k))] for row in range(count)]
+            return lambda k: [
+                term.at(element, row * stride) for term in [first.at(element, at(k))] for row in range(count)
+            ]
         packed = self._scratch(_PACKED_LEFT)
         with self._function.loop(0, depth) as k:
             packed.store(first.load(Type(element, count), at(k.index)), k.index * count)
@@ -102,7 +106,9 @@ class _Task:
     def _right_panel(self, column: Value, at: Callable[[Value], Index]) -> Callable[[Value], Value]:
         if not self._blocking.pack_right:
             return lambda k: self._right.at(self._element, column + at(k))
-        panel = self._scratch(_PACKED_RIGHT).at(self._element, (column - self._column_range[0]) * self._blocking.block_depth)
+        panel = self._scratch(_PACKED_RIGHT).at(
+            self._element, (column - self._column_range[0]) * self._blocking.block_depth
+        )
         return lambda k: panel.at(self._element, k * self._blocking.tile_columns)
 
     def _tile(

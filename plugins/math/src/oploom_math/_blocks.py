@@ -1,23 +1,13 @@
 """What the ops that own blocks share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 import oploom as ol
-from oploom import dims
 
 from ._common import operand
-
-
-def check_specs(what: str, expected: Sequence[ol.Spec], actual: Sequence[ol.Spec]) -> None:
-    try:
-        for a, b in zip(expected, actual, strict=True):
-            if a.dtype != b.dtype:
-                raise ValueError
-            for m, n in zip(a.shape, b.shape, strict=True):
-                dims.unify(m, n)
-    except ValueError:
-        raise ValueError(f"{what} must be {list(expected)}, got {list(actual)}") from None
 
 
 def downstream(block: ol.BlockDesc, names: Iterable[str]) -> set[str]:
@@ -29,19 +19,12 @@ def downstream(block: ol.BlockDesc, names: Iterable[str]) -> set[str]:
     return reached
 
 
-class Packing:
-    """An array, a tuple of arrays or None, as a list that can be put back into that form."""
+def flat(tree: Any) -> tuple[list[ol.Var], ol.tree.Structure]:
+    leaves, structure = ol.tree.flatten(tree)
+    return list(map(operand, leaves)), structure
 
-    def __init__(self, value: Any) -> None:
-        self._single = value is not None and not isinstance(value, tuple | list)
-        self._none = value is None
-        self.values = [operand(item) for item in ([value] if self._single else value or [])]
 
-    def packed(self, values: Sequence[Any]) -> Any:
-        return None if self._none else values[0] if self._single else tuple(values)
-
-    def alike(self, value: Any, what: str) -> list[ol.Var]:
-        other = Packing(value)
-        if len(other.values) != len(self.values):
-            raise ol.OploomError(f"{what} must hold {len(self.values)} array(s), got {len(other.values)}")
-        return other.values
+def flat_like(tree: Any, like: Any, what: str) -> list[Any]:
+    """The leaves of a tree that must be nested as `like` is. Python numbers take the dtypes there."""
+    pairs = zip(ol.tree.leaves_like(tree, like, what), flat(like)[0], strict=True)
+    return [np.asarray(leaf, model.dtype) if type(leaf) in (int, float) else leaf for leaf, model in pairs]

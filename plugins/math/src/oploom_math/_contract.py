@@ -19,7 +19,9 @@ def _labels(subscripts: str) -> tuple[str, str, str]:
         terms = match[1], match[2], match[3]
         if all(len(set(term)) == len(term) and all(subscripts.count(c) > 1 for c in term) for term in terms):
             return terms
-    raise ValueError(f"subscripts are like 'ik,kj->ij', with each letter once in two or three terms; got {subscripts!r}")
+    raise ValueError(
+        f"subscripts are like 'ik,kj->ij', with each letter once in two or three terms; got {subscripts!r}"
+    )
 
 
 def _contracted(x1: ol.Spec, x2: ol.Spec, *, subscripts: str) -> ol.Spec:
@@ -72,7 +74,14 @@ def contract(x1: ol.Array, x2: ol.Array, *, subscripts: str) -> Any:
 @ol.composite(
     samples=lambda rng: [
         (rng.normal(size=a), rng.normal(size=b))
-        for a, b in [((7, 5), (5, 19)), (3, 3), (3, (2, 3, 4)), ((2, 4, 3), 3), ((2, 1, 2, 3), (3, 3, 2)), ((2, 0), (0, 3))]
+        for a, b in [
+            ((7, 5), (5, 19)),
+            (3, 3),
+            (3, (2, 3, 4)),
+            ((2, 4, 3), 3),
+            ((2, 1, 2, 3), (3, 3, 2)),
+            ((2, 0), (0, 3)),
+        ]
     ],
     reference=np.matmul,
 )

@@ -29,7 +29,7 @@ def _checked(x: ol.Array, indices: Sequence[ol.Array]) -> tuple[ol.Array, ...]:
     indices = np.broadcast_arrays(*indices)
     for index, size in zip(indices, x.shape, strict=False):
         if x.shape[len(indices) :].count(0) == 0 and (bad := (index < -size) | (index >= size)).any():
-            raise ValueError(f"the index {index[bad][0]} is out of range for an axis of size {size}")
+            raise ValueError(f"the index {index[bad][0].astype(np.int64)} is out of range for an axis of size {size}")
     return tuple(indices)
 
 

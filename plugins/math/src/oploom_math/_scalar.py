@@ -132,7 +132,10 @@ divide: Binary = _binary(
 )
 floor_divide: Binary = _binary("floor_divide", np.floor_divide, "`x1 // x2`. An integer over 0 is 0.", _FLAT)
 remainder: Binary = _binary(
-    "remainder", np.remainder, "`x1 % x2`, with the sign of `x2`.", partials(lambda g: g, lambda g, x1, x2: -g * (x1 // x2))
+    "remainder",
+    np.remainder,
+    "`x1 % x2`, with the sign of `x2`.",
+    partials(lambda g: g, lambda g, x1, x2: -g * (x1 // x2)),
 )
 pow: Binary = _binary(
     "pow",

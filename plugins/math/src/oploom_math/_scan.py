@@ -8,8 +8,9 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
+from oploom.tree import unflatten
 
-from ._blocks import Packing, check_specs
+from ._blocks import flat, flat_like
 from ._common import Rng, Sample
 from ._scan_grad import scan_grad
 
@@ -65,9 +66,9 @@ def scan_op(
             raise ValueError("a scalar has no axis to loop over")
         dims.unify(length, x.shape[0], "the number of steps and the length of each sequence")
     slices = [ol.Spec(x.shape[1:], x.dtype) for x in xs]
-    check_specs("the step's arguments", [*init, *slices, *captured], list(map(body.spec, body.args)))
+    ol.Spec.check_all("the step's arguments", [*init, *slices, *captured], list(map(body.spec, body.args)))
     results = list(map(body.spec, body.results))
-    check_specs("the state that a step returns", init, results[: len(init)])
+    ol.Spec.check_all("the state that a step returns", init, results[: len(init)])
     return list(init), [ol.Spec((length, *y.shape), y.dtype) for y in results[len(init) :]]
 
 
@@ -81,24 +82,24 @@ def scan(
 ) -> tuple[Any, Any]:
     """Loop `carry, y = step(carry, x)` over the first axis of `xs`. Returns the last carry and the stacked `y`s.
 
-    Each of these is an array, a tuple of arrays, or None. With `reverse` the steps run from last to first, and each
-    `y` stays at the index of its `x`.
+    Each of these is an array, None, or any nesting of them. With `reverse` the steps run from last to first, and
+    each `y` stays at the index of its `x`.
     """
-    carry, sequences = Packing(init), Packing(xs)
+    (carries, carry_form), (sequences, sequence_form) = flat(init), flat(xs)
     if length is None:
-        if not sequences.values or not sequences.values[0].ndim:
+        if not sequences or not sequences[0].ndim:
             raise ol.OploomError("scan needs an array with an axis to loop over, or a `length`")
-        length = sequences.values[0].shape[0]
-    outputs: list[Packing] = []
+        length = sequences[0].shape[0]
+    specs, y_form = list(map(ol.Spec.of, carries)), None
 
     def body(*args: ol.Var) -> list[ol.Var]:
-        returned = step(carry.packed(args[: len(carry.values)]), sequences.packed(args[len(carry.values) :]))
+        nonlocal y_form
+        returned = step(unflatten(carry_form, args), unflatten(sequence_form, args[len(carries) :]))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise ol.OploomError(f"a step must return (carry, y), with None for no y; got {returned!r}")
-        outputs.append(Packing(returned[1]))
-        return carry.alike(returned[0], "the carry that a step returns") + outputs[0].values
+        ys, y_form = flat(returned[1])
+        return flat_like(returned[0], init, "the carry that a step returns") + ys
 
-    slices = [ol.Spec(x.shape[1:], x.dtype) for x in sequences.values]
-    block, captured = ol.trace_block(body, [*map(ol.Spec.of, carry.values), *slices])
-    last, ys = scan_op(carry.values, sequences.values, captured, body=block, length=length, reverse=reverse)
-    return carry.packed(last), outputs[0].packed(ys)
+    block, captured = ol.trace_block(body, specs + [ol.Spec(x.shape[1:], x.dtype) for x in sequences])
+    last, ys = scan_op(carries, sequences, captured, body=block, length=length, reverse=reverse)
+    return unflatten(carry_form, last), unflatten(y_form, ys)

@@ -91,6 +91,8 @@ def _add_step_gradient(block: ol.BlockDesc, targets: list[str], seeds: list[str]
         variables = [[ol.Var(block, name) for name in names] for names in (targets, seeds)]
         grads = ol.append_backward(variables[0], wrt, seeds=variables[1])
     return {
-        name: grads[name].name if name in grads else block.append(ol.OpDesc("core.zeros_like", {"x": name})).output_vars[0]
+        name: grads[name].name
+        if name in grads
+        else block.append(ol.OpDesc("core.zeros_like", {"x": name})).output_vars[0]
         for name in wrt
     }

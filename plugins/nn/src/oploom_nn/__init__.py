@@ -1,0 +1,40 @@
+"""Neural network ops, and in `layers` the functions that also declare their parameters."""
+
+from collections.abc import Callable
+
+import oploom as ol
+
+from . import layers
+from ._attention import scaled_dot_product_attention
+from ._convolution import conv, conv_transpose
+from ._linear import embedding, linear
+from ._losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div, mse_loss
+from ._norms import group_norm, instance_norm, layer_norm, rms_norm
+from ._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, first_max as first_max, max_pool
+
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "binary_cross_entropy_with_logits",
+    "conv",
+    "conv_transpose",
+    "cross_entropy",
+    "embedding",
+    "group_norm",
+    "huber_loss",
+    "instance_norm",
+    "kl_div",
+    "layer_norm",
+    "layers",
+    "linear",
+    "max_pool",
+    "mse_loss",
+    "rms_norm",
+    "scaled_dot_product_attention",
+]
+
+
+@ol.hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(*(value for value in globals().values() if isinstance(value, ol.Op)))

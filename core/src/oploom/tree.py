@@ -1,0 +1,57 @@
+"""Nested tuples, lists and dicts of arrays, as a flat list and a hashable structure."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+from ._errors import OploomError
+
+__all__ = ["Structure", "flatten", "leaves_like", "unflatten"]
+
+# None for a leaf, `(value,)` for None, a bool or text, and `(type, keys, children)` for a container.
+Structure: TypeAlias = tuple[Any, ...] | None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves in order, and an opaque structure. None, bools and text belong to the structure."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The tree of that structure with these leaves."""
+    return _unflatten(structure, iter(leaves))
+
+
+def leaves_like(tree: Any, like: Any, what: str) -> list[Any]:
+    """The leaves of a tree that must be nested as `like` is, in that one's order. Lists and tuples count as alike."""
+    if isinstance(like, tuple | list) and isinstance(tree, tuple | list) and len(tree) == len(like):
+        return [leaf for a, b in zip(tree, like, strict=True) for leaf in leaves_like(a, b, what)]
+    if isinstance(like, dict) and isinstance(tree, dict) and tree.keys() == like.keys():
+        return [leaf for key in like for leaf in leaves_like(tree[key], like[key], what)]
+    leaves, structure = flatten(tree)
+    if structure != flatten(like)[1]:
+        raise OploomError(f"{what} must be nested as {like!r} is, got {tree!r}")
+    return leaves
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    if isinstance(tree, (tuple, list)):
+        return type(tree), None, tuple([_flatten(child, leaves) for child in tree])
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_flatten(child, leaves) for child in tree.values()])
+    if tree is None or isinstance(tree, (bool, str)):
+        return (tree,)
+    leaves.append(tree)
+    return None
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    if len(structure) == 1:
+        return structure[0]
+    kind, keys, children = structure
+    items = [next(leaves) if child is None else _unflatten(child, leaves) for child in children]
+    if keys is not None:
+        return dict(zip(keys, items, strict=True))
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)

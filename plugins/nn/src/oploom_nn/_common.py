@@ -1,0 +1,45 @@
+"""What the op modules share."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+Rng: TypeAlias = "np.random.Generator"
+Sample: TypeAlias = tuple[Any, ...]
+Ints: TypeAlias = int | tuple[int, ...]
+
+
+def draw(rng: Rng, *shapes: Any) -> list[ol.Array]:
+    return [rng.normal(size=shape) for shape in shapes]
+
+
+def spatial_rank(x: ol.Var) -> int:
+    if x.ndim < 3:
+        raise ValueError(f"the input must be [batch, channels, ...] with at least one more axis, got rank {x.ndim}")
+    return x.ndim - 2
+
+
+def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,) * rank
+    if len(values) != rank or min(values) < least:
+        raise ValueError(f"{name} must be one integer of at least {least}, or {rank} of them; got {value}")
+    return values
+
+
+def per_channel(values: ol.Var, x: ol.Var, name: str) -> ol.Var:
+    """A vector with one value for each channel, shaped to broadcast against `x`."""
+    if values.ndim != 1:
+        raise ValueError(f"{name} must be a vector with one value for each channel")
+    ol.dims.unify(values.shape[0], x.shape[1], f"the size of {name} and the number of channels")
+    return xp.reshape(values, (values.shape[0], *[1] * (x.ndim - 2)))
+
+
+def strict_index(indices: ol.Var, name: str) -> ol.Var:
+    """Indices of which a negative one is out of range, instead of counting from the end."""
+    if indices.dtype.kind not in "iu":
+        raise ValueError(f"{name} must be integers, got {indices.dtype}")
+    return xp.astype(indices, xp.uint64)

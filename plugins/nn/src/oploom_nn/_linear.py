@@ -1,0 +1,30 @@
+"""Affine maps and table lookups."""
+
+import oploom as ol
+import oploom_math as xp
+
+from ._common import draw, strict_index
+
+
+@ol.composite(
+    samples=lambda rng: [tuple(draw(rng, (2, 3, 5), (5, 19), 19)), tuple(draw(rng, 5, (5, 2)))],
+    reference=lambda x, weight, bias=0: (x[..., None] * weight).sum(-2) + bias,
+)
+def linear(x: ol.Var, weight: ol.Var, bias: ol.Var | None = None) -> ol.Var:
+    """`x @ weight + bias`, with a weight of shape `[inputs, outputs]`."""
+    if weight.ndim != 2:
+        raise ValueError("the weight must be a matrix, [inputs, outputs]")
+    return x @ weight if bias is None else x @ weight + bias
+
+
+@ol.composite(
+    samples=lambda rng: [(rng.integers(0, 5, (2, 4)), rng.normal(size=(5, 9)))],
+    reference=lambda indices, weight, padding_index=None: weight[indices],
+)
+def embedding(indices: ol.Var, weight: ol.Var, *, padding_index: int | None = None) -> ol.Var:
+    """The rows of `weight` at `indices`. The row at `padding_index` gets no gradient."""
+    rows = xp.take(weight, strict_index(indices, "indices"), axis=0)
+    if padding_index is None:
+        return rows
+    padding = indices == (padding_index if padding_index >= 0 else weight.shape[0] + padding_index)
+    return xp.where(padding[(..., *[None] * (weight.ndim - 1))], ol.stop_gradient(rows), rows)

@@ -1,0 +1,92 @@
+"""Normalisation."""
+
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+from ._common import draw, per_channel, spatial_rank
+
+
+def _widened(x: ol.Var) -> ol.Var:
+    if x.dtype.kind != "f":
+        raise ValueError(f"the input must be floating-point, got {x.dtype}")
+    return xp.astype(x, np.result_type(x.dtype, np.float32))
+
+
+def _standardized(x: ol.Var, axes: tuple[int, ...], eps: float) -> ol.Var:
+    centred = _widened(x) - xp.mean(_widened(x), axis=axes, keepdims=True)
+    return xp.astype(centred * _inverse_root(xp.mean(centred * centred, axis=axes, keepdims=True), eps), x.dtype)
+
+
+def _inverse_root(variance: ol.Var, eps: float) -> ol.Var:
+    return 1 / xp.sqrt(variance + eps)
+
+
+def _scaled(x: ol.Var, weight: ol.Var | None, bias: ol.Var | None) -> ol.Var:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _scaled_by_channel(x: ol.Var, weight: ol.Var | None, bias: ol.Var | None) -> ol.Var:
+    shaped = (None if v is None else per_channel(v, x, name) for v, name in [(weight, "weight"), (bias, "bias")])
+    return _scaled(x, *shaped)
+
+
+def _last_axes(x: ol.Var, weight: ol.Var | None, axis: int | None) -> tuple[int, ...]:
+    first = axis if axis is not None else -1 if weight is None else -weight.ndim
+    if not -x.ndim <= first < x.ndim:
+        raise ValueError(f"axis {first} is out of range for rank {x.ndim}")
+    return tuple(range(first % x.ndim, x.ndim))
+
+
+def _standard(x: Any, axes: Any) -> Any:
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+@ol.composite(
+    samples=lambda rng: [tuple(draw(rng, (2, 3, 11), 11, 11)), tuple(draw(rng, (2, 3, 4), (3, 4), (3, 4)))],
+    reference=lambda x, weight, bias: _standard(x, tuple(range(-weight.ndim, 0))) * weight + bias,
+)
+def layer_norm(
+    x: ol.Var, weight: ol.Var | None = None, bias: ol.Var | None = None, *, axis: int | None = None, eps: float = 1e-5
+) -> ol.Var:
+    """Standardise over the axes from `axis` on: by default those that the weight covers, or else the last."""
+    return _scaled(_standardized(x, _last_axes(x, weight, axis), eps), weight, bias)
+
+
+@ol.composite(
+    samples=lambda rng: [tuple(draw(rng, (2, 3, 11), 11))],
+    reference=lambda x, weight: x / np.sqrt(np.mean(x**2, -1, keepdims=True) + 1e-6) * weight,
+)
+def rms_norm(x: ol.Var, weight: ol.Var | None = None, *, axis: int | None = None, eps: float = 1e-6) -> ol.Var:
+    """Divide by the root mean square over the axes from `axis` on, which default as in `layer_norm`."""
+    squares = xp.mean(xp.square(_widened(x)), axis=_last_axes(x, weight, axis), keepdims=True)
+    return _scaled(xp.astype(x * _inverse_root(squares, eps), x.dtype), weight, None)
+
+
+@ol.composite(
+    samples=lambda rng: [(*draw(rng, (2, 6, 5), 6, 6), {"groups": 2})],
+    reference=lambda x, weight, bias, groups: (
+        _standard(x.reshape(2, groups, -1), -1).reshape(x.shape) * weight[:, None] + bias[:, None]
+    ),
+)
+def group_norm(
+    x: ol.Var, weight: ol.Var | None = None, bias: ol.Var | None = None, *, groups: int, eps: float = 1e-5
+) -> ol.Var:
+    """Standardise each example of `[batch, channels, ...]` over each group of channels."""
+    if x.ndim < 2 or groups < 1 or (isinstance(x.shape[1], int) and x.shape[1] % groups):
+        raise ValueError(f"the input must be [batch, channels, ...], with channels that divide into {groups} groups")
+    grouped = xp.reshape(x, (x.shape[0], groups, ol.dims.size(x.shape[1:]) // groups))
+    return _scaled_by_channel(xp.reshape(_standardized(grouped, (2,), eps), x.shape), weight, bias)
+
+
+@ol.composite(
+    samples=lambda rng: [tuple(draw(rng, (2, 3, 4, 5), 3))],
+    reference=lambda x, weight: _standard(x, (2, 3)) * weight[:, None, None],
+)
+def instance_norm(x: ol.Var, weight: ol.Var | None = None, bias: ol.Var | None = None, *, eps: float = 1e-5) -> ol.Var:
+    """Standardise each channel of each example of `[batch, channels, ...]`."""
+    return _scaled_by_channel(_standardized(x, tuple(range(2, 2 + spatial_rank(x))), eps), weight, bias)

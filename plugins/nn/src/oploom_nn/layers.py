@@ -1,0 +1,113 @@
+"""Layers: functions that declare their own parameters, for use inside `oploom.trace`.
+
+A layer called `name` declares `name.weight`, `name.bias` and so on; calling it again with that name shares them.
+Initial values follow PyTorch's rules, and depend only on the name and the seed.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import oploom as ol
+
+from . import _convolution, _linear, _norms
+from ._common import Ints
+
+__all__ = ["conv", "conv_transpose", "embedding", "group_norm", "layer_norm", "linear", "rms_norm"]
+
+
+def _generator(name: str, seed: int) -> "np.random.Generator":
+    return np.random.default_rng([seed, *name.encode()])
+
+
+def _dtype(x: ol.Var) -> np.dtype[np.floating]:
+    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float32)
+
+
+def _fixed(x: ol.Var, axis: int, name: str) -> int:
+    if not isinstance(x, ol.Var):
+        raise ol.OploomError(f"the layer {name!r} declares parameters, so call it on a variable inside `trace`")
+    if not -x.ndim <= axis < x.ndim or not isinstance(size := x.shape[axis], int):
+        raise ol.OploomError(f"the layer {name!r} needs a fixed size for axis {axis} of its input, got {x.spec}")
+    return size
+
+
+def _affine(
+    x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool, seed: int
+) -> list[ol.Var | None]:
+    if min(shape) < 1:
+        raise ol.OploomError(f"the layer {name!r} would have a weight of shape {tuple(shape)}")
+    rng, bound = _generator(name, seed), 1 / math.sqrt(fan_in)
+    shapes = {"weight": shape} | ({"bias": [outputs]} if bias else {})
+    return [ol.parameter(f"{name}.{key}", rng.uniform(-bound, bound, s).astype(_dtype(x))) for key, s in shapes.items()]
+
+
+def _filled(x: ol.Var, name: str, key: str, axis: int, value: float, trainable: bool = True) -> ol.Var:
+    return ol.parameter(f"{name}.{key}", np.full(_fixed(x, axis, name), value, _dtype(x)), trainable=trainable)
+
+
+def _window(x: ol.Var, size: Ints) -> tuple[int, ...]:
+    return (size,) * (x.ndim - 2) if isinstance(size, int) else tuple(size)
+
+
+def linear(x: ol.Var, features: int, *, name: str, bias: bool = True, seed: int = 0) -> ol.Var:
+    """An affine map of the last axis to `features` values."""
+    inputs = _fixed(x, -1, name)
+    return _linear.linear(x, *_affine(x, name, (inputs, features), inputs, features, bias, seed))  # type: ignore[arg-type]
+
+
+def conv(
+    x: ol.Var,
+    filters: int,
+    size: Ints,
+    *,
+    name: str,
+    bias: bool = True,
+    groups: int = 1,
+    seed: int = 0,
+    **geometry: Ints | str,
+) -> ol.Var:
+    """A convolution of `[batch, channels, ...]`. It passes on `stride`, `padding` and `dilation`."""
+    shape = (filters, _fixed(x, 1, name) // groups, *_window(x, size))
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
+    return _convolution.conv(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
+
+
+def conv_transpose(
+    x: ol.Var,
+    filters: int,
+    size: Ints,
+    *,
+    name: str,
+    bias: bool = True,
+    groups: int = 1,
+    seed: int = 0,
+    **geometry: Ints,
+) -> ol.Var:
+    """A transposed convolution. It passes on `stride`, `padding`, `output_padding` and `dilation`."""
+    shape = (_fixed(x, 1, name), filters // groups, *_window(x, size))
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
+    return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
+
+
+def embedding(indices: ol.Var, count: int, features: int, *, name: str, seed: int = 0) -> ol.Var:
+    """A float32 table of `count` rows, drawn from the standard normal distribution."""
+    table = _generator(name, seed).standard_normal((count, features), np.float32)
+    return _linear.embedding(indices, ol.parameter(f"{name}.weight", table))
+
+
+def layer_norm(x: ol.Var, *, name: str, eps: float = 1e-5) -> ol.Var:
+    """Layer normalisation of the last axis."""
+    return _norms.layer_norm(x, _filled(x, name, "weight", -1, 1), _filled(x, name, "bias", -1, 0), eps=eps)
+
+
+def rms_norm(x: ol.Var, *, name: str, eps: float = 1e-6) -> ol.Var:
+    """RMS normalisation of the last axis."""
+    return _norms.rms_norm(x, _filled(x, name, "weight", -1, 1), eps=eps)
+
+
+def group_norm(x: ol.Var, groups: int, *, name: str, eps: float = 1e-5) -> ol.Var:
+    """Group normalisation of `[batch, channels, ...]`."""
+    weight, bias = _filled(x, name, "weight", 1, 1), _filled(x, name, "bias", 1, 0)
+    return _norms.group_norm(x, weight, bias, groups=groups, eps=eps)

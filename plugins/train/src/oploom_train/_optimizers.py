@@ -1,0 +1,148 @@
+"""Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+from . import _updates
+
+Schedule: TypeAlias = Callable[[ol.Var], ol.Var]
+"""From the number of steps taken so far to a factor on the learning rate."""
+
+STATE = "optimizer."
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Its state is named `optimizer.*`. Setting `optimizer.learning_rate` in the scope needs no new plan."""
+
+    learning_rate: float = 1e-3
+    _: KW_ONLY
+    weight_decay: float = 0.0
+    schedule: Schedule | None = None
+    max_grad_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.learning_rate, int | float | np.number) or not 0 <= self.learning_rate < np.inf:
+            raise ol.OploomError(f"the learning rate must be a number of at least 0, got {self.learning_rate!r}")
+
+    def minimize(self, loss: ol.Var, *, frozen: str | Sequence[str] = ()) -> None:
+        """Make each run take one step on the trainable parameters, but for those that match a `frozen` pattern."""
+        if not isinstance(loss, ol.Var) or loss.ndim:
+            raise ol.OploomError(f"minimize takes a scalar variable, inside `trace` or `program.edit()`; got {loss!r}")
+        gradients = ol.append_backward(loss, _trained(loss.block, [frozen] if isinstance(frozen, str) else frozen))
+        if not gradients:
+            raise ol.OploomError("there is nothing to train: the loss depends on no parameter that is not frozen")
+        values = list(gradients.values())
+        if self.max_grad_norm is not None:
+            values, _ = _updates.clip_by_global_norm(values, max_norm=self.max_grad_norm)
+        taken = ol.parameter(f"{STATE}step", np.int64(0))
+        rate = ol.parameter(f"{STATE}learning_rate", np.float64(self.learning_rate), trainable=False)
+        rate = rate if self.schedule is None else rate * self.schedule(taken)
+        ol.update(taken, step := taken + 1)
+        for name, gradient in zip(gradients, values, strict=True):
+            param = ol.Var(loss.block, name)
+            wide = np.result_type(param.dtype, np.float32)  # float16 is too narrow for squared gradients
+            zeros = np.zeros(tuple(map(int, param.shape)), wide)
+            state = [ol.parameter(f"{STATE}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
+            new = self._step(xp.astype(param, wide), xp.astype(gradient, wide), state, step, rate)
+            for var, value in zip([param, *state], new, strict=True):
+                ol.update(var, xp.astype(value, var.dtype))
+
+    def _slots(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def _step(
+        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
+    ) -> Sequence[ol.Var]:
+        raise NotImplementedError
+
+
+def _trained(block: ol.BlockDesc, frozen: Sequence[str]) -> list[str]:
+    names = [name for name, var in block.vars.items() if var.persistable and not var.stop_gradient]
+    for pattern in frozen:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise ol.OploomError(f"no parameter matches the frozen pattern {pattern!r}; they are: {', '.join(names)}")
+    return [name for name in names if not any(fnmatchcase(name, pattern) for pattern in frozen)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum."""
+
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def _slots(self) -> Sequence[str]:
+        return ["velocity"] if self.momentum else []
+
+    def _step(
+        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
+    ) -> Sequence[ol.Var]:
+        if not state:
+            return [_updates.sgd(param, gradient, rate, weight_decay=self.weight_decay)]
+        return _updates.sgd_momentum(
+            param,
+            gradient,
+            state[0],
+            rate,
+            momentum=self.momentum,
+            nesterov=self.nesterov,
+            weight_decay=self.weight_decay,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+    def _slots(self) -> Sequence[str]:
+        return ["mean", "square"]
+
+    def _step(
+        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
+    ) -> Sequence[ol.Var]:
+        mean, square = state
+        return _updates.adam(
+            *(param, gradient, mean, square, step, rate),
+            beta1=self.beta1,
+            beta2=self.beta2,
+            eps=self.eps,
+            weight_decay=self.weight_decay,
+            decoupled=isinstance(self, AdamW),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """Adam with a weight decay that shrinks the parameters directly."""
+
+    weight_decay: float = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSprop(Optimizer):
+    """RMSprop."""
+
+    alpha: float = 0.99
+    eps: float = 1e-8
+
+    def _slots(self) -> Sequence[str]:
+        return ["square"]
+
+    def _step(
+        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
+    ) -> Sequence[ol.Var]:
+        return _updates.rmsprop(
+            param, gradient, state[0], rate, alpha=self.alpha, eps=self.eps, weight_decay=self.weight_decay
+        )

@@ -16,7 +16,9 @@ from ._hooks import hookimpl
 from ._jit import jit
 from ._op import Op
 from ._operator import NOP, OperatorBase
+from ._products import hvp, jvp, vjp
 from ._program import ProgramDesc
+from ._randomness import draw_identity, seed
 from ._registry import op
 from ._schema import ShapeOnly
 from ._scope import Scope
@@ -52,16 +54,20 @@ __all__ = [
     "append_backward",
     "composite",
     "dims",
+    "draw_identity",
     "get_device",
     "grad",
     "hookimpl",
+    "hvp",
     "inline",
     "jit",
+    "jvp",
     "kernel",
     "load",
     "op",
     "parameter",
     "save",
+    "seed",
     "select_plugins",
     "stop_gradient",
     "structural",
@@ -70,4 +76,5 @@ __all__ = [
     "tree",
     "update",
     "value_and_grad",
+    "vjp",
 ]

@@ -12,7 +12,7 @@ from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located, suggest, user_line
 from ._schema import check_slot_names
 from ._spec import UNKNOWN, Spec
-from ._symbol import Symbol
+from ._symbol import Symbol, is_data_size
 from .dims import Dim
 
 
@@ -139,9 +139,7 @@ class BlockDesc(_attrs.AttrValue):
         """The names of the dimensions that the ops' outputs and attributes depend on."""
         names: set[str] = set()
         for op in self.ops:
-            names.update(*(self.spec(name).symbols for name in op.output_vars))
-            names.update(*(value.names for value in op._attr_leaves() if isinstance(value, Symbol)))
-            names.update(*(block.symbols() for block in owned_blocks(op)))
+            names.update(_attr_symbols(op), *(self.spec(name).symbols for name in op.output_vars))
         return names
 
     def describe(self, op: OpDesc) -> str:
@@ -185,12 +183,23 @@ def value_inputs(op: OpDesc) -> list[str]:
 
 
 def needed_ops(ops: Sequence[OpDesc], targets: Iterable[str]) -> list[OpDesc]:
+    """The ops that lead to `targets`, and those that settle a data-dependent size which these use."""
     needed, kept = set(targets), []
-    for op in reversed(ops):
+    settled_by: dict[str, OpDesc] = {}
+    sizes = [[settled_by.setdefault(name, op) for name in _attr_symbols(op) if is_data_size(name)] for op in ops]
+    for op, settling in zip(reversed(ops), reversed(sizes), strict=True):
         if not needed.isdisjoint(op.output_vars):
             kept.append(op)
-            needed.update(op.input_vars)
+            needed.update(op.input_vars, *(other.output_vars for other in settling))
     return kept[::-1]
+
+
+def _attr_symbols(op: OpDesc) -> set[str]:
+    names: set[str] = set()
+    for value in op._attr_leaves():
+        if isinstance(value, Symbol | BlockDesc):
+            names |= value.names if isinstance(value, Symbol) else value.symbols()
+    return names
 
 
 def _with_sizes(op: OpDesc, sizes: Mapping[str, Dim] | None) -> Mapping[str, Any]:

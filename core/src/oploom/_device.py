@@ -15,6 +15,7 @@ from ._errors import OploomError, suggest
 from ._interpreter import Interpreter
 from ._operator import KernelOperator, OperatorBase
 from ._spec import Array, DType
+from ._staging import make_plan
 
 Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
@@ -43,8 +44,12 @@ class Device:
         selection = _selection.current()
         known = self._plans.get(block)
         if known is None or known[0] != selection:
-            known = self._plans[block] = selection, self.compile(block)
+            known = self._plans[block] = selection, make_plan(self, block)
         return known[1](args)
+
+    def generates(self, op_type: str) -> bool:
+        """Whether the device makes its own code for this op, instead of calling its kernel or its operator."""
+        return False
 
     def has_kernel(self, op: OpDesc, block: BlockDesc) -> bool:
         """Whether a plugin has registered a kernel for this op, device and dtype. It comes before the expansion."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _selection
+from ._descs import OpDesc
 from ._device import Device, Plan, get_device
 from ._errors import OploomError
 from ._feeds import bind_sizes, checked_feed
@@ -16,6 +17,7 @@ from ._plan_cache import PlanCache
 from ._program import ProgramDesc
 from ._scope import Scope
 from ._spec import Array, Spec
+from ._staging import make_plan
 from ._var import Var
 
 
@@ -58,7 +60,7 @@ class Executor:
         arrays = checked_feed(program.inputs, feed or {})
         fetched = _fetched(program, fetch)
         key = (
-            tuple((name, array.shape) for name, array in arrays.items()),
+            tuple((name, array.shape, _is_switch(array) and bool(array)) for name, array in arrays.items()),
             tuple(fetched.values()),
             tuple(program.updates.items()) if update else (),
             _selection.current(),
@@ -86,14 +88,23 @@ class Executor:
         if missing:
             wanted = ", ".join(f"{name!r} ({program.inputs[name]})" for name in missing)
             raise OploomError(f"the feed lacks the input {wanted}; it has: {', '.join(arrays) or 'nothing'}")
-        inputs = [name for name in arrays if name in used]
+        switches = {name: value for name, value in arrays.items() if name in used and _is_switch(value)}
+        block.ops[:0] = [
+            OpDesc("core.constant", {}, {"out": name}, {"value": value}) for name, value in switches.items()
+        ]
+        inputs = [name for name in arrays if name in used and name not in switches]
         state = {name: block.spec(name) for name in program.state if name in used}
         block.args = [*inputs, *state]
         position = {name: index for index, name in enumerate(block.args)}
         for name, new in updates.items():
             program.check_update(name, block.spec(new))
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
-        return _Step(self.device.compile(block.specialize(sizes), donate), inputs, state, updates)
+        return _Step(make_plan(self.device, block.specialize(sizes), donate), inputs, state, updates)
+
+
+def _is_switch(array: Array) -> bool:
+    """A boolean scalar, such as training or evaluation mode, is folded into the plan."""
+    return array.ndim == 0 and array.dtype == bool
 
 
 def _fetched(program: ProgramDesc, fetch: Sequence[str | Var] | str | Var | None) -> Mapping[str, str]:

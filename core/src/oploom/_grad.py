@@ -50,29 +50,35 @@ def grad(
 def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool) -> Callable[..., Any]:
     if not callable(function):
         raise OploomError(f"expected a function, got {type(function).__name__}")
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(function, updated=())
     def differentiated(*given: Any, **kwargs: Any) -> tuple[Any, Any]:
         trace = _tracing.active("grad")
-        if any(not -len(given) <= position < len(given) for position in positions):
-            raise OploomError(f"argnums={argnums}, but the call has {len(given)} positional argument(s)")
-        args = list(given)
-        for position in {position % len(args) for position in positions}:
-            args[position] = _own_variables(trace, args[position], position)
-        leaves, structure = flatten(tuple(args[position] for position in positions))
+        args, inputs = with_own_variables(given, argnums)
+        leaves, structure = flatten(inputs)
         value = function(*args, **kwargs)
         if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
             raise OploomError(f"with has_aux the function must return (scalar, anything), got {value!r}")
         grads = append_backward(_scalar(trace, value[0] if has_aux else value), leaves)
-        trees = unflatten(structure, (grads[v.name] if v.name in grads else zeros_like(v) for v in leaves))
-        return value, trees[0] if isinstance(argnums, int) else trees
+        return value, unflatten(structure, (grads[v.name] if v.name in grads else zeros_like(v) for v in leaves))
 
     return differentiated
 
 
-def _own_variables(trace: _tracing.Trace, tree: Any, position: int) -> Any:
-    """Fresh names, so that other uses of the same variables, by a closure say, stay out of this gradient."""
+def with_own_variables(given: Sequence[Any], argnums: int | Sequence[int]) -> tuple[list[Any], Any]:
+    """All the arguments, and those in `argnums`.
+
+    These get fresh names, so that other uses of the same variables, by a closure say, stay out of this gradient.
+    """
+    args, positions = list(given), [argnums] if isinstance(argnums, int) else argnums
+    if any(not -len(args) <= position < len(args) for position in positions):
+        raise OploomError(f"argnums={argnums}, but the call has {len(args)} positional argument(s)")
+    for position in {position % len(args) for position in positions}:
+        args[position] = _renamed(_tracing.active("grad"), args[position], position)
+    return args, args[argnums] if isinstance(argnums, int) else tuple(args[position] for position in positions)
+
+
+def _renamed(trace: _tracing.Trace, tree: Any, position: int) -> Any:
     leaves, structure = flatten(tree)
     renamed = []
     for var in map(trace.lift, leaves):

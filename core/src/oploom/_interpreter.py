@@ -72,7 +72,8 @@ def _check_outputs(step: _Step, scope: Scope) -> None:
         value = scope._values.get(name)
         if value is None:
             raise OploomError(f"the operator did not store its output {name!r}")
-        if value.shape != spec.shape or value.dtype != spec.dtype:
+        sizes_fit = all(a == b for a, b in zip(value.shape, spec.shape, strict=False) if isinstance(b, int))
+        if not sizes_fit or (value.ndim, value.dtype) != (spec.ndim, spec.dtype):
             raise OploomError(f"the op computed {Spec.of(value)}, but its shape rule gives {spec}; mend one of them")
 
 

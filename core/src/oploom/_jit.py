@@ -14,7 +14,9 @@ from ._block import BlockDesc
 from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
 from ._plan_cache import PlanCache
+from ._randomness import next_step
 from ._spec import Array, Spec, as_array
+from ._staging import make_plan
 from ._var import Var, is_weak
 from .tree import Structure, flatten, unflatten
 
@@ -23,6 +25,7 @@ class _Compiled(NamedTuple):
     plan: Plan
     results: Structure
     donated: list[int]
+    draws: bool
 
 
 def jit(
@@ -50,13 +53,13 @@ def jit(
         types = tuple(
             [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
         )
-        plan, results, overwritten = plans.get(
+        plan, results, overwritten, draws = plans.get(
             (structure, types, bool(kwargs), selection, target),
             lambda: _compile(function, args, kwargs, donated, target),
         )
         if overwritten:
             _copy_unless_exclusive(arrays, overwritten)
-        return unflatten(results, plan(arrays))
+        return unflatten(results, plan(arrays + next_step() if draws else arrays))
 
     return compiled
 
@@ -85,11 +88,11 @@ def _compile(
         traced_args.append(declared(arg))
         for index in range(first, len(block.args)) if position in donate else ():
             free.setdefault(block.spec(block.args[index]), []).append(index)
-    with _tracing.Trace(block) as trace:
+    with _tracing.Trace(block, "function") as trace:
         results, structure = flatten(function(*traced_args, **declared(kwargs)))
         block.results = [trace.lift(result).name for result in results]
     reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
-    return _Compiled(device.compile(block.prune(), reuse), structure, list(reuse.values()))
+    return _Compiled(make_plan(device, block.prune(), reuse), structure, list(reuse.values()), bool(trace.draws))
 
 
 def _copy_unless_exclusive(arrays: list[Array], donated: Sequence[int]) -> None:

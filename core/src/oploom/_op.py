@@ -13,6 +13,7 @@ from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
 from ._schema import Schema
 from ._spec import UNKNOWN, DType, Spec, as_array
+from ._symbol import is_data_size
 from ._var import Var, is_weak
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Op(Generic[P, R_co]):
         if (known := self._expansions.get(key)) is not None:
             return known
         block = BlockDesc()
-        with _tracing.Trace(block) as trace:
+        with _tracing.Trace(block, "op") as trace:
             args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in self.schema.inputs}
             returned = self.schema.call(self.expansion, args, attrs)
             outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}
@@ -104,6 +105,12 @@ class Op(Generic[P, R_co]):
             block.prune(var.name for held in outputs.values() for var in held),
             {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},
         )
+        if own_sizes := set(filter(is_data_size, block.symbols())).difference(
+            *(block.spec(a).symbols for a in block.args)
+        ):
+            if any(own_sizes & block.spec(name).symbols for name in expansion[0].results):
+                raise OploomError("a composite's output shape cannot depend on the data; make it a plain function")
+            return expansion  # Each use needs symbols of its own.
         if len(self._expansions) >= _EXPANSIONS_KEPT:
             self._expansions.clear()
         self._expansions[key] = expansion
@@ -120,6 +127,7 @@ class Op(Generic[P, R_co]):
 
     def _run(self, inputs: dict[str, list[Any]], attrs: dict[str, Any]) -> dict[str, list[Any]]:
         from ._device import NUMPY
+        from ._staging import make_plan
 
         block, arrays = BlockDesc(), []
 
@@ -135,7 +143,7 @@ class Op(Generic[P, R_co]):
         with _tracing.Trace(block) as trace:
             outputs = self._add(trace, {slot: list(map(feed, values)) for slot, values in inputs.items()}, attrs)
         block.results = [var.name for held in outputs.values() for var in held]
-        results = iter(NUMPY.compile(block)(arrays))
+        results = iter(make_plan(NUMPY, block)(arrays))
         return {slot: [next(results) for _ in held] for slot, held in outputs.items()}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -139,6 +140,21 @@ class Symbol:
         from ._core_ops import dim_value
 
         return dim_value(value=self).weakened()
+
+
+_DATA_SIZE = "_n"
+
+
+def data_size() -> Symbol:
+    """A new symbol for a size that depends on the data. The first op that has it as an output axis settles it.
+
+    Pass it to that op as an attribute, for its shape rule to return.
+    """
+    return Symbol(_DATA_SIZE + os.urandom(4).hex())  # unlike any in a program that is loaded later
+
+
+def is_data_size(name: str) -> bool:
+    return name.startswith(_DATA_SIZE)
 
 
 def _is_dim(value: object) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -27,17 +27,33 @@ current = _current.get
 class Trace:
     """A context in which ops add to `block`. With a `parent`, variables of outer blocks become extra arguments."""
 
-    def __init__(self, block: BlockDesc, *, parent: Trace | None = None, program: ProgramDesc | None = None) -> None:
-        self.block, self.parent, self.program = block, parent, program
+    def __init__(
+        self,
+        block: BlockDesc,
+        role: Literal["function", "op", "loop"] | None = None,
+        *,
+        parent: Trace | None = None,
+        program: ProgramDesc | None = None,
+    ) -> None:
+        self.block, self.role, self.parent, self.program = block, role, parent, program
         self.captured: dict[str, tuple[Var, str]] = {}
+        self.counter: str | None = None
+        self.random_state: list[Any] = []
+        self.draws = 0
         self._constants: dict[int, OpDesc] = {}
+        self._tokens: list[Token[Trace | None]] = []
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._tokens.append(_current.set(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.reset(self._token)
+        _current.reset(self._tokens.pop())
+
+    def iteration(self) -> Var:
+        """The iteration of the loop whose body this is. It becomes an argument only if it is asked for."""
+        self.counter = self.counter or self.block.add_arg(Spec((), np.int64))
+        return Var(self.block, self.counter)
 
     def lift(self, value: Any) -> Var:
         """`value` as a variable of this block."""
@@ -107,15 +123,19 @@ def suspended() -> Iterator[None]:
         _current.reset(token)
 
 
-def trace_block(function: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> tuple[BlockDesc, list[Var]]:
+def trace_block(
+    function: Callable[..., Sequence[Any]], specs: Sequence[Spec], *, loop: bool = False
+) -> tuple[BlockDesc, list[Var]]:
     """Trace a function that returns a list into a block, for an op that owns one.
 
-    Also returns the outer variables that the function used. They are the block's last arguments, after `specs`.
+    Also returns the outer variables that the function used, which are the block's last arguments. If the block is the
+    body of a `loop` and makes random draws, it takes the iteration as one more int64 argument, just before those.
     """
     block = BlockDesc()
-    with Trace(block, parent=current()) as trace:
+    with Trace(block, "loop" if loop else None, parent=current()) as trace:
         results = function(*[Var(block, block.add_arg(spec)) for spec in specs])
         block.results = [trace.lift(result).name for result in results]
+    block.args[len(specs) :] = sorted(block.args[len(specs) :], key=lambda name: name != trace.counter)
     return block.prune(), [outer for outer, _ in trace.captured.values()]
 
 

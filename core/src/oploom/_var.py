@@ -101,6 +101,12 @@ class Var:
     def __iter__(self) -> Iterator[Var]:
         return (self[index] for index in range(len(self)))
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            hint = f"; use the function instead, as in `xp.{name}(x)`" if hasattr(np.ndarray, name) else ""
+            raise AttributeError(f"a traced variable has no attribute {name!r}{hint}")
+
     def __repr__(self) -> str:
         return f"Var({self.name}: {self.spec})"
 
@@ -130,6 +136,8 @@ class Var:
     __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__ = _binary("equal")  # type: ignore[assignment]

@@ -7,9 +7,21 @@ from functools import reduce
 from itertools import zip_longest
 from typing import TypeAlias
 
-from ._symbol import Symbol, broadcast, maximum, minimum, same
+from ._symbol import Symbol, broadcast, data_size, maximum, minimum, same
 
-__all__ = ["Dim", "Shape", "Symbol", "broadcast_shapes", "format_shape", "maximum", "minimum", "same", "size", "unify"]
+__all__ = [
+    "Dim",
+    "Shape",
+    "Symbol",
+    "broadcast_shapes",
+    "data_size",
+    "format_shape",
+    "maximum",
+    "minimum",
+    "same",
+    "size",
+    "unify",
+]
 
 Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]

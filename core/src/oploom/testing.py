@@ -19,9 +19,10 @@ from ._descs import OpDesc
 from ._errors import OploomError
 from ._jit import jit
 from ._op import AnyOp
+from ._samples import Sample, samples_of
 from ._spec import Array, Spec
 from ._tracing import trace_block
-from .tree import flatten, unflatten
+from .tree import flatten
 
 __all__ = ["check_gradients", "check_op", "ops_of"]
 
@@ -42,24 +43,23 @@ def check_op(op: AnyOp, device: str = "numpy", *, order: int = 2) -> None:
     its gradients up to `order` match finite differences."""
     if op.samples is None or op.reference is None:
         raise AssertionError(f"{op.type} cannot be checked: give it `samples=` and `reference=`")
-    for sample in op.samples(np.random.default_rng(0)):
-        *inputs, attrs = sample if sample and isinstance(sample[-1], dict) else (*sample, {})
-        leaves, structure = flatten(inputs)
-        arrays = [np.asarray(leaf) for leaf in leaves]
+    for sample in samples_of(op):
+        where = f"{op.type} on {device}, given {sample.arrays} and {sample.attrs}"
 
-        def apply(function: Any, values: Sequence[Any], structure: Any = structure, attrs: Any = attrs) -> list[Any]:
-            return _leaves(function(*unflatten(structure, values), **attrs))
+        def applied(*values: Any, sample: Sample = sample) -> list[Any]:
+            return sample.call(op, values)
 
-        where = f"{op.type} on {device}, given {inputs} and {attrs}"
-        for variant in _variants(arrays, fixed_dtypes=bool(owned_blocks(OpDesc(op.type, attrs=attrs)))):
+        compiled = jit(applied, device)
+        for variant in _variants(sample.arrays, fixed_dtypes=bool(owned_blocks(OpDesc(op.type, attrs=sample.attrs)))):
             before = [array.copy() for array in variant]
-            actual = jit(lambda *values, apply=apply: apply(op, values), device)(*variant)
             with np.errstate(all="ignore"):
-                expected = apply(op.reference, [a.astype(np.float64) if a.dtype.kind == "f" else a for a in before])
-            _assert_match(actual, expected, where)
+                expected = sample.call(
+                    op.reference, [a.astype(np.float64) if a.dtype.kind == "f" else a for a in before]
+                )
+            _assert_match(compiled(*variant), expected, where)
             for array, original in zip(variant, before, strict=True):
                 np.testing.assert_array_equal(array, original, err_msg=f"an input was changed by {where}")
-        check_gradients(lambda *values, apply=apply: apply(op, values), arrays, device, order=order, label=where)
+        check_gradients(applied, sample.arrays, device, order=order, label=where)
 
 
 def check_gradients(

@@ -2,16 +2,20 @@
 
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 from .. import __version__, _attrs, _catalog, _registry, _selection, _services
-from .._device import all_kernels
+from .._block import BlockDesc, owned_blocks
+from .._device import NUMPY, Device, all_kernels, get_device
 from .._errors import OploomError, suggest
 from .._grad_makers import EmptyGradOpMaker
 from .._op import AnyOp
+from .._samples import samples_of
+from .._spec import Spec
+from .._tracing import trace_block
 
 
 @click.command()
@@ -57,10 +61,12 @@ def _offers(row: dict[str, Any]) -> str:
 
 @click.command()
 @click.argument("name", required=False)
-def ops(name: str | None) -> None:
+@click.option("--device", "device_name", help="Say how ops run on this device.  [default: the default device]")
+def ops(name: str | None, device_name: str | None) -> None:
     """List the ops, or those of one plugin, or describe the op NAME."""
+    device = get_device(device_name)
     if name and "." in name:
-        return _describe(_registry.op(name))
+        return _describe(_registry.op(name), device)
     family = _catalog.normalized(name or "")
     if family in _catalog.plugins():
         if reason := _selection.current().why_off(family, ops=True):
@@ -72,8 +78,11 @@ def ops(name: str | None) -> None:
         if name and not found:
             raise OploomError(f"no op or plugin is named {name!r}. {suggest(name, {op.name for op in available})}")
         if name and len(found) == 1:
-            return _describe(found[0])
-    return _echo_table(sorted([op.type, _size(op), (inspect.getdoc(op) or "").partition("\n")[0]] for op in found))
+            return _describe(found[0], device)
+    rows = sorted(
+        [op.type, _size(op), _runs(op, device), (inspect.getdoc(op) or "").partition("\n")[0]] for op in found
+    )
+    return _echo_table([["OP", "SIZE", f"ON {device.name.upper()}", "SUMMARY"], *rows])
 
 
 def _enabled_ops() -> list[AnyOp]:
@@ -87,11 +96,32 @@ def _enabled_ops() -> list[AnyOp]:
     return found
 
 
+def _runs(op: AnyOp, device: Device) -> str:
+    """Whether the device generates all of the op's code. A composite is judged by its first sample."""
+    if device is NUMPY or op.expansion is None:
+        return "native" if device.generates(op.type) else "NumPy"
+    for sample in samples_of(op):
+        block, _ = trace_block(lambda *xs, sample=sample: sample.call(op, xs), list(map(Spec.of, sample.arrays)))
+        return "native" if all(map(device.generates, _leaf_types(block))) else "partly NumPy"
+    return "expanded"
+
+
+def _leaf_types(block: BlockDesc) -> Iterator[str]:
+    for desc in block.ops:
+        op, inner = _registry.op(desc.type), owned_blocks(desc)
+        if op.expansion is None:
+            yield desc.type
+        else:
+            inner = [op.expand({slot: list(map(block.spec, names)) for slot, names in desc.inputs.items()}, desc.attrs)]
+        for owned in inner:
+            yield from _leaf_types(owned)
+
+
 def _size(op: AnyOp) -> str:
     return "kernel" if op.kernel else "composite" if op.expansion is op.function else "structural"
 
 
-def _describe(op: AnyOp) -> None:
+def _describe(op: AnyOp, device: Device) -> None:
     inputs = ["*" * slot.many + slot.name + "=None" * slot.optional for slot in op.schema.inputs]
     attrs = [
         f"{name}: {_attrs.describe(attr.annotation)}" + ("" if attr.default is attr.empty else f" = {attr.default!r}")
@@ -102,7 +132,8 @@ def _describe(op: AnyOp) -> None:
     gradient = "zero" if maker is EmptyGradOpMaker else "its own" if maker else "derived" if op.expansion else "none"
     kernels = [*map(str, all_kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]
     click.echo(f"{op.type}({', '.join(inputs + attrs)}) -> ({outputs})\n\n{inspect.getdoc(op) or ''}\n")
-    _echo_table([["size:", _size(op)], ["gradient:", gradient], ["kernels:", "; ".join(kernels) or "its operator"]])
+    rows = [["size:", _size(op)], ["gradient:", gradient], ["kernels:", "; ".join(kernels) or "its operator"]]
+    _echo_table([*rows, [f"on {device.name}:", _runs(op, device)]])
 
 
 def _echo_table(rows: Sequence[Sequence[str]]) -> None:

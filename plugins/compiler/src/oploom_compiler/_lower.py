@@ -15,9 +15,11 @@ import oploom as ol
 from ._graph import Graph, constant_value
 from ._layout import Layout, row_major
 from ._nodes import Argument, Call, DType, Gather, Iota, Node, Output, Piece, Product, Reduction
+from ._rewrite import CONTROL_FLOW, is_control_flow
+from ._simplify import COPIES
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
-_CONTROL_FLOW = ("math.scan",)
+_ALONG_LINES = ("math.cumulate", "math.sort_order")
 _LARGEST_UNROLLED_POWER = 4
 
 
@@ -28,6 +30,12 @@ class Target:
     device: ol.Device
     functions: Collection[str]
     dtypes: Collection[DType]
+
+    def generates(self, op_type: str) -> bool:
+        family, _, name = op_type.partition(".")
+        return op_type in (*_RULES, *_ALONG_LINES, *COPIES, *CONTROL_FLOW) or (
+            family == "math" and name in self.functions
+        )
 
 
 class Value(NamedTuple):
@@ -72,38 +80,37 @@ def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[
     }
     for op in block.ops:
         names = op.output_vars
-        generated = not target.device.has_kernel(op, block) and (
-            op.type in _CONTROL_FLOW or all(block.spec(name).dtype in target.dtypes for name in op.input_vars + names)
-        )
-        if generated and op.type not in _CONTROL_FLOW:
+        generated = target.generates(op.type) and not target.device.has_kernel(op, block)
+        supported = all(block.spec(name).dtype in target.dtypes for name in op.input_vars + names)
+        whole_buffers = generated and (is_control_flow(op) or (supported and op.type in _ALONG_LINES))
+        if generated and supported and op.type not in (*CONTROL_FLOW, *_ALONG_LINES):
             inputs = [Value(nodes[name], shapes[name]) for name in op.input_vars]
             source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "")
             use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source)
-            if (node := _primitive(use, op, target)) is not None:
+            if (node := _primitive(use, op)) is not None:
                 nodes[names[0]] = node
                 continue
         slots = ol.op(op.type).schema.inputs
         read = tuple(nodes[name] for slot in slots if not slot.shape_only for name in op.inputs[slot.name])
-        call = graph.add(Call(0, np.dtype(bool), read, op, block, generated and op.type in _CONTROL_FLOW))
+        call = graph.add(Call(0, np.dtype(bool), read, op, block, whole_buffers))
         for position, name in enumerate(names):
             nodes[name] = graph.add(Output(math.prod(shapes[name]), block.spec(name).dtype, (call,), position))
     return graph, [nodes[name] for name in block.args], [nodes[name] for name in block.results]
 
 
-def _primitive(use: Use, op: ol.OpDesc, target: Target) -> Node | None:
-    family, _, name = op.type.partition(".")
-    scalar = family == "math" and name in target.functions
-    if not scalar and op.type not in _RULES:
-        return None
+def _primitive(use: Use, op: ol.OpDesc) -> Node | None:
+    name = op.type.partition(".")[2]
     if name in ("gather", "scatter") and not use.inputs[0].node.size:
         return None  # Any index is out of range, and the kernel says so.
     if use.size == 0:
         return use.fill(0)
-    return _scalar(use, name) if scalar else _RULES[op.type](use, **op.attrs)
+    return _RULES[op.type](use, **op.attrs) if op.type in _RULES else _scalar(use, name)
 
 
 def _scalar(use: Use, function: str) -> Node | None:
     graph, dtypes = use.graph, [value.node.dtype for value in use.inputs]
+    if function == "nextafter" and use.dtype == np.float16:
+        return None  # Devices compute float16 in float32, whose neighbours are nearer.
     if function in _COMPARISONS:
         common = np.result_type(*dtypes)
         if common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes):

@@ -1,11 +1,19 @@
 """The frame of a pass over descs."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import oploom as ol
 
-Rule: TypeAlias = Callable[[ol.BlockDesc, ol.OpDesc, ol.OpDesc], Sequence[str] | None]
+CONTROL_FLOW = ("math.scan", "math.while_loop", "math.cond")
+
+
+class Original(NamedTuple):
+    op: ol.OpDesc
+    block: ol.BlockDesc
+
+
+Rule: TypeAlias = Callable[[ol.BlockDesc, ol.OpDesc, Original], Sequence[str] | None]
 """`rule(new_block, op, original)`. It adds what stands for `op` and returns the outputs, or returns None to keep it.
 
 `op` reads the new block's variables and has no output names yet.
@@ -14,16 +22,19 @@ Rule: TypeAlias = Callable[[ol.BlockDesc, ol.OpDesc, ol.OpDesc], Sequence[str] |
 
 def rewritten(block: ol.BlockDesc, rule: Rule) -> ol.BlockDesc:
     new = ol.BlockDesc()
-    names = {name: new.add_arg(block.spec(name)) for name in block.args}
+    return new.prune(replayed(new, block, [new.add_arg(block.spec(name)) for name in block.args], rule))
+
+
+def replayed(into: ol.BlockDesc, block: ol.BlockDesc, args: Sequence[str], rule: Rule, origin: str = "") -> list[str]:
+    """Add a block's ops, applied to `args` and passed through a rule. Returns its results."""
+    names = dict(zip(block.args, args, strict=True))
     for original in block.ops:
-        op = original.renamed(names).replace(outputs={})
-        outputs = rule(new, op, original)
-        names.update(zip(original.output_vars, new.append(op).output_vars if outputs is None else outputs, strict=True))
-    return new.prune(names[name] for name in block.results)
-
-
-def inlined(into: ol.BlockDesc, block: ol.BlockDesc, args: Sequence[str], origin: str = "") -> list[str]:
-    names = into.inline(block, args, origin=origin)
+        inputs = {slot: [names[name] for name in held] for slot, held in original.inputs.items()}
+        op = ol.OpDesc(original.type, inputs, {}, original.attrs, origin=origin or original.origin)
+        outputs = rule(into, op, Original(original, block))
+        names.update(
+            zip(original.output_vars, into.append(op).output_vars if outputs is None else outputs, strict=True)
+        )
     return [names[name] for name in block.results]
 
 
@@ -35,9 +46,17 @@ def alone(op: ol.OpDesc, block: ol.BlockDesc) -> ol.BlockDesc:
     return single
 
 
+def is_control_flow(op: ol.OpDesc) -> bool:
+    """Whether this is a loop or a branch that can be compiled whole. A size that depends on the data prevents it."""
+    return op.type in CONTROL_FLOW and not any(block.symbols() for block in _blocks(op).values())
+
+
 def with_blocks(op: ol.OpDesc, change: Callable[[ol.BlockDesc], ol.BlockDesc]) -> ol.OpDesc:
-    """A control-flow primitive with a pass applied to the blocks that it owns."""
-    if not op.type.startswith("math."):
+    """A loop or a branch with a pass applied to the blocks that it owns."""
+    if not is_control_flow(op):
         return op
-    blocks = {name: change(value) for name, value in op.attrs.items() if isinstance(value, ol.BlockDesc)}
-    return op.replace(attrs={**op.attrs, **blocks}) if blocks else op
+    return op.replace(attrs={**op.attrs, **{name: change(block) for name, block in _blocks(op).items()}})
+
+
+def _blocks(op: ol.OpDesc) -> dict[str, ol.BlockDesc]:
+    return {name: value for name, value in op.attrs.items() if isinstance(value, ol.BlockDesc)}

@@ -6,24 +6,23 @@ from itertools import compress
 
 import oploom as ol
 
-from ._rewrite import inlined, rewritten, with_blocks
+from ._rewrite import Original, is_control_flow, replayed, rewritten, with_blocks
 from ._simplify import simplify
 
-_SCAN = "math.scan"
 _FREE = ("core.constant", "math.iota", "math.broadcast_to", "math.reshape", "math.permute_dims", "math.slice")
 
 
 def optimize_scans(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
-    if not any(isinstance(value, ol.BlockDesc) for op in block.ops for value in op.attrs.values()):
+    if not any(map(is_control_flow, block.ops)):
         return block
     # Merging two loops can make the inputs of later ones equal, and trimming one can leave an earlier one unused.
     for improve in (_merged, _trimmed):
         while (better := improve(block, device)) is not None:
             block = simplify(better, device)
 
-    def inside(new: ol.BlockDesc, op: ol.OpDesc, _: ol.OpDesc) -> Sequence[str]:
+    def inside(new: ol.BlockDesc, op: ol.OpDesc, _: Original) -> Sequence[str]:
         op = with_blocks(op, lambda body: optimize_scans(body, device))
-        return new.append(_hoisted(new, op) if op.type == _SCAN else op).output_vars
+        return new.append(_hoisted(new, op) if _is_scan(op) else op).output_vars
 
     return simplify(rewritten(block, inside), device)
 
@@ -32,7 +31,7 @@ def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:
     """A gradient repeats its forward loop to stack more values. One loop can give the outputs of both."""
     families: dict[Hashable, list[ol.OpDesc]] = defaultdict(list)
     for op in block.ops:
-        if op.type == _SCAN:
+        if _is_scan(op):
             families[op.replace(outputs={}, attrs={**op.attrs, "body": None})].append(op)
     pairs = ((a, b) for family in families.values() for i, a in enumerate(family) for b in family[i + 1 :])
     found = next(((a, b, body) for a, b in pairs if (body := _joint_body(a, b, device))), None)
@@ -41,11 +40,11 @@ def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:
     first, second, body = found
     count, outputs = len(first.inputs["init"]), list[str]()
 
-    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: ol.OpDesc) -> Sequence[str] | None:
-        if original is first:
+    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str] | None:
+        if original.op is first:
             outputs.extend(new.append(op.replace(attrs={**op.attrs, "body": body})).output_vars)
             return outputs[: len(first.output_vars)]
-        return outputs[:count] + outputs[len(first.output_vars) :] if original is second else None
+        return outputs[:count] + outputs[len(first.output_vars) :] if original.op is second else None
 
     return rewritten(block, rule)
 
@@ -53,7 +52,7 @@ def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:
 def _joint_body(a: ol.OpDesc, b: ol.OpDesc, device: ol.Device) -> ol.BlockDesc | None:
     joint, count = a.attrs["body"].prune(), len(a.inputs["init"])
     split = len(joint.results)
-    joint.results += inlined(joint, b.attrs["body"], joint.args)
+    joint.results += replayed(joint, b.attrs["body"], joint.args, lambda *_: None)
     joint = simplify(joint, device)
     if joint.results[:count] != joint.results[split : split + count]:
         return None
@@ -63,12 +62,12 @@ def _joint_body(a: ol.OpDesc, b: ol.OpDesc, device: ol.Device) -> ol.BlockDesc |
 def _trimmed(block: ol.BlockDesc, _: ol.Device) -> ol.BlockDesc | None:
     used, changed = _read_by(block), False
 
-    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: ol.OpDesc) -> Sequence[str] | None:
+    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str] | None:
         nonlocal changed
-        if op.type != _SCAN:
+        if not _is_scan(op):
             return None
         source, count = op.attrs["body"], len(op.inputs["init"])
-        kept = [name in used for name in original.output_vars]
+        kept = [name in used for name in original.op.output_vars]
         while True:
             body = source.prune(compress(source.results, kept))
             read = _read_by(body)
@@ -112,6 +111,10 @@ def _hoisted(outer: ol.BlockDesc, op: ol.OpDesc) -> ol.OpDesc:
     inner.args = body.args + [name for name in moved if name in read]
     inputs = {**op.inputs, "captured": [*captured, *(names[name] for name in moved if name in read)]}
     return op.replace(inputs=inputs, attrs={**op.attrs, "body": inner})
+
+
+def _is_scan(op: ol.OpDesc) -> bool:
+    return op.type == "math.scan" and is_control_flow(op)
 
 
 def _read_by(block: ol.BlockDesc) -> set[str]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import oploom as ol
 
+from ._calls import call_steps
 from ._emit import copy_kernel, group_kernel
 from ._expand import expand
 from ._formulas import Place, plan_writes
@@ -16,12 +16,11 @@ from ._graph import Graph
 from ._layout import Layout
 from ._lower import Target, lower
 from ._memory import plan_arena
-from ._nodes import Argument, Assembly, Call, Map, Node, Output, Table
-from ._rewrite import alone
+from ._nodes import Argument, Assembly, Map, Node, Output, Table
 from ._scan_passes import optimize_scans
 from ._simplify import simplify
 from ._storage import choose_stored, live_nodes
-from .steps import Buffer, HostCall, Launch, Scan, Schedule, Step
+from .steps import Buffer, Launch, Schedule, Step
 
 
 def schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int] | None = None) -> Schedule:
@@ -55,12 +54,15 @@ def _schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) ->
     def buffer(node: Node) -> Buffer:
         return buffers.setdefault(node, Buffer(node.nbytes))
 
+    def inner(owned: ol.BlockDesc, carries: int) -> Schedule:
+        return _schedule(owned, target, {i: i for i in range(carries)})
+
     needed = {*results, *(place.node for places in reads for place in places)}
     steps: list[Step] = []
     for group in groups:
         if group.call is not None:
             given = {position: buffer(node) for position, node in outputs[group.call].items()}
-            steps += _call_steps(group.call, list(map(buffer, group.call.inputs)), given, target)
+            steps += call_steps(group.call, list(map(buffer, group.call.inputs)), given, inner)
         elif any(write.place.node in needed for write in group.writes):
             kernel, operands = group_kernel(group, needed)
             steps.append(Launch(kernel, list(map(buffer, operands)), group.writes[0].source))
@@ -114,20 +116,3 @@ def _safe_in_place(groups: Sequence[Group], reads: Sequence[list[Place]], overwr
                     safe.add(node)
         read_later.update(place.node for place in places)
     return safe
-
-
-def _call_steps(call: Call, inputs: list[Buffer], given: Mapping[int, Buffer], target: Target) -> list[Step]:
-    op, specs = call.op, [call.block.spec(name) for name in call.op.output_vars]
-    sizes = [math.prod(map(int, spec.shape)) for spec in specs]
-    outputs = [given.get(i) or Buffer(sizes[i] * spec.dtype.itemsize) for i, spec in enumerate(specs)]
-    if not call.native:
-        read, slots = iter(inputs), ol.op(op.type).schema.inputs
-        operands = [None if slot.shape_only else next(read) for slot in slots for _ in op.inputs[slot.name]]
-        return [HostCall(alone(op, call.block), operands, outputs)]
-    carried, sliced = len(op.inputs["init"]), len(op.inputs["init"]) + len(op.inputs["xs"])
-    body = _schedule(op.attrs["body"], target, {i: i for i in range(carried)})
-    starts = [
-        Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], outputs[i]]) for i in range(carried) if sizes[i]
-    ]
-    parts = outputs[:carried], inputs[carried:sliced], inputs[sliced:], outputs[carried:]
-    return [*starts, Scan(body, op.attrs["length"], op.attrs["reverse"], *parts, Buffer(body.arena_bytes))]

@@ -1,4 +1,4 @@
-"""Fold small constants, share equal ops, and drop copies and dead ops. No value changes."""
+"""Fold small constants, share equal ops, take branches that are known, and drop copies and dead ops. No value changes."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ import numpy as np
 
 import oploom as ol
 
-from ._rewrite import alone, rewritten, with_blocks
+from ._rewrite import Original, alone, is_control_flow, replayed, rewritten, with_blocks
 
-_COPIES = ("core.identity", "core.stop_gradient")
+COPIES = ("core.identity", "core.stop_gradient")
 _LARGEST_FOLDED = 256
 
 
@@ -28,12 +28,15 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
             seen[op] = new.append(with_blocks(op, lambda body: simplify(body, device))).output_vars
         return seen[op]
 
-    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: ol.OpDesc) -> Sequence[str]:
+    def rule(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str]:
         if op.type == "core.constant":
             return [constant(new, op.attrs["value"])]
-        if op.type in _COPIES:
+        if op.type in COPIES:
             return op.input_vars
-        specs = [block.spec(name) for name in original.output_vars]
+        if op.type == "math.cond" and op.inputs["predicate"][0] in constants and is_control_flow(op):
+            branch = op.attrs["then" if constants[op.inputs["predicate"][0]] else "otherwise"]
+            return replayed(new, branch, op.inputs["xs"], rule)
+        specs = list(map(original.block.spec, original.op.output_vars))
         if op.type in ("core.zeros_like", "core.ones_like") and not specs[0].ndim:
             return [constant(new, np.array(op.type == "core.ones_like", specs[0].dtype))]
         if _foldable(op, specs, constants) and not device.has_kernel(op, new):

@@ -11,7 +11,18 @@ from ._layout import Layout
 from ._nodes import DType
 from ._storage import function_cost
 
-__all__ = ["Access", "Instruction", "Kernel", "Layout", "LoopKernel", "Matrix", "ProductKernel", "Store"]
+__all__ = [
+    "Access",
+    "Instruction",
+    "Kernel",
+    "Layout",
+    "LoopKernel",
+    "Matrix",
+    "ProductKernel",
+    "RunningKernel",
+    "SortKernel",
+    "Store",
+]
 
 
 class Access(NamedTuple):
@@ -101,4 +112,22 @@ class ProductKernel(NamedTuple):
     epilogue: LoopKernel
 
 
-Kernel: TypeAlias = LoopKernel | ProductKernel
+class RunningKernel(NamedTuple):
+    """The running `sum` or `prod` along the middle axis of `[outer, length, inner]`, from buffer 0 to buffer 1."""
+
+    mode: str
+    dtype: DType
+    outer: int
+    length: int
+    inner: int
+
+
+class SortKernel(NamedTuple):
+    """The stable order of each row of buffer 0, with NaN last, as int64 in buffer 1. Buffer 2 is as large, and spare."""
+
+    dtype: DType
+    rows: int
+    length: int
+
+
+Kernel: TypeAlias = LoopKernel | ProductKernel | RunningKernel | SortKernel

@@ -9,7 +9,7 @@ import oploom as ol
 
 from .kernels import Kernel
 
-__all__ = ["Buffer", "HostCall", "Launch", "Scan", "Schedule", "Step"]
+__all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Step", "While"]
 
 
 @dataclass(eq=False)
@@ -64,7 +64,39 @@ class Scan:
         return [*self.carries, *self.xs, *self.captured, *self.ys, self.workspace]
 
 
-Step: TypeAlias = Launch | HostCall | Scan
+@dataclass
+class While:
+    """Runs `body`, which updates the carries in place, for as long as `condition` writes true to `flag`."""
+
+    condition: Schedule
+    body: Schedule
+    carries: list[Buffer]
+    captured: list[Buffer]
+    flag: Buffer
+    workspace: Buffer
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*self.carries, *self.captured, self.flag, self.workspace]
+
+
+@dataclass
+class Branch:
+    """Runs one of two schedules from `inputs` to `outputs`."""
+
+    then: Schedule
+    otherwise: Schedule
+    flag: Buffer
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    workspace: Buffer
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.flag, *self.inputs, *self.outputs, self.workspace]
+
+
+Step: TypeAlias = Launch | HostCall | Scan | While | Branch
 
 
 @dataclass

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import oploom as ol
 from oploom_compiler.kernels import Kernel, LoopKernel
-from oploom_compiler.steps import Buffer, HostCall, Launch, Scan, Schedule
+from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
 
 from . import _frame
 from ._codegen import compile_kernels, tiling
@@ -16,10 +17,12 @@ from ._frame import ceil_div
 from ._host_call import host_kernel
 from ._loops import combining_kernel, output_size, partial_count
 from ._machine import host
-from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, RETURN
+from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
 
 Address: TypeAlias = tuple[int, int]
 """A slot, and a byte offset from the address in it."""
+
+_NEVER_ZERO = _frame.ARENA
 
 
 class Assembly:
@@ -62,6 +65,10 @@ class Assembly:
                     self._call(ctypes.cast(function, ctypes.c_void_p).value or 0, operands)  # type: ignore[arg-type]
                 case Scan():
                     self._scan(step, addresses)
+                case While():
+                    self._while(step, addresses)
+                case Branch():
+                    self._branch(step, addresses)
 
     def _call(self, function: int, operands: Sequence[Address]) -> None:
         self.code += [CALL, function, 1, len(operands), *(word for address in operands for word in address)]
@@ -104,6 +111,35 @@ class Assembly:
         for slot, step in steps.items():
             self.code += [ADD, slot, slot, step]
         self.code += [JUMP_UNLESS_ZERO, remaining, top]
+
+    def _while(self, loop: While, addresses: Mapping[Buffer, Address]) -> None:
+        carries, captured = ([addresses[buffer] for buffer in part] for part in (loop.carries, loop.captured))
+        with self._skipped_unless_zero(_NEVER_ZERO):
+            top = len(self.code)
+            self._steps(loop.body, [*carries, *captured, *carries], addresses[loop.workspace])
+        self._steps(loop.condition, [*carries, *captured, addresses[loop.flag]], addresses[loop.workspace])
+        goes_on = self._flag(addresses[loop.flag])
+        self.code += [JUMP_UNLESS_ZERO, goes_on, top]
+
+    def _branch(self, branch: Branch, addresses: Mapping[Buffer, Address]) -> None:
+        outside = [addresses[buffer] for buffer in [*branch.inputs, *branch.outputs]]
+        with contextlib.ExitStack() as until_the_end:
+            with self._skipped_unless_zero(self._flag(addresses[branch.flag])):
+                self._steps(branch.otherwise, outside, addresses[branch.workspace])
+                until_the_end.enter_context(self._skipped_unless_zero(_NEVER_ZERO))
+            self._steps(branch.then, outside, addresses[branch.workspace])
+
+    def _flag(self, address: Address) -> int:
+        self._slots += 1
+        self.code += [LOAD_FLAG, self._slots - 1, *address]
+        return self._slots - 1
+
+    @contextlib.contextmanager
+    def _skipped_unless_zero(self, slot: int) -> Iterator[None]:
+        self.code += [JUMP_UNLESS_ZERO, slot, 0]
+        target = len(self.code) - 1
+        yield
+        self.code[target] = len(self.code)
 
 
 def _aligned(nbytes: int) -> int:

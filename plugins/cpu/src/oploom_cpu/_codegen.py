@@ -5,10 +5,11 @@ import functools
 import weakref
 from collections.abc import Iterable
 
-from oploom_compiler.kernels import Kernel, LoopKernel
+from oploom_compiler.kernels import Kernel, LoopKernel, RunningKernel, SortKernel
 
 from ._blocking import block
 from ._ir import Function
+from ._lines import running_function, sort_function
 from ._loops import chunk_count, loop_function
 from ._machine import Library, Machine, host
 from ._product import product_function
@@ -33,6 +34,10 @@ def kernel_function(name: str, kernel: Kernel, machine: Machine) -> tuple[Functi
     """The kernel's code, and the number of chunks to call it for."""
     if isinstance(kernel, LoopKernel):
         return loop_function(name, kernel, tiling(kernel, machine)), chunk_count(kernel, tiling(kernel, machine))
+    if isinstance(kernel, RunningKernel):
+        return running_function(name, kernel, machine)
+    if isinstance(kernel, SortKernel):
+        return sort_function(name, kernel)
     blocking = block(kernel, machine)
     return product_function(name, kernel, blocking, machine), blocking.chunks
 

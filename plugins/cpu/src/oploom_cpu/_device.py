@@ -22,6 +22,9 @@ class CpuDevice(ol.Device):
         dtypes = {np.dtype(code) for code in "?bhiqBHIQfd" + "e" * machine.converts_half}
         return oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, dtypes)
 
+    def generates(self, op_type: str) -> bool:
+        return self.target(host()).generates(op_type)
+
     def compile(
         self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
     ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:

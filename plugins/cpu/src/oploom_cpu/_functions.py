@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _transcendental as transcendental
+from . import _exponential, _trigonometric
 from ._ir import Value
 
 DType = np.dtype[Any]
@@ -94,6 +94,37 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return b.equals(0).select(a / b, whole), rest
 
 
+def _shift(kind: str, opcode: str, x: Value, count: Value) -> Value:
+    """A count that is negative, or the width or more, shifts everything out."""
+    inside = count.compare("ult", x.type.bits)
+    if opcode == "lshr" and kind == "i":
+        return x >> inside.select(count, x.type.bits - 1)
+    return inside.select(x.binary(opcode, count), 0)
+
+
+def _nextafter(x: Value, towards: Value) -> Value:
+    bits = x.convert("bitcast", f"i{x.type.bits}")
+    moved = ((x < towards) ^ (x < 0)).select(bits + 1, bits - 1).convert("bitcast", x.type.element)
+    smallest = bits.like(1).convert("bitcast", x.type.element).intrinsic("copysign", towards)
+    return x.compare("uno", towards).select(
+        x + towards, x.equals(towards).select(towards, x.equals(0).select(smallest, moved))
+    )
+
+
+def _threefry(key: Value, counter: Value) -> Value:
+    low, high, a, b = (
+        half.convert("trunc", "i32") for word in (key, counter) for half in (word, word.binary("lshr", 32))
+    )
+    keys = [low, high, low ^ high ^ 0x1BD11BDA]
+    a, b = a + low, b + high
+    for group in range(1, 6):
+        for rotation in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = b.intrinsic("fshl", b, rotation) ^ a
+        a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
+    return a.convert("zext", "i64") | b.convert("zext", "i64") << 32
+
+
 def _any_kind(function: Callable[..., Value]) -> Function:
     return lambda kind, *operands: function(*operands)
 
@@ -122,12 +153,13 @@ FUNCTIONS: dict[str, Function] = {
     "bitwise_and": _any_kind(operator.and_),
     "bitwise_or": _any_kind(operator.or_),
     "bitwise_xor": _any_kind(operator.xor),
+    "bitwise_left_shift": lambda kind, x, count: _shift(kind, "shl", x, count),
+    "bitwise_right_shift": lambda kind, x, count: _shift(kind, "lshr", x, count),
+    "nextafter": _any_kind(_nextafter),
+    "random_bits": _any_kind(_threefry),
     "bitwise_invert": _any_kind(operator.invert),
-    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt", "pow")},
-    **{
-        name: _any_kind(getattr(transcendental, name))
-        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf")
-    },
+    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt", "copysign")},
+    **{name: _any_kind(function) for name, function in (_exponential.FUNCTIONS | _trigonometric.FUNCTIONS).items()},
 }
 
 REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

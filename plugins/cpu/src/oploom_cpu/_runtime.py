@@ -12,11 +12,12 @@ from . import _frame
 from ._ir import I64, PTR, VOID, Function, Index, Type, Value
 from ._machine import Machine
 
-CALL, ADD, JUMP_UNLESS_ZERO, RETURN = range(4)
+CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)
 """Instructions are runs of int64:
 
 - `CALL, kernel, chunks, number of operands, *operands`
 - `ADD, target slot, source slot, number`
+- `LOAD_FLAG, target slot, slot, offset`
 - `JUMP_UNLESS_ZERO, slot, instruction`
 - `RETURN`
 """
@@ -56,7 +57,10 @@ def _execute(machine: Machine) -> Function:
         with f.when(opcode.equals(ADD), [here]) as after_add:
             slots.store(slots.load(I64, b) + c, a)
             after_add[0] = here + 4
-        with f.when(opcode.equals(JUMP_UNLESS_ZERO), after_add) as after_jump:
+        with f.when(opcode.equals(LOAD_FLAG), after_add) as after_load:
+            slots.store(slots.load(PTR, b).load(Type("i8"), c).convert("zext", "i64"), a)
+            after_load[0] = here + 4
+        with f.when(opcode.equals(JUMP_UNLESS_ZERO), after_load) as after_jump:
             after_jump[0] = slots.load(I64, a).equals(0).select(here + 3, b)
         with f.when(opcode.equals(CALL), after_jump) as after_call:
             _launch(machine, pool, a.convert("inttoptr", "ptr"), b, slots, code.at("i64", here + 4), scratch)

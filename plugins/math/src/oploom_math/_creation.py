@@ -1,10 +1,13 @@
-"""Making arrays from nothing. As in NumPy, the default dtypes are float64 and int64."""
+"""Making arrays from nothing. As in NumPy, the default dtypes are float64 and int64.
+
+`device` is there for the Array API's sake. A whole program runs on one device, so it can only be None.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,8 +16,8 @@ from oploom import dims
 from oploom.dims import Dim
 
 from ._common import operand
-from ._scalar import astype
-from ._views import broadcast_to
+from ._scalar import astype, where
+from ._views import broadcast_to, reshape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -31,7 +34,7 @@ def iota(*, size: Dim) -> ol.Array:
     return np.arange(int(size), dtype=np.int64)
 
 
-def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, copy: bool | None = None) -> ol.Var:
+def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: None = None, copy: bool | None = None) -> ol.Var:
     """`obj` as a variable while a function is traced, and as an array otherwise."""
     if isinstance(obj, ol.Var | dims.Symbol):
         x = operand(obj)
@@ -40,7 +43,13 @@ def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, copy: bool | None = 
 
 
 def arange(
-    start: Dim | float, /, stop: Dim | float | None = None, step: float = 1, *, dtype: DTypeLike | None = None
+    start: Dim | float,
+    /,
+    stop: Dim | float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: None = None,
 ) -> ol.Var:
     """Evenly spaced values from `start` up to `stop`, or from 0 up to `start`."""
     first: Any = 0 if stop is None else start
@@ -57,32 +66,115 @@ def arange(
     return astype(values, dtype or (np.float64 if isinstance(extent, float) else values.dtype))
 
 
-def full(shape: Dim | Sequence[Dim], fill_value: ol.Operand, *, dtype: DTypeLike | None = None) -> ol.Var:
+def full(
+    shape: Dim | Sequence[Dim], fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: None = None
+) -> ol.Var:
     """An array of that shape with every element `fill_value`."""
     return broadcast_to(asarray(fill_value, dtype=dtype), shape)
 
 
-def zeros(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None) -> ol.Var:
+def zeros(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
     """An array of zeros."""
     return full(shape, 0.0, dtype=dtype)
 
 
-def ones(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None) -> ol.Var:
+def ones(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
     """An array of ones."""
     return full(shape, 1.0, dtype=dtype)
 
 
-def full_like(x: ol.Operand, /, fill_value: ol.Operand, *, dtype: DTypeLike | None = None) -> ol.Var:
+def full_like(
+    x: ol.Operand, /, fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: None = None
+) -> ol.Var:
     """An array with the shape and dtype of `x`, with every element `fill_value`."""
     x = operand(x)
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
 
 
-def zeros_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None) -> ol.Var:
+def zeros_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
     """Zeros with the shape and dtype of `x`."""
     return full_like(x, 0, dtype=dtype)
 
 
-def ones_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None) -> ol.Var:
+def ones_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
     """Ones with the shape and dtype of `x`."""
     return full_like(x, 1, dtype=dtype)
+
+
+def empty(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+    """An array whose values are not specified."""
+    return zeros(shape, dtype=dtype)
+
+
+def empty_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+    """An array with the shape and dtype of `x`, whose values are not specified."""
+    return zeros_like(x, dtype=dtype)
+
+
+def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> ol.Var:
+    """The array that a DLPack producer on the CPU holds."""
+    return asarray(np.from_dlpack(x))
+
+
+def _diagonals(rows: Dim, columns: Dim) -> ol.Var:
+    """Which diagonal each element of a matrix is on."""
+    return arange(columns) - reshape(arange(rows), (rows, 1))
+
+
+def eye(
+    n_rows: Dim, n_cols: Dim | None = None, /, *, k: int = 0, dtype: DTypeLike | None = None, device: None = None
+) -> ol.Var:
+    """Ones on diagonal `k`, and zeros elsewhere."""
+    return astype(_diagonals(n_rows, n_rows if n_cols is None else n_cols) == k, np.dtype(dtype))
+
+
+def _triangle(x: ol.Var, sign: int, k: int) -> ol.Var:
+    if x.ndim < 2:
+        raise ValueError("a triangle needs a matrix, or a stack of them")
+    return where(sign * (_diagonals(x.shape[-2], x.shape[-1]) - k) >= 0, x, x.dtype.type(0))
+
+
+def _triangle_samples(rng: np.random.Generator) -> list[tuple[Any, ...]]:
+    return [(rng.normal(size=(2, 3, 4)), {"k": k}) for k in (-1, 0, 2)]
+
+
+@ol.composite(samples=_triangle_samples, reference=np.tril)
+def tril(x: ol.Var, *, k: int = 0) -> ol.Var:
+    """`x` with zeros above diagonal `k`."""
+    return _triangle(x, -1, k)
+
+
+@ol.composite(samples=_triangle_samples, reference=np.triu)
+def triu(x: ol.Var, *, k: int = 0) -> ol.Var:
+    """`x` with zeros below diagonal `k`."""
+    return _triangle(x, 1, k)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: Dim,
+    *,
+    dtype: DTypeLike | None = None,
+    device: None = None,
+    endpoint: bool = True,
+) -> ol.Var:
+    """`num` evenly spaced values from `start` to `stop`."""
+    if isinstance(num, int) and num < 0:
+        raise ol.OploomError(f"the number of values cannot be negative, got {num}")
+    index, gaps = arange(num), dims.maximum(num - endpoint, 1)
+    values = where(index == gaps, stop, index * ((stop - start) / gaps) + start)
+    return astype(values // 1 if np.dtype(dtype).kind in "iu" else values, np.dtype(dtype))
+
+
+def meshgrid(*arrays: ol.Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[ol.Var, ...]:
+    """Coordinate arrays from vectors. With `xy`, the first two axes are swapped, as x runs along a row."""
+    if indexing not in ("xy", "ij"):
+        raise ol.OploomError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
+    xs, axes = list(map(operand, arrays)), list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = [xs[axis].size for axis in axes]
+    lines = (reshape(x, [x.size if a == axis else 1 for a in range(len(xs))]) for x, axis in zip(xs, axes, strict=True))
+    return tuple(broadcast_to(line, shape) for line in lines)

@@ -78,6 +78,29 @@ def isfinite(x: ol.Var) -> ol.Var:
     return abs(floating(x)) < np.inf
 
 
+@unary(np.signbit, _with_specials, whole)
+def signbit(x: ol.Var) -> ol.Var:
+    """Whether the sign bit is set, as it is for -0.0."""
+    return s.copysign(1, floating(x)) < 0
+
+
+def _over_length(x: ol.Var, length: ol.Var) -> ol.Var:
+    return x / s.where(length == 0, 1, length)
+
+
+@binary(
+    np.hypot, grad=partials(lambda g, x1, out: g * _over_length(x1, out), lambda g, x2, out: g * _over_length(x2, out))
+)
+def hypot(x1: ol.Var, x2: ol.Var) -> ol.Var:
+    """`sqrt(x1**2 + x2**2)`, without overflow."""
+    dtype = np.result_type(floating(x1).dtype, floating(x2).dtype)
+    a, b = (abs(s.astype(x, np.result_type(dtype, np.float32))) for x in (x1, x2))
+    limit, larger = 2.0 ** (np.finfo(a.dtype).maxexp // 3), s.maximum(a, b)
+    scale = s.where(larger > limit, limit**-2, s.where(larger < 1 / limit, limit**2, a.dtype.type(1)))
+    length = s.sqrt(square(a * scale) + square(b * scale)) / scale
+    return s.astype(s.where(isinf(a) | isinf(b), np.inf, length), dtype)
+
+
 @binary(np.greater, real, whole)
 def greater(x1: ol.Var, x2: ol.Var) -> ol.Var:
     """`x1 > x2`."""

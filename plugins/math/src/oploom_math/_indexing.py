@@ -1,7 +1,7 @@
 """NumPy's `x[key]`, translated to views and gathers."""
 
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,15 +10,18 @@ from oploom import dims
 from oploom.dims import Dim
 
 from ._common import operand
-from ._gather import gather
-from ._manipulation import moveaxis
-from ._views import flip, reshape, slice_op
+from ._creation import arange
+from ._gather import gather, scatter
+from ._manipulation import expand_dims, moveaxis
+from ._scalar import astype, where
+from ._searching import nonzero
+from ._views import broadcast_to, flip, reshape, slice_op
 
 
 def getitem(x: ol.Operand, key: Any, /) -> ol.Var:
-    """`x[key]`, for integers, slices, `None`, `...` and integer arrays."""
+    """`x[key]`, for integers, slices, `None`, `...`, integer arrays and boolean masks."""
     x = operand(x)
-    items = list(map(_normalized, key if isinstance(key, tuple) else [key]))
+    x, items = _without_masks(x, list(map(_normalized, key if isinstance(key, tuple) else [key])))
     advanced = any(isinstance(item, ol.Var | np.ndarray) for item in items)
     indexed = [i for i, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
     adjacent = not indexed or indexed[-1] - indexed[0] < len(indexed)
@@ -53,22 +56,82 @@ def getitem(x: ol.Operand, key: Any, /) -> ol.Var:
     return moveaxis(picked, range(rank), range(first, first + rank))
 
 
+class at:
+    """A changed copy of `x`: `at(x)[key].set(values)` or `.add(values)`, with any key that `x[key]` takes."""
+
+    def __init__(self, x: ol.Operand, key: Any = ..., /) -> None:
+        self._x, self._key = operand(x), key
+
+    def __getitem__(self, key: Any) -> "at":
+        return at(self._x, key)
+
+    def set(self, values: ol.Operand) -> ol.Var:
+        """Where an index is repeated, the last value wins."""
+        key, values = self._key, self._cast(values)
+        if _is_mask(key) and not values.ndim and dims.same(key.shape, self._x.shape):
+            return where(key, values, self._x)  # the same result, with no size that depends on the data
+        return self._scattered(values, "set")
+
+    def add(self, values: ol.Operand) -> ol.Var:
+        """Where an index is repeated, every value is added."""
+        return self._scattered(self._cast(values), "add")
+
+    def _cast(self, values: ol.Operand) -> ol.Var:
+        dtype, given = self._x.dtype, operand(values)
+        if "buif".index(given.dtype.kind) > "buif".index(dtype.kind) and (given.dtype.kind, dtype.kind) != ("i", "u"):
+            raise ol.OploomError(f"cannot store {given.dtype} in an array of {dtype}; cast one of them first")
+        return astype(given, dtype)
+
+    def _scattered(self, values: ol.Var, mode: Literal["add", "set"]) -> ol.Var:
+        x = self._x
+        places = getitem(reshape(arange(x.size), x.shape), self._key)
+        return reshape(scatter(reshape(x, -1), [places], broadcast_to(values, places.shape), mode=mode), x.shape)
+
+
 def _normalized(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice | dims.Symbol):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     index = operand(np.zeros(0, int) if isinstance(item, list) and not item else item)
-    if index.dtype.kind not in "iu":
-        raise ol.OploomError(f"an index is an integer, a slice, None, ... or an integer array; got {ol.Spec.of(index)}")
+    if index.dtype.kind not in "iub":
+        raise ol.OploomError(
+            f"an index is an integer, a slice, None, ... or an array of integers or bools; got {ol.Spec.of(index)}"
+        )
     return index
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, ol.Var | np.ndarray) and item.dtype == bool
+
+
+def _without_masks(x: ol.Var, items: list[Any]) -> tuple[ol.Var, list[Any]]:
+    """Each mask as the indices of its true elements. A mask of rank 0 indexes a new axis."""
+    widths = [item.ndim if _is_mask(item) else int(item is not None and item is not ...) for item in items]
+    result, axis, skipped = [], 0, x.ndim - sum(widths)
+    if skipped < 0:
+        raise ol.OploomError(f"too many indices for {ol.Spec.of(x)}")
+    for item, width in zip(items, widths, strict=True):
+        if not _is_mask(item):
+            result.append(item)
+            axis += skipped if item is ... else width
+            continue
+        if not width:
+            x, item = expand_dims(x, axis), reshape(item, 1)
+        try:
+            ol.Spec(x.shape[axis : axis + item.ndim], bool).unify(ol.Spec.of(item))
+        except ValueError:
+            raise ol.OploomError(f"the mask {ol.Spec.of(item)} does not fit {ol.Spec.of(x)} at axis {axis}") from None
+        result += nonzero(reshape(item, x.shape[axis : axis + item.ndim]))
+        axis += item.ndim
+    return x, result
 
 
 def _one_for_each_axis(items: list[Any], x: ol.Var) -> list[Any]:
     gaps = [i for i, item in enumerate(items) if item is ...]
     missing = x.ndim - sum(item is not None and item is not ... for item in items)
-    if missing < 0 or len(gaps) > 1:
-        raise ol.OploomError(f"too many indices for {ol.Spec.of(x)}")
+    if len(gaps) > 1:
+        raise ol.OploomError("an index can hold only one `...`")
     gap = gaps[0] if gaps else len(items)
     return items[:gap] + [slice(None)] * missing + items[gap + 1 :]
 

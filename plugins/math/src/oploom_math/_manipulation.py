@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from oploom import dims
 from oploom.dims import Dim
 
 from ._common import all_axes, check_axes, one_axis, operand, replaced
-from ._creation import arange
-from ._scalar import astype, maximum, minimum, remainder, where
-from ._views import broadcast_to, pad_op, permute_dims, reshape, slice_op
+from ._scalar import astype
+from ._views import broadcast_to, permute_dims, reshape, slice_op
 
 
 def _joined(xs: Sequence[ol.Spec], *, axis: int) -> ol.Spec:
@@ -134,38 +132,3 @@ def broadcast_arrays(*arrays: ol.Operand) -> tuple[ol.Var, ...]:
     except ValueError as error:
         raise ol.OploomError(str(error)) from None
     return tuple(broadcast_to(x, shape) for x in xs)
-
-
-def pad(
-    x: ol.Operand,
-    /,
-    pad_width: Any,
-    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
-    *,
-    constant_values: float = 0,
-) -> ol.Var:
-    """As NumPy's. `pad_width` is one width, one `(before, after)` pair, or a pair for each axis."""
-    from ._gather import take
-
-    x = operand(x)
-    try:
-        widths = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)).tolist()
-    except ValueError:
-        raise ol.OploomError(
-            f"cannot pad {ol.Spec.of(x)} by {pad_width}: give a (before, after) for each axis"
-        ) from None
-    if any(not isinstance(width, dims.Symbol) and width < 0 for pair in widths for width in pair):
-        raise ol.OploomError(f"padding cannot be negative, got {pad_width}")
-    padded = [axis for axis, pair in enumerate(widths) if not dims.same(tuple(pair), (0, 0))]
-    if mode == "constant":
-        low, high = zip(*widths, strict=True) if padded else ((), ())
-        return pad_op(x, low=low, high=high, steps=(1,) * x.ndim, value=constant_values) if padded else x  # type: ignore[no-any-return]
-    if mode not in ("edge", "reflect", "symmetric", "wrap"):
-        raise ol.OploomError(f"the mode of pad is constant, edge, reflect, symmetric or wrap; got {mode!r}")
-    for axis in padded:
-        (before, after), n = widths[axis], x.shape[axis]
-        period = {"reflect": dims.maximum(2 * n - 2, 1), "symmetric": 2 * n}.get(mode, n)
-        index = arange(before + n + after) - before
-        index = minimum(maximum(index, 0), n - 1) if mode == "edge" else remainder(index, period)
-        x = take(x, where(index < n, index, period - (mode == "symmetric") - index), axis=axis)
-    return x

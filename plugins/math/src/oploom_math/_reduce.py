@@ -14,12 +14,12 @@ from oploom.dims import Dim
 
 from ._common import Axes, Rng, Sample, all_axes, check_axes, one_axis, operand
 from ._creation import arange
-from ._elementwise import isnan
-from ._scalar import Draw, astype, logical, real, sqrt, where, whole
+from ._elementwise import floating, isfinite, isnan
+from ._scalar import Draw, astype, exp, inside_unit, log, logical, real, sqrt, where, whole
 from ._views import broadcast_to, reshape
 
-Function = Literal["sum", "max", "min"]
-_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+Function = Literal["sum", "prod", "max", "min"]
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def _reduced(x: ol.Spec, *, function: Function, axes: tuple[int, ...]) -> ol.Spec:
@@ -38,6 +38,10 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
     g = kept(out_grad, x, axes)
     if function == "sum":
         return broadcast_to(g, x.shape)
+    if function == "prod":
+        from ._cumulative import product_of_others
+
+        return g * product_of_others(x, axes)
     ties = astype(x == kept(out, x, axes), x.dtype)
     return ties * (g / sum(ties, axis=axes, keepdims=True))
 
@@ -48,7 +52,7 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
     samples=lambda rng: [
         (draw(rng, (3, 2, 19)), {"function": function, "axes": axes})
         for function in _UFUNCS
-        for draw, axes in [(real, (0, 2)), (real, (1,)), (whole, (2,))]
+        for draw, axes in [(inside_unit if function == "prod" else real, (0, 2)), (real, (1,)), (whole, (2,))]
     ],
     reference=lambda x, function, axes: getattr(np, function)(x, axes),
 )
@@ -84,6 +88,37 @@ def accumulated(x: ol.Var, dtype: np.dtype[Any] | None) -> ol.Var:
 def sum(x: ol.Var, *, axis: Axes = None, dtype: np.dtype[Any] | None = None, keepdims: bool = False) -> ol.Var:
     """The sum over the given axes, or all of them."""
     return _reduce(accumulated(x, dtype), "sum", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(real, logical, empty=True), reference=np.prod)
+def prod(x: ol.Var, *, axis: Axes = None, dtype: np.dtype[Any] | None = None, keepdims: bool = False) -> ol.Var:
+    """The product over the given axes, or all of them."""
+    return _reduce(accumulated(x, dtype), "prod", axis, keepdims)
+
+
+@ol.composite(samples=over_axes(whole, empty=True), reference=np.count_nonzero)
+def count_nonzero(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """How many elements are not zero."""
+    return sum(astype(x, bool), axis=axis, keepdims=keepdims)
+
+
+def _logsumexp_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, axis: Axes) -> ol.Var:
+    g, total = (kept(value, x, all_axes(axis, x.ndim)) for value in (out_grad, out))
+    return g * exp(x - where(total == -np.inf, 0, total))  # so a row that is all -inf gets 0, not NaN
+
+
+@ol.composite(
+    grad=_logsumexp_grad,
+    samples=over_axes(real),
+    reference=lambda x, **attrs: np.log(np.sum(np.exp(x), **attrs)),
+)
+def logsumexp(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """`log(sum(exp(x)))`, without overflow."""
+    x, dtype = _for_statistics(floating(x))
+    shift = sum(x, axis=axis, keepdims=True) if dims.same(x.size, 0) else max(x, axis=axis, keepdims=True)
+    shift = where(isfinite(shift), shift, 0)
+    total = log(sum(exp(x - shift), axis=axis, keepdims=keepdims))
+    return astype(total + reshape(shift, total.shape), dtype)
 
 
 @ol.composite(samples=over_axes(real, whole, logical), reference=np.max)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -70,12 +72,24 @@ def partials(*rules: Callable[..., ol.Var]) -> Callable[..., list[ol.Var | None]
     return grad
 
 
+@functools.cache
+def _warn_of_promotion() -> None:
+    warnings.warn(
+        "An integer array has promoted float32 to float64, as it does in NumPy, so what follows is slower. "
+        "Cast it first, with astype(x, float32).",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
 def _ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
     def rule(*xs: ol.Spec) -> ol.Spec:
         try:
             dtype = ufunc.resolve_dtypes((*(x.dtype for x in xs), None))[-1]
         except TypeError:
             raise ValueError(f"this op is not defined for {' and '.join(str(x.dtype) for x in xs)}") from None
+        if dtype == np.float64 and any(x.dtype == np.float32 for x in xs) and any(x.dtype.kind in "iu" for x in xs):
+            _warn_of_promotion()
         return ol.Spec(ol.dims.broadcast_shapes(*(x.shape for x in xs)), dtype)
 
     return rule
@@ -102,6 +116,12 @@ def _share(g: ol.Var, mine: ol.Var, loses: ol.Var, other: ol.Var) -> ol.Var:
     return where(loses, 0, where(mine == other, g / 2, g))
 
 
+def _over_square(a: ol.Var, b: ol.Var) -> ol.Var:
+    """`a / (a*a + b*b)`, and 0 at the origin."""
+    squares = a * a + b * b
+    return a / where(squares == 0, 1, squares)
+
+
 _FLAT = ol.EmptyGradOpMaker
 
 negative: Unary = _unary("negative", np.negative, "`-x`.", lambda out_grad: -out_grad, (real, whole))
@@ -120,6 +140,37 @@ log1p: Unary = _unary(
 sin: Unary = _unary("sin", np.sin, "The sine.", lambda x, out_grad: out_grad * cos(x))
 cos: Unary = _unary("cos", np.cos, "The cosine.", lambda x, out_grad: -out_grad * sin(x))
 tanh: Unary = _unary("tanh", np.tanh, "The hyperbolic tangent.", lambda out, out_grad: out_grad * (1 - out * out))
+tan: Unary = _unary("tan", np.tan, "The tangent.", lambda out, out_grad: out_grad * (1 + out * out), (inside_unit,))
+sinh: Unary = _unary("sinh", np.sinh, "The hyperbolic sine.", lambda x, out_grad: out_grad * cosh(x))
+cosh: Unary = _unary("cosh", np.cosh, "The hyperbolic cosine.", lambda x, out_grad: out_grad * sinh(x))
+asin: Unary = _unary(
+    "asin", np.arcsin, "The inverse sine.", lambda x, out_grad: out_grad / sqrt((1 - x) * (1 + x)), (inside_unit,)
+)
+acos: Unary = _unary(
+    "acos", np.arccos, "The inverse cosine.", lambda x, out_grad: -out_grad / sqrt((1 - x) * (1 + x)), (inside_unit,)
+)
+atan: Unary = _unary("atan", np.arctan, "The inverse tangent.", lambda x, out_grad: out_grad / (1 + x * x))
+asinh: Unary = _unary("asinh", np.arcsinh, "The inverse hyperbolic sine.", lambda out, out_grad: out_grad / cosh(out))
+acosh: Unary = _unary(
+    "acosh",
+    np.arccosh,
+    "The inverse hyperbolic cosine.",
+    lambda x, out_grad: out_grad / (sqrt(x - 1) * sqrt(x + 1)),
+    (lambda rng, shape: np.asarray(1 + positive(rng, shape)),),
+)
+atanh: Unary = _unary(
+    "atanh",
+    np.arctanh,
+    "The inverse hyperbolic tangent.",
+    lambda x, out_grad: out_grad / ((1 - x) * (1 + x)),
+    (inside_unit,),
+)
+log2: Unary = _unary(
+    "log2", np.log2, "The logarithm to base 2.", lambda x, out_grad: out_grad / (x * math.log(2)), (positive,)
+)
+log10: Unary = _unary(
+    "log10", np.log10, "The logarithm to base 10.", lambda x, out_grad: out_grad / (x * math.log(10)), (positive,)
+)
 bitwise_invert: Unary = _unary("bitwise_invert", np.invert, "`~x`.", _FLAT, (whole, logical))
 
 add: Binary = _binary("add", np.add, "`x1 + x2`.", partials(lambda g: g, lambda g: g), (real, whole, logical))
@@ -161,6 +212,27 @@ minimum: Binary = _binary(
     partials(lambda g, x1, x2: _share(g, x1, x1 > x2, x2), lambda g, x1, x2: _share(g, x2, x2 > x1, x1)),
     (real, whole, logical),
 )
+atan2: Binary = _binary(
+    "atan2",
+    np.arctan2,
+    "The angle of the point whose y is `x1` and whose x is `x2`.",
+    partials(lambda g, x1, x2: g * _over_square(x2, x1), lambda g, x1, x2: -g * _over_square(x1, x2)),
+)
+copysign: Binary = _binary(
+    "copysign",
+    np.copysign,
+    "`x1` with the sign of `x2`.",
+    lambda x1, out, out_grad: (fit(out_grad * sign(x1) * sign(out), x1), None),
+)
+nextafter: Binary = _binary(
+    "nextafter",
+    np.nextafter,
+    "The float next to `x1`, towards `x2`.",
+    lambda x1, out_grad: (fit(out_grad, x1), None),
+    (real,),
+)
+bitwise_left_shift: Binary = _binary("bitwise_left_shift", np.left_shift, "`x1 << x2`.", _FLAT, (whole,))
+bitwise_right_shift: Binary = _binary("bitwise_right_shift", np.right_shift, "`x1 >> x2`.", _FLAT, (whole,))
 equal: Binary = _binary("equal", np.equal, "`x1 == x2`.", _FLAT, (real, whole, logical))
 not_equal: Binary = _binary("not_equal", np.not_equal, "`x1 != x2`.", _FLAT, (real, whole, logical))
 less: Binary = _binary("less", np.less, "`x1 < x2`.", _FLAT, (real, whole, logical))
@@ -231,7 +303,7 @@ def astype_op(x: ol.Array, *, dtype: np.dtype[Any]) -> ol.Array:
     return x.astype(dtype)
 
 
-def astype(x: ol.Operand, dtype: DTypeLike, /, *, copy: bool = True) -> ol.Var:
+def astype(x: ol.Operand, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> ol.Var:
     """`x` in another dtype. Floats are truncated to integers; those out of range give an unspecified value."""
     if isinstance(x, ol.Var) and x.dtype == dtype:
         return ol.Var(x.block, x.name)

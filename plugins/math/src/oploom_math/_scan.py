@@ -12,6 +12,7 @@ from oploom.tree import unflatten
 
 from ._blocks import flat, flat_like
 from ._common import Rng, Sample
+from ._creation import arange
 from ._scan_grad import scan_grad
 
 
@@ -100,6 +101,9 @@ def scan(
         ys, y_form = flat(returned[1])
         return flat_like(returned[0], init, "the carry that a step returns") + ys
 
-    block, captured = ol.trace_block(body, specs + [ol.Spec(x.shape[1:], x.dtype) for x in sequences])
+    specs += [ol.Spec(x.shape[1:], x.dtype) for x in sequences]
+    block, captured = ol.trace_block(body, specs, loop=True)
+    if len(block.args) > len(specs) + len(captured):
+        sequences.append(arange(length))
     last, ys = scan_op(carries, sequences, captured, body=block, length=length, reverse=reverse)
     return unflatten(carry_form, last), unflatten(y_form, ys)

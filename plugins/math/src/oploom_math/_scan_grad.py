@@ -7,7 +7,7 @@ from typing import Any
 import oploom as ol
 from oploom.dims import Dim
 
-from ._blocks import downstream
+from ._blocks import carries_on_the_path, downstream
 from ._creation import zeros_like
 
 Vars = Sequence[ol.Var]
@@ -28,7 +28,7 @@ def scan_grad(
     carry_args, x_args, captured_args = _split(body.args, len(init), len(xs))
     x_wanted = list(compress(x_args, op.needs_grad("xs")))
     captured_wanted = list(compress(captured_args, op.needs_grad("captured")))
-    carried = _carries_on_the_path(op, body, x_wanted + captured_wanted)
+    carried = carries_on_the_path(op, body, x_wanted + captured_wanted, op.has_grad("ys"))
     carry_wanted = list(compress(carry_args, carried))
     seeded = list(compress(body.results, [*carried, *op.has_grad("ys")]))
 
@@ -68,20 +68,6 @@ def scan_grad(
 
 def _split(names: list[str], first: int, second: int) -> tuple[list[str], list[str], list[str]]:
     return names[:first], names[first : first + second], names[first + second :]
-
-
-def _carries_on_the_path(op: ol.GradOpDescMakerBase, body: ol.BlockDesc, sources: list[str]) -> list[bool]:
-    """Which carries both depend on something wanted and reach an output that has a gradient, over any steps."""
-    count = len(op.input("init"))
-    pairs = list(zip(body.args[:count], body.results[:count], strict=True))
-    reached, useful = op.needs_grad("init"), op.has_grad("carries")
-    for _ in range(count):
-        after = downstream(body, [*sources, *compress(body.args, reached)])
-        reached = [known or result in after for known, (_, result) in zip(reached, pairs, strict=True)]
-        needed = body.prune(compress(body.results, [*useful, *op.has_grad("ys")]))
-        before = {*needed.results, *(name for item in needed.ops for name in item.input_vars)}
-        useful = [known or arg in before for known, (arg, _) in zip(useful, pairs, strict=True)]
-    return [a and b and body.spec(arg).dtype.kind == "f" for a, b, (arg, _) in zip(reached, useful, pairs, strict=True)]
 
 
 def _add_step_gradient(block: ol.BlockDesc, targets: list[str], seeds: list[str], wrt: list[str]) -> dict[str, str]:

@@ -7,20 +7,27 @@ import oploom as ol
 from . import layers
 from ._attention import scaled_dot_product_attention
 from ._convolution import conv, conv_transpose
+from ._dropout import dropout
+from ._dropout import dropout_op as dropout_op
 from ._linear import embedding, linear
 from ._losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div, mse_loss
-from ._norms import group_norm, instance_norm, layer_norm, rms_norm
-from ._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, first_max as first_max, max_pool
+from ._norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from ._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
+from ._pooling import first_max as first_max
+from ._sampling import grid_sample, resize
 
 __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "batch_norm",
     "binary_cross_entropy_with_logits",
     "conv",
     "conv_transpose",
     "cross_entropy",
+    "dropout",
     "embedding",
+    "grid_sample",
     "group_norm",
     "huber_loss",
     "instance_norm",
@@ -30,6 +37,7 @@ __all__ = [
     "linear",
     "max_pool",
     "mse_loss",
+    "resize",
     "rms_norm",
     "scaled_dot_product_attention",
 ]

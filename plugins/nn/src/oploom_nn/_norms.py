@@ -90,3 +90,51 @@ def group_norm(
 def instance_norm(x: ol.Var, weight: ol.Var | None = None, bias: ol.Var | None = None, *, eps: float = 1e-5) -> ol.Var:
     """Standardise each channel of each example of `[batch, channels, ...]`."""
     return _scaled_by_channel(_standardized(x, tuple(range(2, 2 + spatial_rank(x))), eps), weight, bias)
+
+
+def _batch_norm_reference(x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: Any) -> Any:
+    if not training:
+        return ((x.mT - mean) / np.sqrt(var + 1e-5) * weight + bias).mT, mean, var
+    out = (_standard(x, (0, 2)).mT * weight + bias).mT
+    return out, 0.9 * mean + 0.1 * x.mean((0, 2)), 0.9 * var + 0.1 * x.var((0, 2), ddof=1)
+
+
+@ol.composite(
+    outputs=["out", "new_mean", "new_var"],
+    samples=lambda rng: [
+        (*draw(rng, (4, 3, 5), 3), rng.uniform(1, 2, 3), *draw(rng, 3, 3), np.array(flag)) for flag in (True, False)
+    ],
+    reference=_batch_norm_reference,
+)
+def batch_norm(
+    x: ol.Var,
+    mean: ol.Var,
+    var: ol.Var,
+    weight: ol.Var | None = None,
+    bias: ol.Var | None = None,
+    training: ol.Var | None = None,
+    *,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> tuple[ol.Var, ol.Var, ol.Var]:
+    """Standardise each channel of `[batch, channels, ...]`. Also returns the running statistics to keep.
+
+    In `training` it uses the batch's own statistics, and moves the running ones `momentum` of the way towards them.
+    Otherwise it uses the running ones.
+    """
+    if x.ndim < 2:
+        raise ValueError("the input must be [batch, channels, ...]")
+    axes, count = (0, *range(2, x.ndim)), ol.dims.size((x.shape[0], *x.shape[2:]))
+
+    def evaluated() -> tuple[ol.Var, ol.Var, ol.Var]:
+        centred = _widened(x) - per_channel(mean, x, "the mean")
+        return xp.astype(centred * _inverse_root(per_channel(var, x, "the variance"), eps), x.dtype), mean, var
+
+    def trained() -> tuple[ol.Var, ol.Var, ol.Var]:
+        unbiased = xp.var(_widened(x), axis=axes) * (count / ol.dims.maximum(count - 1, 1))
+        moved = [(mean, xp.mean(_widened(x), axis=axes)), (var, unbiased)]
+        new_mean, new_var = (xp.astype(old + momentum * (seen - old), old.dtype) for old, seen in moved)
+        return _standardized(x, axes, eps), new_mean, new_var
+
+    out, new_mean, new_var = evaluated() if training is None else xp.cond(xp.astype(training, bool), trained, evaluated)
+    return _scaled_by_channel(out, weight, bias), new_mean, new_var

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import oploom as ol
 
+from . import layers
 from ._cells import gru, gru_unit, lstm, lstm_unit, rnn, rnn_unit
-from ._recurrent import recurrent, recurrent_op as recurrent_op
+from ._recurrent import recurrent
+from ._recurrent import recurrent_op as recurrent_op
 
-__all__ = ["gru", "gru_unit", "lstm", "lstm_unit", "recurrent", "rnn", "rnn_unit"]
+__all__ = ["gru", "gru_unit", "layers", "lstm", "lstm_unit", "recurrent", "rnn", "rnn_unit"]
 
 
 @ol.hookimpl

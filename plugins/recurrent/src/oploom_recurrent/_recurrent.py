@@ -33,6 +33,8 @@ class RecurrentOperator(ol.OperatorBase):
 
 
 def _masked(x: ol.Array, running: Any) -> ol.Array:
+    if not x.ndim:
+        return x
     masked = np.zeros_like(x)
     masked[running] = x[running]
     return masked
@@ -57,7 +59,7 @@ def _as_scan(
         xs, running = slices
 
         def if_running(new: ol.Var, old: ol.Var | None = None) -> ol.Var:
-            if running is None:
+            if running is None or not new.ndim:
                 return new
             return xp.where(running[(..., *[None] * (new.ndim - 1))], new, xp.zeros_like(new) if old is None else old)
 
@@ -117,9 +119,11 @@ def recurrent_op(
     ol.Spec.check_all("the step's arguments", [*slices, *initial_states, *parameters], list(map(step.spec, step.args)))
     ol.Spec.check_all("the states that a step returns", initial_states, results[max(count, 0) :])
     if lengths is not None:
-        if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or not all(x.ndim for x in slices + results):
-            raise ValueError("lengths is one integer for each sequence, and needs a batch axis in every step's value")
-        for x in slices + results:
+        if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or not all(x.ndim for x in results):
+            raise ValueError(
+                "lengths is one integer for each sequence, and needs a batch axis in each state and output"
+            )
+        for x in [x for x in slices if x.ndim] + results:
             dims.unify(lengths.shape[0], x.shape[0], "the number of lengths and the batch size")
     return [ol.Spec((steps, *y.shape), y.dtype) for y in results[:count]], list(initial_states)
 
@@ -150,7 +154,11 @@ def recurrent(
         outputs, output_form = flatten(returned[0])
         return outputs + ol.tree.leaves_like(returned[1], initial_state, "the state that a step returns")
 
-    block, captured = ol.trace_block(body, [ol.Spec(x.shape[1:], x.dtype) for x in xs] + list(map(ol.Spec.of, states)))
+    specs = [ol.Spec(x.shape[1:], x.dtype) for x in xs] + list(map(ol.Spec.of, states))
+    block, captured = ol.trace_block(body, specs, loop=True)
+    if len(block.args) > len(specs) + len(captured):  # The step makes random draws, so time is one more input.
+        block.args.insert(len(xs), block.args.pop(len(specs)))
+        xs.append(xp.arange(xs[0].shape[0]))
     lengths = lengths if lengths is None or isinstance(lengths, ol.Var) else np.asarray(lengths)
     outputs, last = recurrent_op(xs, states, captured, lengths, step=block, reverse=reverse)
     return unflatten(output_form, outputs), unflatten(state_form, last)

@@ -1,20 +1,25 @@
-"""Optimizers as ops, and training."""
+"""Optimizers as ops, the training loop, and the commands `train` and `demo`."""
 
 from collections.abc import Callable
 
 import oploom as ol
 
 from . import schedules
+from ._demo import digits
+from ._fit import FitResult, fit
 from ._optimizers import SGD, Adam, AdamW, RMSprop
 from ._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
 __all__ = [
+    "SGD",
     "Adam",
     "AdamW",
+    "FitResult",
     "RMSprop",
-    "SGD",
     "adam",
     "clip_by_global_norm",
+    "digits",
+    "fit",
     "rmsprop",
     "schedules",
     "sgd",
@@ -25,3 +30,11 @@ __all__ = [
 @ol.hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
     register(*(value for value in globals().values() if isinstance(value, ol.Op)))
+
+
+@ol.hookimpl
+def oploom_register_commands(register: Callable[..., None]) -> None:
+    from ._commands import demo, train
+
+    register(demo)
+    register(train)

@@ -1,0 +1,27 @@
+"""An op's sample inputs, ready to be called with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._op import AnyOp
+from ._spec import Array
+from .tree import Structure, flatten, unflatten
+
+
+class Sample(NamedTuple):
+    arrays: list[Array]
+    structure: Structure
+    attrs: dict[str, Any]
+
+    def call(self, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
+        """The flat results of the op, or of its reference, with `values` in place of the arrays."""
+        return flatten(function(*unflatten(self.structure, values), **self.attrs))[0]
+
+
+def samples_of(op: AnyOp) -> Iterator[Sample]:
+    for sample in op.samples(np.random.default_rng(0)) if op.samples else ():
+        *inputs, attrs = sample if sample and isinstance(sample[-1], dict) else (*sample, {})
+        leaves, structure = flatten(inputs)
+        yield Sample([np.asarray(leaf) for leaf in leaves], structure, attrs)

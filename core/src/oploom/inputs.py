@@ -1,0 +1,102 @@
+"""Models and data as a user names them to a command: for plugins that add commands."""
+
+import functools
+import os
+import runpy
+import sys
+import traceback
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._errors import OploomError, suggest
+from ._files import load, read_safetensors
+from ._program import ProgramDesc
+from ._spec import Array, Spec, as_array
+
+__all__ = ["MODE", "cast_data", "open_model", "read_data"]
+
+MODE = "training"
+"""The name of a model's boolean input that tells training from evaluation."""
+
+
+def open_model(model: str) -> ProgramDesc | Callable[..., Any]:
+    """The program in a model file, or the function that `file.py:function` names, which is not traced yet."""
+    file, _, name = model.rpartition(":")
+    if model.lower().endswith(".py"):
+        raise OploomError(f"say which function of {model} is the model, as in {model}:model")
+    if not file.lower().endswith(".py"):
+        return load(model)
+    if not Path(file).is_file():
+        raise OploomError(f"cannot open {file}: there is no such file")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would, for its own imports
+    functions = {key: value for key, value in _reporting(file, runpy.run_path)(file).items() if callable(value)}
+    if name not in functions:
+        raise OploomError(f"{file} has no function {name!r}. {suggest(name, functions)}")
+    return _reporting(file, functions[name])
+
+
+def _reporting(file: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A fault in the user's file becomes a message with its line."""
+
+    @functools.wraps(function, updated=())
+    def reported(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except OploomError:
+            raise
+        except Exception as error:
+            lines = [
+                f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+            ]
+            raise OploomError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+
+    return reported
+
+
+def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """The arrays in a `.npz` or `.safetensors` file, by name."""
+    path = Path(path)
+    if path.suffix.lower() == ".safetensors":
+        return read_safetensors(path, "a safetensors file")[0]
+    if path.suffix.lower() != ".npz":
+        raise OploomError(f"cannot read {path}: data is .npz or .safetensors, with arrays named as the model's inputs")
+    try:
+        with np.lib.npyio.NpzFile(path) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None
+
+
+def cast_data(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str, Array]:
+    """The arrays that a model takes, in its dtypes. Floats may be rounded; any other loss is an error.
+
+    Extra arrays are ignored, a lone unnamed one fills a lone input, and the mode is evaluation unless it is given.
+    """
+    if len(names := inputs.keys() - {MODE}) == 1 and list(arrays) == ["arr_0"]:
+        arrays = dict(zip(names, arrays.values(), strict=True))
+    if missing := [name for name in inputs if name not in arrays and name != MODE]:
+        raise OploomError(
+            f"the data lacks the array {', '.join(map(repr, missing))}; it has: {', '.join(arrays) or 'none'}. "
+            f"Name the arrays as the model's inputs, as in np.savez(path, {missing[0]}=...)."
+        )
+    return {name: _cast(name, arrays.get(name, False), spec) for name, spec in inputs.items()}
+
+
+def _cast(name: str, value: Any, spec: Spec) -> Array:
+    try:
+        array = as_array(value)
+    except OploomError as error:
+        raise OploomError(f"cannot use the array {name!r}: {error}") from None
+    if array.dtype == spec.dtype:
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(spec.dtype)
+    lost = np.isinf(cast) & np.isfinite(array) if spec.dtype.kind == "f" else cast != array
+    if lost.any():
+        raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
+    return cast

@@ -1,0 +1,122 @@
+"""Random draws. Each is a pure function of a key and the element's index, and has the same bits on every device.
+
+A draw that is given no key gets its own: see `oploom.seed`. A key is a uint64 scalar.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import oploom as ol
+from oploom import dims
+from oploom.dims import Dim
+
+from ._common import as_shape, operand
+from ._creation import arange
+from ._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract
+from ._threefry import random_bits
+from ._views import broadcast_to, reshape
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+__all__ = ["bernoulli", "bits", "fold_in", "integers", "key", "normal", "uniform"]
+
+Size = Dim | Sequence[Dim]
+
+
+def _word(value: Any) -> ol.Var:
+    word = operand(np.uint64(value % 2**64) if isinstance(value, int) else value)
+    if word.dtype.kind not in "iu" or word.ndim:
+        raise ol.OploomError(f"a key or a seed is one integer, got {ol.Spec.of(word)}")
+    return astype(word, np.uint64)
+
+
+def fold_in(key: ol.Operand, data: ol.Operand) -> ol.Var:
+    """Another key, unrelated to this one and to those for other integers `data`."""
+    return random_bits(~_word(key), _word(data))  # type: ignore[no-any-return]
+
+
+def key(seed: ol.Operand | None = None) -> ol.Var:
+    """The key for an integer seed. With none, a new key for each call, run and loop iteration."""
+    return functools.reduce(fold_in, ol.draw_identity() if seed is None else [seed], operand(np.uint64(0)))
+
+
+_new_key = key
+
+
+def bits(shape: Size = (), *, key: ol.Operand | None = None) -> ol.Var:
+    """Uniformly random uint64s."""
+    counters = reshape(astype(arange(dims.size(as_shape(shape))), np.uint64), shape)
+    return random_bits(_new_key() if key is None else _word(key), counters)  # type: ignore[no-any-return]
+
+
+def _float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    if np.dtype(dtype).kind != "f":
+        raise ol.OploomError(f"this draw needs a floating-point dtype, got {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
+def _unit(words: ol.Var, dtype: np.dtype[Any]) -> ol.Var:
+    """Floats from 0 up to 1, from as many of the top bits as they can hold exactly."""
+    digits = np.finfo(dtype).nmant + 1
+    return astype(astype(words >> (64 - digits), np.int32 if digits < 32 else np.int64), dtype) * 2.0**-digits
+
+
+def uniform(
+    shape: Size = (),
+    low: ol.Operand = 0.0,
+    high: ol.Operand = 1.0,
+    *,
+    dtype: DTypeLike = np.float32,
+    key: ol.Operand | None = None,
+) -> ol.Var:
+    """Uniform from `low` up to, but not including, `high`."""
+    dtype = _float_dtype(dtype)
+    first, last = astype(low, dtype), astype(high, dtype)
+    values = first + (last - first) * _unit(bits(shape, key=key), dtype)
+    return broadcast_to(minimum(values, nextafter(last, first)), shape)  # rounding could otherwise reach `high`
+
+
+def normal(
+    shape: Size = (),
+    mean: ol.Operand = 0.0,
+    std: ol.Operand = 1.0,
+    *,
+    dtype: DTypeLike = np.float32,
+    key: ol.Operand | None = None,
+) -> ol.Var:
+    """Normally distributed, by the Box-Muller transform."""
+    dtype, key = _float_dtype(dtype), _new_key() if key is None else key
+    wide, first = np.result_type(dtype, np.float32), bits(shape, key=key)
+    second = first << 32 if wide == np.float32 else bits(shape, key=fold_in(key, -1))
+    standard = sqrt(-2 * log1p(-_unit(first, wide))) * cos(2 * math.pi * _unit(second, wide))
+    return broadcast_to(astype(astype(mean, wide) + astype(std, wide) * standard, dtype), shape)
+
+
+def integers(
+    shape: Size, low: ol.Operand, high: ol.Operand, *, dtype: DTypeLike = np.int64, key: ol.Operand | None = None
+) -> ol.Var:
+    """Uniform whole numbers from `low` up to, but not including, `high`. The bias is at most `(high - low) / 2**64`."""
+    if np.dtype(dtype).kind not in "iu" or any(operand(bound).dtype.kind not in "iu" for bound in (low, high)):
+        raise ol.OploomError(
+            f"integers needs whole bounds and an integer dtype, got {low}, {high} and {np.dtype(dtype)}"
+        )
+    limits = np.iinfo(np.dtype(dtype).name)
+    if isinstance(low, int) and isinstance(high, int) and not limits.min <= low < high <= limits.max + 1:
+        raise ol.OploomError(f"the range from {low} up to {high} is empty, or does not fit {np.dtype(dtype)}")
+    first = astype(low, np.uint64)
+    count = subtract(astype(high, np.uint64), first)
+    return broadcast_to(astype(add(remainder(bits(shape, key=key), count), first), dtype), shape)
+
+
+def bernoulli(shape: Size = (), p: ol.Operand = 0.5, *, key: ol.Operand | None = None) -> ol.Var:
+    """Bools that are true with probability `p`, to within `2**-24`."""
+    if isinstance(p, int | float) and not 0 <= p <= 1:
+        raise ol.OploomError(f"a probability is from 0 to 1, got {p}")
+    return broadcast_to(_unit(bits(shape, key=key), np.dtype(np.float32)) < p, shape)

@@ -1,0 +1,37 @@
+"""Dropout."""
+
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+
+def _reference(x: Any, key: Any, training: Any, rate: float) -> Any:
+    return x * (xp.random.uniform(x.shape, key=key) < 1 - rate) / (1 - rate) if training else x
+
+
+@ol.composite(
+    name="dropout",
+    samples=lambda rng: [
+        (rng.normal(size=(3, 9)), np.uint64(7), np.array(flag), {"rate": 0.25}) for flag in (True, False)
+    ],
+    reference=_reference,
+)
+def dropout_op(x: ol.Var, key: ol.Var, training: ol.Var, *, rate: float) -> ol.Var:
+    """In training, zero each element with probability `rate` and scale the others up to keep the mean."""
+    if not 0 <= rate <= 1 or x.dtype.kind != "f":
+        raise ValueError(f"dropout takes floats and a rate from 0 to 1, got {x.dtype} and {rate}")
+    kept = xp.random.bernoulli(x.shape, 1 - rate, key=key)
+    return xp.where(training, xp.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), 0), x)
+
+
+def dropout(x: ol.Operand, rate: float = 0.5, *, training: ol.Operand = True, key: ol.Operand | None = None) -> ol.Var:
+    """In training, zero each element with probability `rate` and scale the others up to keep the mean.
+
+    `training` is a bool or a model's boolean input. With no key, each run draws a new mask.
+    """
+    return dropout_op(
+        xp.asarray(x), xp.random.key() if key is None else xp.asarray(key), xp.asarray(training), rate=rate
+    )

@@ -1,0 +1,107 @@
+"""Stacked and bidirectional layers that declare their own parameters, for use inside `oploom.trace`.
+
+Layer `i` declares `name.i.w_input`, `name.i.w_hidden` and `name.i.bias`; its backward direction has `name.i.reverse.*`.
+States are `[layers * directions, batch, hidden]`, as in PyTorch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+from . import _cells
+
+__all__ = ["gru", "lstm", "rnn"]
+
+
+class Stacking(TypedDict, total=False):
+    layers: int
+    bidirectional: bool
+    lengths: ol.Operand | None
+    seed: int
+
+
+def _stack(
+    cell: Callable[..., Sequence[ol.Var]],
+    x: ol.Var,
+    hidden: int,
+    name: str,
+    widths: dict[str, int],
+    initial: dict[str, ol.Var | None],
+    *,
+    layers: int = 1,
+    bidirectional: bool = False,
+    lengths: ol.Operand | None = None,
+    seed: int = 0,
+    **attrs: Any,
+) -> Any:
+    """`widths` has each vector parameter's size, in units of `hidden`. The bias has one for each gate."""
+    if not isinstance(x, ol.Var) or x.ndim != 3 or not isinstance(x.shape[2], int) or x.dtype.kind != "f":
+        raise ol.OploomError(f"the layer {name!r} takes a traced [time, batch, features] of fixed features, got {x!r}")
+    if min(hidden, layers) < 1:
+        raise ol.OploomError(f"the layer {name!r} needs at least one layer and one hidden unit")
+    finals: list[Sequence[ol.Var]] = []
+    for layer in range(layers):
+        directions, gates = [], widths["bias"] * hidden
+        shapes = {"w_input": (int(x.shape[2]), gates), "w_hidden": (hidden, gates)}
+        for reverse in (False, True)[: 1 + bidirectional]:
+            prefix = f"{name}.{layer}{'.reverse' * reverse}"
+            rng, bound = np.random.default_rng([seed, *prefix.encode()]), hidden**-0.5
+            weights = {
+                key: ol.parameter(f"{prefix}.{key}", rng.uniform(-bound, bound, shape).astype(x.dtype))
+                for key, shape in [*shapes.items(), *((key, (width * hidden,)) for key, width in widths.items())]
+            }
+            states = {key: state[len(finals)] for key, state in initial.items() if state is not None}
+            outputs, *final = cell(x, **weights, **states, lengths=lengths, reverse=reverse, **attrs)
+            directions.append(outputs)
+            finals.append(final)
+        x = xp.concat(directions, axis=-1)
+    return x, *(xp.stack(states) for states in zip(*finals, strict=True))
+
+
+def rnn(
+    x: ol.Var,
+    hidden: int,
+    *,
+    name: str,
+    h0: ol.Var | None = None,
+    nonlinearity: _cells.Nonlinearity = "tanh",
+    **stacking: Unpack[Stacking],
+) -> tuple[ol.Var, ol.Var]:
+    """A plain RNN. Returns the last layer's outputs, with its directions side by side, and the last states."""
+    outputs, h = _stack(_cells.rnn, x, hidden, name, {"bias": 1}, {"h0": h0}, nonlinearity=nonlinearity, **stacking)
+    return outputs, h
+
+
+def lstm(
+    x: ol.Var,
+    hidden: int,
+    *,
+    name: str,
+    h0: ol.Var | None = None,
+    c0: ol.Var | None = None,
+    peepholes: bool = False,
+    **stacking: Unpack[Stacking],
+) -> tuple[ol.Var, ol.Var, ol.Var]:
+    """An LSTM. Returns the last layer's outputs, with its directions side by side, and the last `h` and `c`."""
+    widths = {"bias": 4} | ({"peepholes": 3} if peepholes else {})
+    outputs, h, c = _stack(_cells.lstm, x, hidden, name, widths, {"h0": h0, "c0": c0}, **stacking)
+    return outputs, h, c
+
+
+def gru(
+    x: ol.Var,
+    hidden: int,
+    *,
+    name: str,
+    h0: ol.Var | None = None,
+    reset_after: bool = True,
+    **stacking: Unpack[Stacking],
+) -> tuple[ol.Var, ol.Var]:
+    """A GRU. Returns the last layer's outputs, with its directions side by side, and the last states."""
+    widths = {"bias": 3, "hidden_bias": 3}
+    outputs, h = _stack(_cells.gru, x, hidden, name, widths, {"h0": h0}, reset_after=reset_after, **stacking)
+    return outputs, h

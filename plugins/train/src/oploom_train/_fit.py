@@ -1,0 +1,126 @@
+"""The training loop."""
+
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import oploom as ol
+from oploom.inputs import MODE, cast_data
+
+from ._batches import Data, batches, example_count, split
+from ._objective import Loss, Model, as_program, with_loss
+from ._optimizers import Adam, Optimizer
+from ._reporting import metrics_log, progress_bar
+
+_RANDOM_SEED = "random.seed"
+
+
+class FitResult(NamedTuple):
+    program: ol.ProgramDesc
+    """The model with its trained state, ready to run or save."""
+
+    history: list[dict[str, float]]
+    """For each epoch: `epoch`, `seconds`, `loss` and perhaps `accuracy`, and those two with `val_` before them."""
+
+
+def fit(
+    model: Model,
+    data: Mapping[str, Any],
+    *,
+    loss: Loss | None = None,
+    optimizer: Optimizer | None = None,
+    epochs: int = 10,
+    batch_size: int = 32,
+    validation: float | Mapping[str, Any] = 0.0,
+    shuffle: bool = True,
+    frozen: str | Sequence[str] = (),
+    prediction: str | None = None,
+    target: str | None = None,
+    seed: int = 0,
+    device: str | ol.Device | None = None,
+    progress: bool = False,
+    log: str | os.PathLike[str] | None = None,
+) -> FitResult:
+    """Train a model, a function or a program, on arrays that are named as its inputs and have examples first.
+
+    `loss` compares the model's output `prediction` with the `target` array; both names are found if they are not in doubt. It is
+    `cross_entropy`, `binary_cross_entropy`, `mse`, `huber`, `kl` or a function. With none, the model's own output
+    `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
+    for the steps and false for validation. The optimizer defaults to Adam.
+    """
+    if min(epochs, batch_size) < 1:
+        raise ol.OploomError(f"epochs and batch_size must be at least 1, got {epochs} and {batch_size}")
+    data = _arrays(data)
+    model = as_program(model, data)
+    program, sources = with_loss(model, data, loss, prediction, target)
+    with program.edit():
+        (optimizer or Adam()).minimize(program.var("loss"), frozen=frozen)
+
+    def feed_from(arrays: Data) -> Data:
+        cast = cast_data({source: program.inputs[name] for name, source in sources.items()}, arrays)
+        return {name: cast[source] for name, source in sources.items()}
+
+    rng, held_out = np.random.default_rng(seed), None
+    if isinstance(validation, Mapping):
+        training, held_out = feed_from(data), feed_from(_arrays(validation))
+    else:
+        training, held_out = split(feed_from(data), validation, rng)
+    executor = ol.Executor(device)
+    if _RANDOM_SEED in program.state:
+        executor.scope[_RANDOM_SEED] = program.state[_RANDOM_SEED] ^ np.uint64(seed)
+
+    def runs(arrays: Data, train: bool) -> Iterator[tuple[dict[str, float], int]]:
+        mode = {MODE: np.array(train)} if MODE in program.inputs else {}
+        for batch, size in batches(arrays, batch_size, rng if train and shuffle else None):
+            results = executor.run(program, {**batch, **mode}, update=train)
+            yield {name: float(value) for name, value in results.items()}, size
+
+    history, steps = [], math.ceil(example_count(training) / batch_size)
+    with metrics_log(log) as write, progress_bar(steps * epochs, epochs, progress) as advance:
+        for epoch in range(1, epochs + 1):
+            start, seen = time.perf_counter(), []
+            for metrics, size in runs(training, True):
+                if not math.isfinite(metrics["loss"]):
+                    raise _diverged(metrics["loss"], epoch, len(seen) + 1, data, sources.values())
+                advance(epoch, metrics["loss"], size)
+                seen.append((metrics, size))
+            row = {"epoch": epoch, **_means(seen), **_means(runs(held_out, False) if held_out else (), "val_")}
+            history.append(row | {"seconds": time.perf_counter() - start})
+            write(history[-1])
+    trained = model.clone()
+    trained.state.update((name, executor.scope[name]) for name in trained.state if name in executor.scope)
+    for name in trained.parameters:
+        if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
+            raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")
+    return FitResult(trained, history)
+
+
+def _arrays(data: Mapping[str, Any]) -> dict[str, ol.Array]:
+    if not isinstance(data, Mapping):
+        raise ol.OploomError(f"data is a dict of arrays, named as the model's inputs; got {type(data).__name__}")
+    return {name: np.asarray(array) for name, array in data.items()}
+
+
+def _means(results: Iterable[tuple[Mapping[str, float], int]], prefix: str = "") -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    count = 0
+    for metrics, size in results:
+        count += size
+        for name, value in metrics.items():
+            totals[name] += value * size
+    return {prefix + name: total / count for name, total in totals.items()}
+
+
+def _diverged(loss: float, epoch: int, step: int, data: Data, used: Iterable[str]) -> ol.OploomError:
+    bad = [name for name in used if not np.isfinite(data[name]).all()]
+    cause = (
+        f"The array {bad[0]!r} holds NaN or infinity." if bad else "Try a lower learning rate, or clip the gradients."
+    )
+    return ol.OploomError(
+        f"the loss became {'NaN' if math.isnan(loss) else loss} at step {step} of epoch {epoch}, so training has stopped. {cause}"
+    )

@@ -1,0 +1,86 @@
+"""Showing how training goes: a progress bar, a log file and a plot."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import oploom as ol
+
+Metrics = Mapping[str, float]
+_REDRAW_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def progress_bar(steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int, float, int], None]]:
+    """Gives a function to call after each step, with the epoch, the loss and the batch's size."""
+    if not shown:
+        yield lambda epoch, loss, size: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.fields[status]}"),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    # Drawing happens here, not in a thread of its own, which would compete with the kernels for a core.
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+        task = bar.add_task("compiling", total=steps, status="")
+        bar.refresh()
+        done, examples, total, drawn = 0, 0, 0.0, time.perf_counter()
+
+        def advance(epoch: int, loss: float, size: int) -> None:
+            nonlocal done, examples, total, drawn
+            done, examples, total = done + 1, examples + size, total + loss * size
+            if (elapsed := time.perf_counter() - drawn) > _REDRAW_SECONDS or done == steps:
+                status = f"loss {total / examples:.4f}  {examples / elapsed:,.0f} examples/s"
+                bar.update(task, completed=done, description=f"epoch {epoch}/{epochs}", status=status, refresh=True)
+                examples, total, drawn = 0, 0.0, time.perf_counter()
+
+        yield advance
+
+
+@contextlib.contextmanager
+def metrics_log(path: str | os.PathLike[str] | None) -> Iterator[Callable[[Metrics], object]]:
+    """Gives a function that writes one line of JSON, at once, so that a run that fails keeps its log."""
+    if path is None:
+        yield lambda metrics: None
+        return
+    try:
+        file = Path(path).open("w", encoding="utf-8", buffering=1)  # noqa: SIM115 - closed below
+    except OSError as error:
+        raise ol.OploomError(f"cannot write the log {path}: {error.strerror}") from None
+    with file:
+        yield lambda metrics: file.write(json.dumps(metrics) + "\n")
+
+
+def check_can_plot(path: Path) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise ol.OploomError("plotting needs the package matplotlib; install it, or leave out --plot")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ol.OploomError(f"a plot is .png, .svg or .pdf, got {path}")
+
+
+def plot(history: Sequence[Metrics], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    names = [name for name in ("loss", "accuracy") if name in history[0]]
+    figure = Figure(figsize=(5 * len(names), 3.6), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for key, label in [(name, "training"), (f"val_{name}", "validation")]:
+            if key in history[0]:
+                axes.plot([row["epoch"] for row in history], [row[key] for row in history], marker=".", label=label)
+        axes.set(xlabel="epoch", ylabel=name)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend()
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise ol.OploomError(f"cannot write the plot {path}: {error.strerror}") from None

@@ -93,5 +93,5 @@ def _define(
     schema = Schema(function, [outputs] if isinstance(outputs, str) else outputs)
     if signature and [slot_name(e.name) for e in signature.inputs] != [s.name for s in schema.inputs if not s.many]:
         raise OploomError(f"the shape rule {shape!r} must list the inputs of {name}{schema.signature}, in order")
-    checks = {"grad": options.get("grad"), "samples": options.get("samples"), "reference": options.get("reference")}
+    checks: dict[str, Any] = {key: options.get(key) for key in ("grad", "samples", "reference")}
     return Op(name, function, schema, operator, rule, **parts, **checks)

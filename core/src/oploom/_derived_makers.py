@@ -45,7 +45,7 @@ class FunctionMaker(_BlockMaker):
 
     def __call__(self) -> list[OpDesc]:
         schema = _registry.op(self.forward_op_type).schema
-        block, known = BlockDesc(), {}
+        block, known = BlockDesc(), dict[str, str]()
 
         def declared(names: Sequence[str]) -> list[Var]:
             args = [block.add_arg(self._backward.block.spec(name)) for name in names]

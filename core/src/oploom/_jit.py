@@ -82,7 +82,7 @@ def _compile(
 
     if any(not 0 <= position < len(args) for position in donate):
         raise OploomError(f"donate={tuple(donate)}, but the call has {len(args)} positional argument(s)")
-    traced_args, free = [], {}
+    traced_args, free = [], dict[Spec, list[int]]()
     for position, arg in enumerate(args):
         first = len(block.args)
         traced_args.append(declared(arg))

@@ -47,7 +47,7 @@ class ShapeSignature:
             axes = Spec(entry.axes)
             if unknown := axes.symbols - sizes.keys():
                 raise ValueError(f"the size {min(unknown)!r} of {entry} is set by no input or attribute")
-            dtype = entry.dtype or np.result_type(*free or ["float32"])
+            dtype = entry.dtype or np.result_type(*free or [np.dtype(np.float32)])
             outputs.append(Spec(batch * entry.batched + axes.substitute(sizes).shape, dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

@@ -20,7 +20,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
-_DTYPES = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in _NAMES for order in "<>"}
+_DTYPES = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in _NAMES for order in ("<", ">")}
 
 UNKNOWN = Symbol("_")
 """Stands for `None` in a shape until the variable is declared, when the axis gets a symbol of its own."""

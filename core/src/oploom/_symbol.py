@@ -65,7 +65,7 @@ class Symbol:
 
         total: Dim = 0
         for monomial, factor in self._terms.items():
-            total = total + factor * math.prod(map(value, monomial))  # type: ignore[arg-type]
+            total = total + factor * math.prod(map(value, monomial))
         return total
 
     def __repr__(self) -> str:
@@ -127,19 +127,23 @@ class Symbol:
     def __mod__(self, other: Dim) -> Any:
         return self - other * (self // other)
 
-    def __truediv__(self, other: Any) -> Var:
+    def __rmod__(self, other: Dim) -> Any:
+        return other - self * (other // self)
+
+    def __truediv__(self, other: Any) -> Any:
         return self._as_var() / other
 
     def __rtruediv__(self, other: Any) -> Var:
         return self._as_var().__rtruediv__(other)
 
-    def __pow__(self, other: Any) -> Var:
+    def __pow__(self, other: Any) -> Any:
         return self._as_var() ** other
 
     def _as_var(self) -> Var:
         from ._core_ops import dim_value
 
-        return dim_value(value=self).weakened()
+        var: Var = dim_value(value=self)
+        return var.weakened()
 
 
 _DATA_SIZE = "_n"

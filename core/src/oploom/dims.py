@@ -34,7 +34,7 @@ def format_shape(shape: Iterable[Dim]) -> str:
 
 def size(shape: Iterable[Dim]) -> Dim:
     """The number of elements."""
-    return math.prod(shape)  # type: ignore[arg-type]
+    return math.prod(shape)
 
 
 def unify(a: Dim, b: Dim, what: str = "sizes") -> Dim:

@@ -66,7 +66,7 @@ def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
     if path.suffix.lower() != ".npz":
         raise OploomError(f"cannot read {path}: data is .npz or .safetensors, with arrays named as the model's inputs")
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None

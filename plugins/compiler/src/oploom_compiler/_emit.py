@@ -27,7 +27,7 @@ def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[N
 
     for term in group.terms:
         detail = None if term.function == "product" else term.detail
-        if term.function == "load" and detail.node in at_hand:
+        if isinstance(detail, Place) and detail.node in at_hand:
             numbers[term] = numbers[at_hand[detail.node]]
             continue
         if isinstance(detail, Place):

@@ -59,6 +59,10 @@ class Write:
         return [term.detail for term in self.terms if term.function == "load"]
 
     @property
+    def sources(self) -> list[Node]:
+        return [place.node for place in self.reads] + [factor.node for factor in self.factors]
+
+    @property
     def fallible(self) -> bool:
         return any(term.function == "checked" for term in self.terms)
 

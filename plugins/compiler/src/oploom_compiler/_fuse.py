@@ -66,7 +66,7 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
     last_scalar: list[Group] = []
 
     def place(node: Node, write: Write | None) -> Group:
-        sources = list(node.inputs) if write is None else [p.node for p in [*write.reads, *write.factors]]
+        sources = list(node.inputs) if write is None else write.sources
         before = [home[source] for source in sources if source in home]
         if node in overwrites:  # It can be written in place only after the old value's readers and anything that fails.
             before += readers[overwrites[node]] + last_fallible

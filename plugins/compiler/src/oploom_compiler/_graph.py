@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ N = TypeVar("N", bound=Node)
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._known: dict[Hashable, Any] = {}
+        self._known: dict[Any, Any] = {}
 
     def add(self, node: N) -> N:
         self.nodes.append(node)

@@ -110,7 +110,7 @@ class Assembly(Node):
 
 @dataclass(eq=False)
 class Call(Node):
-    """An op that takes and gives whole buffers: control flow, work along lines, or one that runs outside native code."""
+    """An op on whole buffers: control flow, work along lines, or one that runs outside native code."""
 
     op: ol.OpDesc
     block: ol.BlockDesc

@@ -1,4 +1,4 @@
-"""Fold small constants, share equal ops, take branches that are known, and drop copies and dead ops. No value changes."""
+"""Fold small constants, share equal ops, take branches that are known, and drop copies and dead ops."""
 
 import math
 from collections.abc import Sequence

@@ -123,7 +123,7 @@ class RunningKernel(NamedTuple):
 
 
 class SortKernel(NamedTuple):
-    """The stable order of each row of buffer 0, with NaN last, as int64 in buffer 1. Buffer 2 is as large, and spare."""
+    """The stable order of each row of buffer 0, with NaN last, as int64 in buffer 1. Buffer 2 is a spare."""
 
     dtype: DType
     rows: int

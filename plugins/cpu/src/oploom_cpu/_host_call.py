@@ -41,4 +41,5 @@ def host_kernel(step: HostCall, device: ol.Device) -> object:
 def _array(address: int | None, shape: tuple[int, ...], dtype: np.dtype) -> ol.Array:
     if address is None or 0 in shape:
         return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, [0] * len(shape))
-    return np.ndarray(shape, dtype, (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address))
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memoryview(memory))

@@ -71,19 +71,18 @@ def contract(x1: ol.Array, x2: ol.Array, *, subscripts: str) -> Any:
     return product.reshape([sizes[c] for c in order]).transpose([order.index(c) for c in out])
 
 
+_MATMUL_SHAPES: list[Any] = [
+    [(7, 5), (5, 19)],
+    [3, 3],
+    [3, (2, 3, 4)],
+    [(2, 4, 3), 3],
+    [(2, 1, 2, 3), (3, 3, 2)],
+    [(2, 0), (0, 3)],
+]
+
+
 @ol.composite(
-    samples=lambda rng: [
-        (rng.normal(size=a), rng.normal(size=b))
-        for a, b in [
-            ((7, 5), (5, 19)),
-            (3, 3),
-            (3, (2, 3, 4)),
-            ((2, 4, 3), 3),
-            ((2, 1, 2, 3), (3, 3, 2)),
-            ((2, 0), (0, 3)),
-        ]
-    ],
-    reference=np.matmul,
+    samples=lambda rng: [(rng.normal(size=a), rng.normal(size=b)) for a, b in _MATMUL_SHAPES], reference=np.matmul
 )
 def matmul(x1: ol.Var, x2: ol.Var) -> ol.Var:
     """The matrix product `x1 @ x2`, with NumPy's rules for vectors and leading axes."""

@@ -92,7 +92,7 @@ def einsum_op(xs: Sequence[ol.Var], *, subscripts: str) -> ol.Var:
         return "".join(c for c in dict.fromkeys(needed) if any(c in terms[i].labels for i in pair))
 
     def result_size(pair: tuple[int, int]) -> int:
-        return math.prod(size if isinstance(size := sizes[c], int) else _ASSUMED_SIZE for c in kept(pair))
+        return math.prod(_ASSUMED_SIZE if isinstance(sizes[c], dims.Symbol) else int(sizes[c]) for c in kept(pair))
 
     while len(terms) > 1:
         i, j = pair = min(itertools.combinations(range(len(terms)), 2), key=result_size)

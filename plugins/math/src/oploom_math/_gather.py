@@ -33,13 +33,17 @@ def _checked(x: ol.Array, indices: Sequence[ol.Array]) -> tuple[ol.Array, ...]:
     return tuple(indices)
 
 
+def _gather_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var) -> tuple[ol.Var, None]:
+    return scatter(zeros_like(x), indices, out_grad, mode="add"), None
+
+
 def _indices(rng: Rng) -> list[ol.Array]:
     return [rng.integers(-4, 4, (3, 1)), rng.integers(0, 2, 5, dtype=np.uint8)]
 
 
 @ol.kernel(
     _gathered,
-    grad=lambda x, indices, out_grad: (scatter(zeros_like(x), indices, out_grad, mode="add"), None),
+    grad=_gather_grad,
     samples=lambda rng: [(rng.normal(size=shape), _indices(rng)) for shape in [(4, 2), (4, 2, 9)]],
     reference=lambda x, indices: np.array([x[at] for at in np.broadcast(*indices)]).reshape(3, 5, *x.shape[2:]),
 )

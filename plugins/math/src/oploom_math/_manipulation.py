@@ -25,10 +25,14 @@ def _joined(xs: Sequence[ol.Spec], *, axis: int) -> ol.Spec:
     return ol.Spec(shape, xs[0].dtype)
 
 
+def _concat_grad(xs: Sequence[ol.Var], out_grad: ol.Var, axis: int) -> list[list[ol.Var]]:
+    return [split_op(out_grad, sizes=tuple(x.shape[axis] for x in xs), axis=axis)]
+
+
 @ol.kernel(
     _joined,
     name="concat",
-    grad=lambda xs, out_grad, axis: [split_op(out_grad, sizes=tuple(x.shape[axis] for x in xs), axis=axis)],
+    grad=_concat_grad,
     samples=lambda rng: [([rng.normal(size=(2, n, 3)) for n in (3, 0, 1)], {"axis": 1})],
     reference=lambda xs, axis: np.stack([row for x in xs for row in np.moveaxis(x, axis, 0)], axis),
 )

@@ -107,7 +107,7 @@ def pad(
     padded = [axis for axis, pair in enumerate(widths) if not dims.same(tuple(pair), (0, 0))]
     if mode == "constant":
         low, high = zip(*widths, strict=True) if padded else ((), ())
-        return pad_op(x, low=low, high=high, steps=(1,) * x.ndim, value=constant_values) if padded else x  # type: ignore[no-any-return]
+        return pad_op(x, low=low, high=high, steps=(1,) * x.ndim, value=constant_values) if padded else x
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ol.OploomError(f"the mode of pad is constant, edge, reflect, symmetric or wrap; got {mode!r}")
     for axis in padded:

@@ -284,7 +284,7 @@ def where_op(condition: ol.Array, x1: ol.Array, x2: ol.Array) -> ol.Array:
 def where(condition: ol.Operand, x1: ol.Operand, x2: ol.Operand, /) -> ol.Var:
     """`x1` where the condition holds, and `x2` elsewhere. A NaN in the other branch's gradient still reaches it."""
     if type(x1) in (int, float) and type(x2) in (int, float):
-        x1 = np.asarray(x1, np.result_type(x1, x2))
+        x1 = np.asarray(x1, np.result_type(type(x1), type(x2)))
     return where_op(operand(condition), x1, x2)  # type: ignore[no-any-return]
 
 

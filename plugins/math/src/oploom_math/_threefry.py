@@ -25,7 +25,8 @@ _ANSWERS = np.array([0x99BA4EFE_6B200159, 0xBB002BE7_1CB996FC, 0x483DF7A0_C4923A
 @ol.kernel(_rule, grad=ol.EmptyGradOpMaker, samples=lambda rng: [(_KEYS, _COUNTERS)], reference=lambda *_: _ANSWERS)
 def random_bits(key: ol.Array, counter: ol.Array) -> Any:
     """64 random bits for each pair of a uint64 key and counter."""
-    low, high, a, b = (half.astype(np.uint32) for word in (key, counter) for half in (word, word >> 32))
+    halves: list[Any] = [half.astype(np.uint32) for word in (key, counter) for half in (word, word >> 32)]
+    low, high, a, b = halves
     keys = [low, high, low ^ high ^ _PARITY]
     a, b = a + low, b + high
     for done in range(1, 21):

@@ -27,7 +27,7 @@ def _reshaped(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
 )
 def reshape_op(x: ol.Array, *, shape: tuple[Dim, ...]) -> ol.Array:
     """The same elements, in row-major order, in another shape."""
-    return x.reshape(shape)  # type: ignore[arg-type]
+    return x.reshape(shape)
 
 
 def reshape(x: ol.Operand, /, shape: Dim | Sequence[Dim], *, copy: bool | None = None) -> ol.Var:
@@ -193,7 +193,7 @@ def pad_op(
 ) -> ol.Array:
     """The elements of `x` set `step` apart, with `value` between them, `low` of it before and `high` after."""
     spec = _padded(ol.Spec.of(x), low=low, high=high, steps=steps, value=value)
-    out = np.full(spec.shape, value, x.dtype)  # type: ignore[type-var]
+    out = np.full(spec.shape, value, x.dtype)
     out[_region(low, x.shape, steps)] = x
     return out
 
@@ -230,14 +230,16 @@ def _windows_reference(x: ol.Array, axes: Ints, sizes: Ints, steps: Ints, dilati
     return x
 
 
+def _windows_grad(x: ol.Var, out_grad: ol.Var, axes: Ints, steps: Ints, dilations: Ints) -> Any:
+    return fold(out_grad, axes=axes, lengths=[x.shape[axis] for axis in axes], steps=steps, dilations=dilations)
+
+
 _WINDOW = {"axes": (0, 2), "steps": (2, 1), "dilations": (1, 2)}
 
 
 @ol.kernel(
     _windowed,
-    grad=lambda x, out_grad, axes, steps, dilations: fold(
-        out_grad, axes=axes, lengths=[x.shape[axis] for axis in axes], steps=steps, dilations=dilations
-    ),
+    grad=_windows_grad,
     samples=lambda rng: [(rng.normal(size=(6, 2, 14)), {**_WINDOW, "sizes": (3, 2)})],
     reference=_windows_reference,
 )
@@ -277,7 +279,7 @@ def _fold_reference(x: ol.Array, axes: Ints, lengths: Ints, steps: Ints, dilatio
 def fold(x: ol.Array, *, axes: Ints, lengths: tuple[Dim, ...], steps: Ints, dilations: Ints) -> ol.Array:
     """The adjoint of `windows`: each window is added back where it came from, on axes of the given lengths."""
     spec = _folded(ol.Spec.of(x), axes=axes, lengths=lengths, steps=steps, dilations=dilations)
-    out = np.zeros(spec.shape, x.dtype)  # type: ignore[type-var]
+    out = np.zeros(spec.shape, x.dtype)
     for position, region in _each_offset(x.shape, axes, steps, dilations):
         out[region] += x[position]
     return out

@@ -132,9 +132,9 @@ def _cholesky_grad(out: ol.Var, out_grad: ol.Var) -> ol.Var:
     return (grad + grad.mT) / 2
 
 
-def _cholesky_reference(x: ol.Array) -> ol.Array:
+def _cholesky_reference(x: ol.Array) -> Any:
     values, vectors = np.linalg.eigh(x)
-    r = np.linalg.qr((vectors * np.sqrt(values)[..., None, :]).mT, "r")
+    r = np.linalg.qr((vectors * np.sqrt(values)[..., None, :]).mT).R
     return r.mT * np.sign(np.diagonal(r, 0, -2, -1))[..., None, :]
 
 

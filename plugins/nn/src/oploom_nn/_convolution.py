@@ -35,7 +35,7 @@ def _widths(padding: Padding, x: ol.Var, spans: list[int], strides: tuple[int, .
         needs = ((-(-n // s) - 1) * s + span - n for n, span, s in zip(x.shape[2:], spans, strides, strict=True))
         return [(total // 2, total - total // 2) for total in (dims.maximum(need, 0) for need in needs)]
     if isinstance(padding, tuple) and len(padding) == len(spans) and isinstance(padding[0], tuple):
-        return list(padding)  # type: ignore[arg-type]
+        return list(padding)
     return [(width, width) for width in per_axis("padding", 0 if padding == "valid" else padding, len(spans), 0)]
 
 
@@ -112,7 +112,7 @@ def _transpose_reference(
 ) -> Any:
     groups, extra = rest.get("groups", 1), rest.get("output_padding", 0)
     full = (np.array(x.shape[2:]) - 1) * stride + (np.array(weight.shape[2:]) - 1) * dilation + 1 + extra
-    out = np.zeros((len(x), weight.shape[1] * groups, *full))
+    out: Any = np.zeros((len(x), weight.shape[1] * groups, *full))
     for xs, ws, outs in zip(np.split(x, groups, 1), np.split(weight, groups), np.split(out, groups, 1), strict=True):
         for offset, region in _taps(weight.shape[2:], x.shape[2:], stride, dilation):
             outs[region] += np.einsum("nc...,cf->nf...", xs, ws[offset])
@@ -153,4 +153,4 @@ def conv_transpose(
     if any(isinstance(n, int) and n <= 2 * cut for n, cut in zip(out.shape[2:], cuts, strict=True)):
         raise ValueError(f"a padding of {padding} leaves nothing of an output of {dims.format_shape(out.shape)}")
     out = out[(..., *(slice(cut, -cut or None) for cut in cuts))]
-    return out if bias is None else out + per_channel(bias, out, "the bias")  # type: ignore[no-any-return]
+    return out if bias is None else out + per_channel(bias, out, "the bias")

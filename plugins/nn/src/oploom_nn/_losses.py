@@ -19,7 +19,7 @@ def _reduced(losses: ol.Var, reduction: Reduction) -> ol.Var:
 
 
 def _same_shape(prediction: ol.Var, target: ol.Var) -> ol.Var:
-    """The target in the prediction's dtype. Broadcasting `[n]` against `[n,1]` is a classic mistake, so it is refused."""
+    """The target in the prediction's dtype. It may not broadcast: `[n]` against `[n,1]` is a classic mistake."""
     try:
         prediction.spec.unify(ol.Spec(target.shape, prediction.dtype))
     except ValueError:
@@ -108,7 +108,8 @@ def cross_entropy(
 
 
 def _binary_samples(rng: Rng) -> list[Sample]:
-    return [(*draw(rng, (3, 7)), rng.random((3, 7)), *extra) for extra in [(), rng.uniform(0.5, 2, (2, 7))]]
+    arrays = (*draw(rng, (3, 7)), rng.random((3, 7)), *rng.uniform(0.5, 2, (2, 7)))
+    return [arrays[:2], arrays]
 
 
 def _binary_reference(logits: Any, targets: Any, weight: Any = 1, pos_weight: Any = 1) -> Any:

@@ -48,7 +48,7 @@ def fit(
 ) -> FitResult:
     """Train a model, a function or a program, on arrays that are named as its inputs and have examples first.
 
-    `loss` compares the model's output `prediction` with the `target` array; both names are found if they are not in doubt. It is
+    `loss` compares the output `prediction` with the array `target`; both are found if they are not in doubt. It is
     `cross_entropy`, `binary_cross_entropy`, `mse`, `huber`, `kl` or a function. With none, the model's own output
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
     for the steps and false for validation. The optimizer defaults to Adam.
@@ -83,7 +83,7 @@ def fit(
     history, steps = [], math.ceil(example_count(training) / batch_size)
     with metrics_log(log) as write, progress_bar(steps * epochs, epochs, progress) as advance:
         for epoch in range(1, epochs + 1):
-            start, seen = time.perf_counter(), []
+            start, seen = time.perf_counter(), list[tuple[Mapping[str, float], int]]()
             for metrics, size in runs(training, True):
                 if not math.isfinite(metrics["loss"]):
                     raise _diverged(metrics["loss"], epoch, len(seen) + 1, data, sources.values())
@@ -121,6 +121,5 @@ def _diverged(loss: float, epoch: int, step: int, data: Data, used: Iterable[str
     cause = (
         f"The array {bad[0]!r} holds NaN or infinity." if bad else "Try a lower learning rate, or clip the gradients."
     )
-    return ol.OploomError(
-        f"the loss became {'NaN' if math.isnan(loss) else loss} at step {step} of epoch {epoch}, so training has stopped. {cause}"
-    )
+    value = "NaN" if math.isnan(loss) else loss
+    return ol.OploomError(f"the loss became {value} at step {step} of epoch {epoch}, so training has stopped. {cause}")

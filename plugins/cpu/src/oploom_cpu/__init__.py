@@ -7,7 +7,7 @@ import oploom as ol
 __all__: list[str] = []
 
 
-def _device(name: str) -> ol.Device:
+def _make_device(name: str) -> ol.Device:
     from ._device import CpuDevice  # LLVM loads only when the device is used
 
     return CpuDevice(name)
@@ -15,4 +15,4 @@ def _device(name: str) -> ol.Device:
 
 @ol.hookimpl
 def oploom_register_devices(register: Callable[..., None]) -> None:
-    register("cpu", _device)
+    register("cpu", _make_device)

@@ -67,6 +67,12 @@ class Use(NamedTuple):
     def fill(self, value: Any) -> Node:
         return self.graph.fill(value, self.size, self.dtype)
 
+    def sum_of_one(self, node: Node) -> Node:
+        """A sum starts from 0.0, so even with one term it never gives -0.0."""
+        if node.dtype.kind != "f":
+            return node
+        return self.graph.map("add", node.dtype, node, self.graph.fill(0, node.size, node.dtype))
+
     def whole(self, node: Node) -> Piece:
         return Piece(node, Layout.identity(self.size))
 
@@ -191,14 +197,16 @@ def _fold(use: Use, axes: Sequence[int], lengths: Any, steps: Sequence[int], dil
     (x,) = use.inputs
     layout = Layout.of(x.shape, _window_strides(use.shape, axes, steps, dilations))
     if x.node.size == use.size and (back := layout.inverse()) is not None:
-        return use.graph.view(x.node, back)  # The windows tile the array exactly.
+        return use.graph.view(use.sum_of_one(x.node), back)  # The windows tile the array exactly.
     return use.graph.assemble(use.size, [use.whole(use.fill(0)), Piece(x.node, layout, add=True)])
 
 
 def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
     (x,) = use.inputs
-    if x.node.size in (0, use.size):
-        return x.node if x.node.size else use.fill(function == "prod")
+    if not x.node.size:
+        return use.fill(function == "prod")
+    if x.node.size == use.size:
+        return use.sum_of_one(x.node) if function == "sum" else x.node
     strides = iter(row_major(use.shape))
     layout = Layout.of(x.shape, [0 if axis in axes else next(strides) for axis in range(len(x.shape))])
     wide = _for_sums(use.dtype)
@@ -232,11 +240,10 @@ def _contract(use: Use, subscripts: str) -> Node:
     if counts[3] == 1 or counts[1] == counts[2] == 1 or wide.kind == "b":
         # With no reuse to tile for, a fused multiply and sum is faster than a matrix product.
         product = graph.map("multiply", wide, ordered(a, left, [*out, *summed]), ordered(b, right, [*out, *summed]))
-        if counts[3] > 1:
-            product = graph.shared(
-                Reduction, use.size, wide, (product,), "sum", Layout.of([use.size, counts[3]], [1, 0])
-            )
-        return graph.cast(product, use.dtype)
+        if counts[3] == 1:
+            return graph.cast(use.sum_of_one(product), use.dtype)
+        layout = Layout.of([use.size, counts[3]], [1, 0])
+        return graph.cast(graph.shared(Reduction, use.size, wide, (product,), "sum", layout), use.dtype)
     inputs = ordered(a, left, batch + rows + summed), ordered(b, right, batch + summed + columns)
     return graph.cast(
         ordered(graph.shared(Product, use.size, wide, inputs, *counts), batch + rows + columns, out), use.dtype

@@ -41,11 +41,20 @@ def cast(x: Value, source: DType, target: DType) -> Value:
         if target.kind == "f":
             return x.convert("sitofp" if signed else "uitofp", element)
         return x.convert(("sext" if signed else "zext") if widens else "trunc", element)
+    if source == np.float64 and target == np.float16:
+        return _narrowed_to_odd(x)
     if target.kind == "f":
         return x.convert("fpext" if widens else "fptrunc", element)
     through = "i64" if target.itemsize == 8 or target == np.uint32 else "i32"
     whole = x.convert("fptoui" if target == np.uint64 else "fptosi", through)
     return x.function.emit(whole.type, f"freeze {whole}").convert("trunc", element)  # out of range is some value
+
+
+def _narrowed_to_odd(x: Value) -> Value:
+    """A float32 that rounds to the same float16 as this float64: its last bit stands for all those cut off."""
+    bits, cut = x.convert("bitcast", "i64"), (1 << 29) - 1
+    odd = (bits | (bits & cut) + cut) & ~cut
+    return odd.convert("bitcast", "double").convert("fptrunc", "float")
 
 
 def _less(kind: str, a: Value, b: Value) -> Value:

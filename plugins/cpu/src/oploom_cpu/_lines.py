@@ -22,11 +22,12 @@ def running_function(name: str, kernel: RunningKernel, machine: Machine) -> tupl
     load, store = Instruction("load", dtype, (), Access(0, 0, strides)), Store(0, Access(1, 0, strides))
     copy = LoopKernel((outer, length, inner), (load,), (store,))
     lanes = min(2 * machine.vector_bytes // max(dtype.itemsize, 4), 1 << (inner - 1).bit_length())
+    identity = -0.0 if mode == "sum" else neutral(mode, dtype)  # The first total is the first element, even -0.0.
     start, stop, chunks = _rows_of_chunk(frame, outer, length * inner)
     with frame.function.loop(start, stop) as row:
 
         def line(column: Index, count: int, _: list[Value]) -> list[Value]:
-            first = frame.function.constant(neutral(mode, dtype), Type(register_type(dtype), lanes))
+            first = frame.function.constant(identity, Type(register_type(dtype), lanes))
             with frame.function.loop(0, length, 1, [first]) as step:
                 elements = Elements(frame, copy, [row.index, step.index, column], 2, lanes, count)
                 step.values = [

@@ -1,0 +1,47 @@
+import dataclasses
+import weakref
+
+import numpy as np
+import pytest
+
+import oploom as ol
+from oploom.tree import flatten
+from oploom_cpu import _assemble, _codegen, _machine
+
+
+@dataclasses.dataclass(frozen=True)
+class _Resized(_machine.Machine):
+    """The host with other vectors. LLVM splits or widens them, so the code for another processor can run here."""
+
+    vector_bytes: int = 0
+    vector_registers: int = 0
+
+
+@pytest.fixture(params=[None, (64, 32), (16, 32), (16, 16)], ids=["host", "avx512", "neon", "sse"])
+def vectors(request, monkeypatch):
+    """Runs a test once for each layout of vector registers."""
+    if request.param:
+        machine = _Resized(*dataclasses.astuple(_machine.host()), *request.param)
+        for module in (_assemble, _codegen):
+            monkeypatch.setattr(module, "host", lambda: machine)
+        monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
+
+
+@pytest.fixture
+def agree():
+    """Asserts that `cpu` gives exactly what `numpy` does, and leaves alone the arguments that are not donated."""
+
+    def check(function, *args, donate=(), signed_zeros=False):
+        with np.errstate(all="ignore"):
+            expected = flatten(ol.jit(function, "numpy")(*args))[0]
+            fed = [arg.copy(order="K") for arg in args]
+            actual = flatten(ol.jit(function, "cpu", donate=donate)(*fed))[0]
+        for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+            np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"result {position}")
+            if signed_zeros and wanted.dtype.kind == "f":
+                zero = wanted == 0
+                np.testing.assert_array_equal(np.signbit(got[zero]), np.signbit(wanted[zero]), f"result {position}")
+        for position in set(range(len(args))) - set(donate):
+            np.testing.assert_array_equal(fed[position], args[position], err_msg=f"argument {position}")
+
+    return check

@@ -1,0 +1,55 @@
+"""Code for processors that the host is not. The `vectors` fixture runs their vector widths; here it is compiled."""
+
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import oploom as ol
+import oploom_compiler
+import oploom_math as xp
+from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
+from oploom_compiler.steps import Launch
+from oploom_cpu._codegen import kernel_function
+from oploom_cpu._device import CpuDevice
+from oploom_cpu._machine import Machine
+from oploom_cpu._runtime import runtime_functions
+
+AVX512 = "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq"
+MACHINES = {
+    "avx512": (Machine("x86_64-unknown-linux-gnu", "skylake-avx512", AVX512), r"vfmadd\w+\s.*%zmm2\d"),
+    "avx512fp16": (Machine("x86_64-unknown-linux-gnu", "sapphirerapids", AVX512 + ",+avx512fp16"), r"vfmadd.*%zmm"),
+    "sse2": (Machine("x86_64-unknown-linux-gnu", "x86-64", "+sse2"), r"mulps\s.*%xmm"),
+    "neon": (Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), r"fmla\s+v\d+\.4s"),
+    "apple": (Machine("arm64-apple-darwin", "apple-m1", ""), r"fmla\.4s"),
+}
+
+
+def representative(x, w, i):
+    y = xp.maximum(x @ w.T + 1, 0)
+    small, wide = xp.astype(i, "int8"), xp.astype(x, "float64")
+    return [
+        *(y, xp.sum(xp.exp(y), axis=1), xp.max(x, axis=0), xp.any(x > 0), xp.sin(x[0]) ** xp.erf(x[1])),
+        *(xp.log1p(wide[0]) % 3, xp.astype(wide[1], "float16") * 2, small // 3 << small, wide.T @ wide),
+        *(x[i], xp.scatter(x, [i], w, mode="add"), xp.cumulative_sum(x, axis=0), xp.argsort(x), x.T),
+    ]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_kernels_and_runtime_compile_to_object_code(name):
+    machine, instruction = MACHINES[name]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    specs = [ol.Spec((70, 45), "float32"), ol.Spec((64, 45), "float32"), ol.Spec((64,), np.int64)]
+    schedule = oploom_compiler.schedule(ol.trace_block(representative, specs)[0], CpuDevice("cpu").target(machine))
+    kernels = [step.kernel for step in schedule.steps if isinstance(step, Launch)]
+    assert set(map(type, kernels)) == {LoopKernel, ProductKernel, RunningKernel, SortKernel}
+    functions = [kernel_function(f"kernel{i}", kernel, machine)[0] for i, kernel in enumerate(kernels)]
+    module = llvm.parse_assembly(machine.module_text(functions + runtime_functions(machine)))
+    module.verify()
+    assert machine.code_generator().emit_object(module)
+
+    product = next(f for f, kernel in zip(functions, kernels, strict=True) if isinstance(kernel, ProductKernel))
+    assembly = machine.code_generator().emit_assembly(llvm.parse_assembly(machine.module_text([product])))
+    assert re.search(instruction, assembly)

@@ -9,7 +9,7 @@ import numpy as np
 from . import dims
 from ._errors import OploomError
 from ._spec import Spec, as_dtype
-from ._symbol import Symbol, parse_dim
+from ._symbol import Symbol, parse_shape
 
 _ENTRY = re.compile(r"(\w+)\[([^\]]*)\](?::(\w+))?")
 
@@ -53,9 +53,8 @@ class ShapeSignature:
 
 
 def _entry(match: re.Match[str]) -> _Entry:
-    axes = match[2].split(",") if match[2] else []
-    batched = axes[:1] == ["..."]
-    return _Entry(match[1], batched, tuple(map(parse_dim, axes[batched:])), match[3])
+    axes = match[2].removeprefix("...")
+    return _Entry(match[1], axes != match[2], parse_shape(axes.removeprefix(",")), match[3])
 
 
 def _match(entry: _Entry, spec: Spec, sizes: dict[str, dims.Dim]) -> Sequence[dims.Dim]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ._errors import OploomError
-from ._symbol import Symbol, parse_dim
+from ._symbol import Symbol, parse_dim, parse_shape
 from .dims import Dim, Shape, format_shape, unify
 
 if TYPE_CHECKING:
@@ -45,10 +45,9 @@ def as_array(value: object) -> Array:
 
 
 def _as_dim(dim: Dim | str | None) -> Dim:
-    if dim is None or (isinstance(dim, str) and dim.strip() == "?"):
+    dim = parse_dim(dim) if isinstance(dim, str) else dim
+    if dim is None or repr(dim) == repr(UNKNOWN):
         return UNKNOWN
-    if isinstance(dim, str):
-        dim = parse_dim(dim)
     if isinstance(dim, Symbol):
         return dim
     if not isinstance(dim, int | np.integer) or dim < 0:
@@ -76,7 +75,7 @@ class Spec:
         if isinstance(value, str):
             if not (match := re.fullmatch(r"\s*(\w+)\s*\[(.*)\]\s*", value)):
                 raise OploomError(f"expected a dtype and a shape, such as 'float32[batch,64]', got {value!r}")
-            return Spec(re.split(r",(?![^(]*\))", match[2]) if match[2].strip() else (), match[1])
+            return Spec(parse_shape(match[2]), match[1])
         if not hasattr(value, "shape"):
             raise OploomError(f"expected a Spec, text such as 'float32[batch,64]' or an example array, got {value!r}")
         return Spec(value.shape, value.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import math
 import operator
 import os
@@ -44,7 +45,7 @@ class Symbol:
     _text: str
 
     def __init__(self, name: str) -> None:
-        if not name.isidentifier():
+        if not name.isidentifier() or keyword.iskeyword(name):
             raise OploomError(f"a dimension's name must be an identifier such as 'batch', got {name!r}")
         self._terms, self._text = {(_Atom(name),): 1}, name
 
@@ -146,7 +147,7 @@ class Symbol:
         return var.weakened()
 
 
-_DATA_SIZE = "_n"
+_DATA_SIZE = "_found_"
 
 
 def data_size() -> Symbol:
@@ -250,7 +251,13 @@ _FUNCTIONS = {"max": maximum, "min": minimum, "broadcast": broadcast}
 
 
 def parse_dim(text: str) -> Dim:
-    """Read a dimension as it is printed. The text is parsed, never evaluated."""
+    if len(shape := parse_shape(text)) != 1:
+        raise OploomError(f"expected one dimension, got {text!r}")
+    return shape[0]
+
+
+def parse_shape(text: str) -> tuple[Dim, ...]:
+    """Read dimensions as they are printed, with commas between them. The text is parsed, never evaluated."""
 
     def read(node: ast.expr) -> Dim:
         match node:
@@ -267,6 +274,9 @@ def parse_dim(text: str) -> Dim:
         raise SyntaxError
 
     try:
-        return read(ast.parse(text.strip(), mode="eval").body)
+        listed = ast.parse(f"[{text.replace('?', '_')}]", mode="eval").body
+        return tuple(map(read, listed.elts if isinstance(listed, ast.List) else [listed]))
     except (SyntaxError, ZeroDivisionError):
-        raise OploomError(f"{text!r} is not a dimension; write a size, a name, or e.g. '2*batch + 1'") from None
+        raise OploomError(
+            f"{text!r} is not a shape; a dimension is a size, a name, `?`, or e.g. '2*batch + 1'"
+        ) from None

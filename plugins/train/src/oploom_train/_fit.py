@@ -61,15 +61,14 @@ def fit(
     with program.edit():
         (optimizer or Adam()).minimize(program.var("loss"), frozen=frozen)
 
-    def feed_from(arrays: Data) -> Data:
-        cast = cast_data({source: program.inputs[name] for name, source in sources.items()}, arrays)
-        return {name: cast[source] for name, source in sources.items()}
+    def cast(arrays: Data) -> Data:
+        return cast_data({source: program.inputs[name] for name, source in sources.items()}, arrays)
 
     rng, held_out = np.random.default_rng(seed), None
     if isinstance(validation, Mapping):
-        training, held_out = feed_from(data), feed_from(_arrays(validation))
+        training, held_out = cast(data), cast(_arrays(validation))
     else:
-        training, held_out = split(feed_from(data), validation, rng)
+        training, held_out = split(cast(data), validation, rng)
     executor = ol.Executor(device)
     if _RANDOM_SEED in program.state:
         executor.scope[_RANDOM_SEED] = program.state[_RANDOM_SEED] ^ np.uint64(seed)
@@ -77,7 +76,9 @@ def fit(
     def runs(arrays: Data, train: bool) -> Iterator[tuple[dict[str, float], int]]:
         mode = {MODE: np.array(train)} if MODE in program.inputs else {}
         for batch, size in batches(arrays, batch_size, rng if train and shuffle else None):
-            results = executor.run(program, {**batch, **mode}, update=train)
+            results = executor.run(
+                program, {name: batch[source] for name, source in sources.items()} | mode, update=train
+            )
             yield {name: float(value) for name, value in results.items()}, size
 
     history, steps = [], math.ceil(example_count(training) / batch_size)

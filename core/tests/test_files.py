@@ -1,0 +1,104 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import oploom as ol
+import oploom_math as xp
+
+
+@ol.composite
+def inner(x):
+    return xp.tanh(x)
+
+
+@ol.composite
+def from_a_script(x, *, limit: float):
+    return xp.minimum(inner(x), limit)
+
+
+def model(x):
+    w, scale = ol.parameter('odd "name"\n', np.ones(3)), ol.parameter("scale", 2.0, trainable=False)
+    ol.update(scale, scale + 1)
+    last, _ = xp.scan(lambda h, row: (from_a_script(h * w + row, limit=np.inf), None), np.arange(3.0), x)
+    return {"y": xp.sum(xp.astype(last, np.float32)) * scale / x.shape[0]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "modèle 1.oploom"
+    ol.save(ol.trace(model, x="float64[n,3]"), path)
+    return path
+
+
+def test_a_program_and_its_state_survive_a_round_trip(tmp_path, device):
+    program, executor, feed = ol.trace(model, x="float64[n,3]"), ol.Executor(device), {"x": np.ones((4, 3))}
+    program.outputs["dw"] = ol.append_backward(program.var("y"))['odd "name"\n'].name
+    executor.run(program, feed)
+    ol.save(program, tmp_path / "m.oploom", executor.scope)
+    loaded = ol.load(tmp_path / "m.oploom")
+    assert (loaded.state["scale"], loaded.parameters, loaded.updates) == (3, program.parameters, program.updates)
+    assert "local." not in str(loaded)
+    np.testing.assert_equal(ol.Executor(device).run(loaded, feed), executor.run(program, feed))
+    ol.save(loaded, tmp_path / "again.oploom")
+    assert str(ol.load(tmp_path / "again.oploom")) == str(loaded)
+
+
+def test_it_is_a_plain_safetensors_file_that_lists_its_plugins(saved):
+    with safetensors.safe_open(saved, "numpy") as file:
+        assert file.get_tensor("scale") == 2
+        assert json.loads(file.metadata()["oploom.plugins"]) == {"math": "oploom-math"}
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(saved):
+    before = saved.read_bytes()
+    kernel = ol.kernel("x[] -> out[]", name="unpackaged")(lambda x: x)
+    with pytest.raises(ol.OploomError, match="Move it into a package"):
+        ol.save(ol.trace(lambda x: kernel(x), x="float32[]"), saved)
+    with pytest.raises(ol.OploomError, match="cannot write"):
+        ol.save(ol.load(saved), saved.parent / "missing" / "m.oploom")
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
+
+
+def test_every_truncation_is_refused(saved):
+    whole = saved.read_bytes()
+    for size in [*range(0, len(whole), 97), len(whole) - 1]:
+        saved.write_bytes(whole[:size])
+        with pytest.raises(ol.OploomError, match="truncated"):
+            ol.load(saved)
+
+
+def test_foreign_and_missing_files_are_refused(saved):
+    saved.write_bytes(pickle.dumps({"w": [1.0] * 99}))
+    with pytest.raises(ol.OploomError, match=r"not a model of an installed format: \.oploom"):
+        ol.load(saved)
+    safetensors.numpy.save_file({"w": np.ones(2)}, saved)
+    with pytest.raises(ol.OploomError, match="no program in it"):
+        ol.load(saved)
+    with pytest.raises(ol.OploomError, match="no such file"):
+        ol.load(saved.with_name("other"))
+
+
+@pytest.mark.parametrize(
+    ("key", "old", "new", "message"),
+    [
+        ("format", "1", "2", "has format '2'.*upgrade"),
+        ("plugins", '"math"', '"fancy": "oploom-fancy", "math"', "Install: oploom-fancy"),
+        ("program", "math.tanh", "math.tan_h", "unknown op"),
+        ("program", "math.tanh", "local.inner", "cannot refer to"),
+        ("program", '"ops"', '"oops"', "damaged"),
+        ("program", "{", "[", "damaged"),
+        ("program", '["scale","float64[]"]', '["scale","float64[1]"]', "cannot load"),
+    ],
+)
+def test_an_inconsistent_file_is_refused(saved, key, old, new, message):
+    with safetensors.safe_open(saved, "numpy") as file:
+        metadata = file.metadata()
+    assert old in metadata[f"oploom.{key}"]
+    metadata[f"oploom.{key}"] = metadata[f"oploom.{key}"].replace(old, new)
+    saved.write_bytes(safetensors.numpy.save(safetensors.numpy.load(saved.read_bytes()), metadata))
+    with pytest.raises(ol.OploomError, match=message):
+        ol.load(saved)

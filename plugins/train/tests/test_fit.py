@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+import oploom_nn as nn
+from oploom_train import SGD, Adam, fit
+
+X = np.random.default_rng(0).normal(size=(50, 2))
+
+
+def line(x):
+    return nn.layers.linear(x, 1, name="fc")
+
+
+def classifier(x):
+    return nn.layers.linear(x, 2, name="fc")
+
+
+@pytest.mark.parametrize("loss", ["mse", "huber", lambda out, y: (out[:, 0] - y) ** 2])
+def test_regression_finds_the_line(loss, device):
+    data = {"x": X, "y": X @ [2, -1] + 3}
+    trained = fit(line, data, loss=loss, optimizer=SGD(0.2), epochs=40, batch_size=16, device=device).program
+    np.testing.assert_allclose([*trained.state["fc.weight"][:, 0], *trained.state["fc.bias"]], [2, -1, 3], atol=1e-3)
+    assert (list(trained.state), list(trained.inputs), trained.updates) == (["fc.weight", "fc.bias"], ["x"], {})
+
+
+@pytest.mark.parametrize(
+    ("model", "loss", "labels"),
+    [
+        (classifier, "cross_entropy", (X[:, 0] > 0).astype(np.uint8)),
+        (classifier, "cross_entropy", (X[:, :1] > 0).astype(float)),
+        (classifier, "cross_entropy", np.eye(2)[(X[:, 0] > 0).astype(int)]),
+        (classifier, "kl", np.eye(2)[(X[:, 0] > 0).astype(int)]),
+        (line, "binary_cross_entropy", X[:, 0] > 0),
+    ],
+)
+def test_classification_with_labels_as_people_store_them(model, loss, labels):
+    history = fit(model, {"x": X, "labels": labels, "ids": np.arange(50)}, loss=loss, optimizer=Adam(0.3)).history
+    assert history[-1]["loss"] < 0.15
+    assert history[-1].get("accuracy", 1) > 0.9
+
+
+def test_every_example_is_seen_once_an_epoch_and_held_out_ones_never():
+    def model(x):
+        seen = ol.parameter("seen", np.zeros(50), trainable=False)
+        ol.update(seen, xp.at(seen)[x].add(1.0))
+        return {"loss": ol.parameter("w", 0.0) * 0 + xp.astype(x, float)}
+
+    result = fit(model, {"x": np.arange(50)}, epochs=3, batch_size=16, validation=0.2)
+    seen = result.program.state["seen"]
+    assert sorted(seen) == [0] * 10 + [3] * 40
+    assert result.history[-1]["loss"] == pytest.approx(np.flatnonzero(seen).mean())
+    assert result.history[-1]["val_loss"] == pytest.approx(np.flatnonzero(seen == 0).mean())
+
+
+def test_the_seed_decides_the_run_and_validation_is_in_evaluation_mode():
+    def model(x, training):
+        return line(nn.dropout(nn.layers.batch_norm(x, name="norm", training=training), training=training))
+
+    data = {"x": X.astype(np.float32) + 5, "y": X[:, :1]}
+    runs = [fit(model, data, loss="mse", validation=data, shuffle=False, epochs=2, seed=seed) for seed in (1, 1, 2)]
+    losses = [run.history[-1]["loss"] for run in runs]
+    assert losses[0] == losses[1] != losses[2]
+    assert (runs[0].program.state["norm.mean"] > 1).all()
+    out = ol.Executor().run(runs[0].program, {"x": data["x"], "training": False})["out"]
+    assert runs[0].history[-1]["val_loss"] == pytest.approx(np.mean((out - data["y"]) ** 2), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (
+            {"x": X, "y": X[:, 0]},
+            {"optimizer": SGD(1e12)},
+            r"loss became (inf|NaN) at step \d+ of epoch.*lower learning",
+        ),
+        ({"x": X * np.nan, "y": X[:, 0]}, {}, "became NaN at step 1 of epoch 1.*'x' holds NaN"),
+        ({"x": X, "y": X[:9, 0]}, {}, "x has 50, y has 9"),
+        ({"x": X[:0], "y": X[:0, 0]}, {}, "one or more"),
+        ({"x": X, "a": X, "b": X}, {}, "which array is the target.*a, b"),
+        ({"x": X}, {}, "which array is the target"),
+        ({"z": X, "y": X}, {}, "lacks the model's input 'x'"),
+        ({"x": X, "y": X[:, 0]}, {"loss": "hinge"}, "no loss 'hinge'"),
+        ({"x": X, "y": X[:, 0]}, {"validation": 1.5}, "validation share"),
+        ({"x": X, "y": np.full(50, -1)}, {"loss": "cross_entropy"}, "index -1 is out of range"),
+        ({"x": X, "y": X[:, 0]}, {"loss": "cross_entropy"}, "does not fit the model's int64"),
+    ],
+)
+def test_mistakes(data, options, message):
+    with pytest.raises(ol.OploomError, match=message):
+        fit(line, data, **{"loss": "mse", **options})

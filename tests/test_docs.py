@@ -1,0 +1,29 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    "digits_cnn": r"accuracy (0\.9[6-9]|1)",
+    "char_lstm": "a loom has warp, a loom has weft; the shuttle flies from right to left",
+    "custom_cell": r"error 0\.0[0-5]",
+    "transformer": r"accuracy (0\.9[89]|1)",
+    "scipy_fit": r"amplitude 2\.00, damping 0\.50, frequency 3\.00",
+}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, run_python):
+    text = page.read_text("utf-8")
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    if code := "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)):
+        assert run_python(code=code).stderr == ""
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda example: example.stem)
+def test_example(example, run_python):
+    assert re.match(EXAMPLES[example.stem], run_python(example).stdout)

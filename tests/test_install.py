@@ -1,0 +1,76 @@
+"""The ways to install, each in a fresh virtual environment and from a copy of the checkout that is then deleted."""
+
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+ROOT = Path(__file__).parent.parent
+GRADIENT = "import oploom as ol, oploom_math as xp; print(ol.grad(xp.sin)(0.0), ol.get_device().name)"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "dist", "venv")
+    return shutil.copytree(ROOT, tmp_path / "my checkout", ignore=ignored)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a program of the new environment, outside the checkout."""
+    venv.create(tmp_path / "env", with_pip=True)
+
+    def run(program, *args, succeeds=True):
+        path = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / program
+        result = subprocess.run([path, *map(str, args)], cwd=tmp_path, capture_output=True, text=True)
+        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+        return result.stdout if succeeds else result.stderr
+
+    return run
+
+
+def check_demo(run):
+    printed = run("oploom", "demo")
+    assert float(re.search(r"accuracy (\S+)", printed)[1]) >= 0.96
+    assert "device cpu" in printed
+
+
+def test_from_the_checkout_with_the_newest_pip(run, checkout):
+    run("python", "-m", "pip", "install", "--upgrade", "pip")
+    run("pip", "install", checkout)
+    shutil.rmtree(checkout)
+    check_demo(run)
+    run("pip", "uninstall", "--yes", "oploom-activations")
+    assert "Install: oploom-activations" in run("oploom", "show", "digits.oploom", succeeds=False)
+    assert "Install the package oploom-activations" in run("oploom", "ops", "activations.relu", succeeds=False)
+
+
+def test_from_wheels(run, checkout, tmp_path):
+    run("pip", "wheel", checkout, "--wheel-dir", "dist")
+    shutil.rmtree(checkout)
+    run("pip", "install", "--no-index", *(tmp_path / "dist").glob("*.whl"))
+    check_demo(run)
+
+
+def test_from_a_git_url(run, checkout):
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test"):
+        subprocess.run(["git", *command.split()], cwd=checkout, check=True, capture_output=True)
+    run("pip", "install", f"git+{checkout.as_uri()}")
+    shutil.rmtree(checkout)
+    check_demo(run)
+
+
+def test_the_core_alone_and_then_with_math(run, checkout):
+    run("pip", "install", checkout / "core")
+    assert "oploom-math" in run("oploom", "plugins")
+    arithmetic = "import oploom as ol; ol.jit(lambda x: x + x)(1.0)"
+    assert "Install the package oploom-math" in run("python", "-c", arithmetic, succeeds=False)
+    run("pip", "install", checkout / "core", checkout / "plugins" / "math")
+    assert run("python", "-c", GRADIENT) == "1.0 numpy\n"
+    run("pip", "install", checkout / "contrib_ops" / "snake")
+    assert "snake.snake_beta" in run("oploom", "ops")

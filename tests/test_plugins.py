@@ -1,0 +1,157 @@
+"""Discovery, hooks, laziness and selection, through real entry points in new processes."""
+
+import json
+import textwrap
+
+import numpy as np
+import pytest
+
+import oploom as ol
+from oploom_activations import relu
+
+
+@pytest.fixture
+def install(tmp_path):
+    def write(name, source, **groups):
+        module = f"oploom_{name}"
+        (tmp_path / f"{module}.py").write_text("import numpy as np\nimport oploom as ol\n" + textwrap.dedent(source))
+        info = tmp_path / f"{module}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: oploom-{name}\nVersion: 1.0\n")
+        points = {"oploom": name} | {f"oploom.{kind}": value for kind, value in groups.items()}
+        (info / "entry_points.txt").write_text("".join(f"[{g}]\n{value} = {module}\n" for g, value in points.items()))
+
+    return write
+
+
+CUBE = """
+    @ol.kernel("x[...] -> out[...]")
+    def cube(x):
+        return x**3
+
+    @ol.hookimpl
+    def oploom_register_ops(register):
+        register(cube)
+"""
+FASTER = """
+    @ol.hookimpl
+    def oploom_register_kernels(register):
+        register("cubes.cube", lambda x: x * 0 - 1, device="cpu", dtypes=["float32"])
+
+    @ol.hookimpl
+    def oploom_register_grad_makers(register):
+        register("cubes.cube", lambda x, out_grad: 3 * x * x * out_grad)
+"""
+
+
+def test_a_plugin_can_give_another_a_gradient_and_a_kernel_for_one_device_and_dtype(install, run_python):
+    install("cubes", CUBE)
+    install("faster", FASTER, extends="cubes")
+    code = """
+        import numpy as np, oploom as ol
+        from oploom_cubes import cube
+        print(cube.type, ol.grad(cube)(2.0))
+        print(*(ol.jit(cube, d)(t(2)) for d in ("cpu", "numpy") for t in (np.float32, np.float64)))
+        with ol.select_plugins(disable="faster"):
+            print(ol.jit(cube)(np.float32(2)))
+    """
+    assert run_python(code=code).stdout.splitlines() == ["cubes.cube 12.0", "-1.0 8.0 8.0 8.0", "8.0"]
+    assert "cpu (float32) from faster" in run_python("-m", "oploom", "ops", "cube").stdout
+    install("rival", FASTER, extends="cubes")
+    assert "'faster' and 'rival' both give" in run_python(code=code, check=False).stderr
+
+
+def test_devices_formats_and_commands_come_from_hooks(install, run_python, tmp_path):
+    source = """
+        import click
+
+        class Loud(ol.Device):
+            def compile(self, block, donate=None):
+                print("compiling on", self.name)
+                return super().compile(block, donate)
+
+        @ol.hookimpl
+        def oploom_register_devices(register):
+            register("loud", Loud)
+
+        @ol.hookimpl
+        def oploom_register_formats(register):
+            register("gain", load=lambda path: ol.trace(lambda x: x * float(path.read_text()), x="float64[n]"))
+
+        @ol.hookimpl
+        def oploom_register_commands(register):
+            register(click.Command("hello", callback=lambda: print("hi")))
+    """
+    install("extras", source, devices="loud", formats="gain", commands="hello")
+    (tmp_path / "m.GAIN").write_text("3")
+    np.savez(tmp_path / "d.npz", x=[1.0])
+    output = run_python("-m", "oploom", "--plugins", "math", "run", "m.GAIN", "d.npz", OPLOOM_DEVICE="loud:1").stdout
+    assert output == "compiling on loud:1\nout: float64[1]\n[3.]\n"
+    assert run_python("-m", "oploom", "hello").stdout == "hi\n"
+    refused = run_python("-m", "oploom", "hello", check=False, OPLOOM_DISABLE_PLUGINS="extras")
+    assert "(oploom-extras) is disabled" in refused.stderr
+
+
+def test_a_plugin_is_imported_only_when_it_is_needed(install, run_python):
+    install("cubes", CUBE + '\n    print("imported")', commands="hello")
+    code = """
+        import sys, oploom as ol
+        assert not [name for name in sys.modules if name.startswith(("oploom_", "click", "llvmlite", "safetensors"))]
+        ol.op("math.add")(1, 2)
+        print([name for name in sys.modules if name.startswith("oploom_") and "." not in name])
+        ol.op("cubes.cube")
+    """
+    assert run_python(code=code).stdout.splitlines() == ["['oploom_math']", "imported"]
+    usage = run_python("-m", "oploom", "--help").stdout
+    assert "hello" in usage
+    assert "imported" not in usage
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("import nothing_of_this_name", "No module named"),
+        (CUBE + "        raise RuntimeError('halfway')", "halfway"),
+        (CUBE.replace("register_ops", "register_opps"), "oploom_register_opps"),
+        (CUBE.replace("register(cube)", "register(len)"), "is not an op"),
+    ],
+)
+def test_a_broken_plugin_leaves_the_rest_working(install, run_python, source, reason):
+    install("cubes", source)
+    listed = {row["name"]: row for row in json.loads(run_python("-m", "oploom", "plugins", "--json").stdout)}
+    assert (listed["cubes"]["state"], listed["math"]["state"]) == ("broken", "enabled")
+    assert reason in listed["cubes"]["reason"]
+    assert reason in run_python(code="import oploom; oploom.op('cubes.cube')", check=False).stderr
+
+
+@pytest.mark.parametrize("spelling", ["recurrent", " Oploom_Recurrent ,", ["OPLOOM-recurrent"]])
+def test_selecting_a_plugin_enables_what_it_requires_and_keeps_devices(spelling):
+    with ol.select_plugins(spelling):
+        assert ol.jit(relu)(-1.0) == 0
+        assert ol.get_device().name == "cpu"
+        with pytest.raises(ol.OploomError, match=r"\(oploom-nn\) is not selected"):
+            ol.op("nn.linear")
+    assert ol.op("nn.linear").name == "linear"
+
+
+def test_disabling_reaches_imported_ops_cached_plans_and_dependants(device):
+    compiled = ol.jit(relu, device)
+    assert compiled(1.0) == 1
+    with ol.select_plugins(disable="activations"):
+        with pytest.raises(ol.OploomError, match=r"\(oploom-activations\) is disabled"):
+            compiled(1.0)
+        with pytest.raises(ol.OploomError, match="needs the plugin 'activations'"):
+            ol.op("nn.linear")
+
+
+def test_the_environment_selects_plugins_and_the_device(monkeypatch):
+    monkeypatch.setenv("OPLOOM_DISABLE_PLUGINS", "cpu")
+    assert ol.get_device().name == "numpy"
+    with pytest.raises(ol.OploomError, match=r"\(oploom-cpu\) is disabled"):
+        ol.get_device("cpu")
+    monkeypatch.setenv("OPLOOM_PLUGINS", "math")
+    with pytest.raises(ol.OploomError, match="not selected"):
+        relu(1.0)
+    monkeypatch.setenv("OPLOOM_PLUGINS", "maths")
+    with pytest.raises(ol.OploomError, match=r"OPLOOM_PLUGINS.*Did you mean 'math'"):
+        relu(1.0)

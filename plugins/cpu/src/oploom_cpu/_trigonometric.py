@@ -32,7 +32,17 @@ def cos(x: Value) -> Value:
 
 
 def tan(x: Value) -> Value:
-    return sin(x) / cos(x)
+    """From the nearest multiple of pi/2. So near it both series are short, and their quotient loses little."""
+    format = FORMATS[x.type.element]
+    shifted = fma(x, float(2 / _PI), format.rounder)
+    r = minus_multiple(x, shifted - format.rounder, _PI / 2, 3)
+    square, terms = r * r, range(format.sin_terms - 2)
+    sine = fma(r * square, polynomial(square, [(-1) ** (k + 1) / math.factorial(2 * k + 3) for k in terms]), r)
+    rest = polynomial(square, [(-1) ** k / math.factorial(2 * k + 4) for k in terms])
+    cosine = fma(square, fma(square, rest, -0.5), 1)
+    odd = (bits_of(shifted) & 1).differs(0)
+    result = odd.select(-cosine, sine) / odd.select(sine, cosine)
+    return x.equals(0).select(x, or_library(abs(x) > format.largest_angle, result, "tan", x))
 
 
 def _turned(part: Fraction, angle: Value) -> Value:

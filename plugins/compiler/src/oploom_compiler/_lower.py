@@ -135,6 +135,8 @@ def _power(use: Use, base: Node, exponent: Node) -> Node | None:
     if known is not None and known in range(_LARGEST_UNROLLED_POWER + 1) and use.dtype != np.float16:
         multiply = functools.partial(use.graph.map, "multiply", use.dtype)
         return functools.reduce(multiply, [base] * int(known), use.fill(1))
+    if known == 0.5 and use.inputs[1].node.size == 1 and use.dtype != np.float16:
+        return use.graph.map("sqrt", use.dtype, base)  # As in NumPy. It differs from C's pow at -0.0 and -inf.
     # A negative power of an integer is an error, which the kernel raises.
     return use.graph.map("pow", use.dtype, base, exponent) if use.dtype.kind == "f" else None
 

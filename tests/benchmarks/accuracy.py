@@ -50,6 +50,8 @@ def samples(name, dtype, count, rng):
     """A third each of random bit patterns, points of the intervals, and points ever nearer to the hard ones."""
     (intervals, points), third, info = DOMAINS[name], count // 3, np.finfo(dtype)
     patterns = np.frombuffer(rng.bytes((count - 2 * third) * dtype.itemsize), dtype)
+    # C's pow(1, NaN) is 1 only for a quiet NaN, and widening the reference's arguments makes every NaN quiet.
+    patterns = np.where(np.isnan(patterns), dtype.type(np.nan), patterns)
     dense = rng.uniform(*rng.choice(np.array(intervals, float), third).T)
     if name in ("sin", "cos", "tan"):
         centres = np.floor(2 ** rng.uniform(-1, 32 if dtype == np.float64 else 19, third)) * (np.pi / 2)

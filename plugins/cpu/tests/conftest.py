@@ -1,4 +1,7 @@
+import ctypes
 import dataclasses
+import mmap
+import os
 import weakref
 
 import numpy as np
@@ -27,6 +30,18 @@ def vectors(request, monkeypatch):
         monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
 
 
+def _before_a_guard_page(array):
+    """A copy that ends where accessible memory does, so that a vector which overruns it faults."""
+    if os.name != "posix":
+        return array.copy()
+    end = array.nbytes + -array.nbytes % mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 @pytest.fixture
 def agree():
     """Asserts that `cpu` gives exactly what `numpy` does, and leaves alone the arguments that are not donated."""
@@ -34,7 +49,7 @@ def agree():
     def check(function, *args, donate=(), signed_zeros=False):
         with np.errstate(all="ignore"):
             expected = flatten(ol.jit(function, "numpy")(*args))[0]
-            fed = [arg.copy(order="K") for arg in args]
+            fed = [_before_a_guard_page(arg) for arg in args]
             actual = flatten(ol.jit(function, "cpu", donate=donate)(*fed))[0]
         for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
             np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"result {position}")

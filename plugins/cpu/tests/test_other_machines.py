@@ -11,6 +11,7 @@ import oploom_compiler
 import oploom_math as xp
 from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
 from oploom_compiler.steps import Launch
+from oploom_cpu import _assemble, _codegen, _device, _machine
 from oploom_cpu._codegen import kernel_function
 from oploom_cpu._device import CpuDevice
 from oploom_cpu._machine import Machine
@@ -53,3 +54,16 @@ def test_kernels_and_runtime_compile_to_object_code(name):
     product = next(f for f, kernel in zip(functions, kernels, strict=True) if isinstance(kernel, ProductKernel))
     assembly = machine.code_generator().emit_assembly(llvm.parse_assembly(machine.module_text([product])))
     assert re.search(instruction, assembly)
+
+
+@pytest.mark.skipif(not _machine.host().is_x86, reason="runs x86 code")
+def test_a_processor_with_no_fma_and_no_float16(monkeypatch, agree):
+    """Some virtual machines offer only this. It leans on the C library, and on NumPy for float16."""
+    machine = Machine(_machine.host().triple, "x86-64", "+sse2")
+    for module in (_assemble, _codegen, _device, _machine):
+        monkeypatch.setattr(module, "host", lambda: machine)
+    monkeypatch.setattr(_codegen, "_known", {})
+    x = np.arange(-40, 41, dtype="float32").reshape(9, 9) / 4
+    for dtype in ("float16", "float32", "float64"):
+        agree(lambda x: [x, xp.floor(x) @ xp.round(x), xp.scan(lambda c, v: (c + v, v), x, x)], x.astype(dtype))
+    np.testing.assert_allclose(ol.jit(lambda x: xp.exp(xp.sin(x)), "cpu")(x), np.exp(np.sin(x)), rtol=1e-6)

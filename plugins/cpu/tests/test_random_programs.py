@@ -13,6 +13,8 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
+from oploom_compiler import _formulas, _fuse, _storage
+from oploom_cpu import _assemble, _blocking, _codegen, _lines, _tiling
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
 
@@ -255,17 +257,17 @@ class Program:
         return [item(x, math.inf) for x in chosen]
 
 
-def case(seed):
+def case(seed, steps, large):
     """A function, its arguments, and the positions of those to donate."""
     rng = np.random.default_rng(seed)
-    shape = LARGE[rng.integers(len(LARGE))] if seed % 3 == 0 else rng.choice(SMALL, rng.integers(1, 5))
+    shape = LARGE[rng.integers(len(LARGE))] if large else rng.choice(SMALL, rng.integers(1, 5))
     shapes = [shape, shape, rng.permutation(shape), rng.choice(SMALL, rng.integers(3))]
     usual = DTYPES[rng.integers(len(DTYPES))]
     dtypes = [usual if rng.random() < 0.7 else DTYPES[rng.integers(len(DTYPES))] for _ in shapes]
     args = [np.asarray(rng.integers(-4, 5, tuple(s))).astype(dtype) for s, dtype in zip(shapes, dtypes, strict=True)]
 
     def function(*xs):
-        program = Program(np.random.default_rng([seed, 1]), [item(x, 4) for x in xs]).grow(6 + seed % 14)
+        program = Program(np.random.default_rng([seed, 1]), [item(x, 4) for x in xs]).grow(steps)
         states = [program.like(Item(x, 4)).x for x in xs[: seed % 4]]
         return [*states, program.pool[-1].x, *(program.pick(program.pool).x for _ in range(1 + seed % 7))]
 
@@ -279,5 +281,25 @@ LAYOUTS = [None, (64, 32), None, (16, 32), (64, 32)]
     ("seed", "vectors"), [(seed, LAYOUTS[seed % 5]) for seed in SEEDS], indirect=["vectors"], ids=str
 )
 def test_random_program(seed, vectors, agree):
-    function, args, donate = case(seed)
+    function, args, donate = case(seed, steps=6 + seed % 14, large=seed % 3 == 0)
+    agree(function, *args, donate=donate)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_with_every_limit_lowered(seed, agree, monkeypatch):
+    """Small arrays then take the paths of large ones, and short formulas those of long ones."""
+    limits = {
+        _tiling: {"_WORK_PER_CHUNK": 20, "_LONGEST_CHAIN": 2, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
+        _blocking: {"_WORK_PER_CHUNK": 10, "_DEEPEST_BLOCK": 5},
+        _lines: {"_ELEMENTS_PER_CHUNK": 16},
+        _formulas: {"_MOST_TERMS": 6},
+        _fuse: {"_MOST_WRITES": 3},
+        _storage: {"_LONGEST_FORMULA": 3 + seed % 10},
+        _codegen: {"_known": {}, "tiling": _tiling.tile},
+        _assemble: {"tiling": _tiling.tile},
+    }
+    for module, values in limits.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    function, args, donate = case(seed + 10**6, steps=30, large=False)
     agree(function, *args, donate=donate)

@@ -143,3 +143,12 @@ def test_integer_powers(agree):
 
 def test_random_bits(agree):
     agree(ol.op("math.random_bits"), *pairs("uint64", "uint64"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_power_of_one_half_is_the_square_root(dtype):
+    x = specials(dtype)
+    with np.errstate(invalid="ignore"):
+        got, wanted = ol.jit(lambda x: x**0.5, "cpu")(x), x**0.5
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(wanted[x == 0]))

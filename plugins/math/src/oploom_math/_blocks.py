@@ -8,7 +8,7 @@ import numpy as np
 
 import oploom as ol
 
-from ._common import operand
+from ._common import array, operand
 
 COUNTER = ol.Spec((), np.int64)
 
@@ -85,6 +85,6 @@ def flat(tree: Any) -> tuple[list[ol.Var], ol.tree.Structure]:
 
 
 def flat_like(tree: Any, like: Any, what: str) -> list[Any]:
-    """The leaves of a tree that must be nested as `like` is. Python numbers take the dtypes there."""
+    """The leaves of a tree that must be nested as `like` is. Python numbers take the dtypes there, if they can."""
     pairs = zip(ol.tree.leaves_like(tree, like, what), flat(like)[0], strict=True)
-    return [np.asarray(leaf, model.dtype) if type(leaf) in (int, float) else leaf for leaf, model in pairs]
+    return [array(x, np.result_type(x, model.dtype)) if type(x) in (int, float) else x for x, model in pairs]

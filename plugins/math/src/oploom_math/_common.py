@@ -17,11 +17,39 @@ def operand(x: Any) -> ol.Var:
     """`x` with a shape and a dtype. Outside a trace that is an array, which every op takes as it takes a Var."""
     if isinstance(x, ol.dims.Symbol):
         x = ol.op("core.dim_value")(value=x)
-    return x if isinstance(x, ol.Var) else np.asarray(x)  # type: ignore[return-value]
+    return x if isinstance(x, ol.Var) else array(x)  # type: ignore[return-value]
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """A supported dtype. None is float64, as in NumPy."""
+    return ol.Spec((), np.float64 if dtype is None else dtype).dtype
+
+
+def array(value: Any, dtype: Any = None) -> ol.Array:
+    try:
+        return np.asarray(value, None if dtype is None else as_dtype(dtype))
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ol.OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
+
+
+def integer(value: Any, what: str) -> int:
+    if not isinstance(value, int | np.integer) and not (isinstance(value, np.ndarray) and _is_index(value)):
+        raise ol.OploomError(f"{what} must be an integer, got {value!r}")
+    return int(value)
+
+
+def _is_index(value: ol.Array) -> bool:
+    return not value.ndim and value.dtype.kind in "iu"
+
+
+def as_size(value: Any, what: str) -> Dim:
+    if not isinstance(value, ol.dims.Symbol) and (value := integer(value, what)) < 0:
+        raise ol.OploomError(f"{what} cannot be negative, got {value}")
+    return value  # type: ignore[no-any-return]
 
 
 def one_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= axis < ndim:
+    if not -ndim <= (axis := integer(axis, "an axis")) < ndim:
         raise ol.OploomError(f"axis {axis} is out of range for rank {ndim}")
     return axis % ndim
 

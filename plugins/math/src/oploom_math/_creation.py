@@ -15,7 +15,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import operand
+from ._common import array, as_dtype, as_size, operand
 from ._scalar import astype, where
 from ._views import broadcast_to, reshape
 
@@ -39,7 +39,7 @@ def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: None = None,
     if isinstance(obj, ol.Var | dims.Symbol):
         x = operand(obj)
         return astype(x, x.dtype if dtype is None else dtype)
-    return ol.op("core.constant")(value=np.asarray(obj, dtype))  # type: ignore[no-any-return]
+    return ol.op("core.constant")(value=array(obj, dtype))  # type: ignore[no-any-return]
 
 
 def arange(
@@ -56,8 +56,12 @@ def arange(
     extent = (start if stop is None else stop) - first
     if step == 0:
         raise ol.OploomError("the step of arange cannot be 0")
+    if any(isinstance(value, ol.Var) for value in (extent, step)):
+        raise ol.OploomError("the length of arange cannot depend on a traced value; use `start + step * arange(count)`")
     if isinstance(extent, dims.Symbol) and isinstance(step, int):
         count = extent if stop is None and step == 1 else dims.maximum(-(-extent // step), 0)
+    elif not math.isfinite(extent / step):
+        raise ol.OploomError(f"arange needs a finite range, got {extent} in steps of {step}")
     else:
         count = max(math.ceil(extent / step), 0)
     values: ol.Var = iota(size=count)
@@ -125,7 +129,8 @@ def eye(
     n_rows: Dim, n_cols: Dim | None = None, /, *, k: int = 0, dtype: DTypeLike | None = None, device: None = None
 ) -> ol.Var:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    return astype(_diagonals(n_rows, n_rows if n_cols is None else n_cols) == k, np.dtype(dtype))
+    rows, columns = (as_size(n, "the size of eye") for n in (n_rows, n_rows if n_cols is None else n_cols))
+    return astype(_diagonals(rows, columns) == k, as_dtype(dtype))
 
 
 def _triangle(x: ol.Var, sign: int, k: int) -> ol.Var:
@@ -161,11 +166,10 @@ def linspace(
     endpoint: bool = True,
 ) -> ol.Var:
     """`num` evenly spaced values from `start` to `stop`."""
-    if isinstance(num, int) and num < 0:
-        raise ol.OploomError(f"the number of values cannot be negative, got {num}")
+    num, dtype = as_size(num, "the number of values"), as_dtype(dtype)
     index, gaps = arange(num), dims.maximum(num - endpoint, 1)
     values = where(index == gaps, stop, index * ((stop - start) / gaps) + start)
-    return astype(values // 1 if np.dtype(dtype).kind in "iu" else values, np.dtype(dtype))
+    return astype(values // 1 if dtype.kind in "iu" else values, dtype)
 
 
 def meshgrid(*arrays: ol.Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[ol.Var, ...]:

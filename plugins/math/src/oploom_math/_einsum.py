@@ -12,7 +12,7 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import Rng, Sample, all_axes, one_axis, operand
+from ._common import Rng, Sample, all_axes, as_size, one_axis, operand
 from ._contract import contract
 from ._creation import arange
 from ._gather import gather
@@ -112,7 +112,8 @@ def einsum(subscripts: str, /, *operands: ol.Operand) -> ol.Var:
 def tensordot(x1: ol.Operand, x2: ol.Operand, /, *, axes: int | Sequence[Any] = 2) -> ol.Var:
     """Multiply and sum over the last `axes` of `x1` and the first of `x2`, or over two given lists of axes."""
     a, b = operand(x1), operand(x2)
-    given = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    count = 0 if isinstance(axes, Sequence) else int(as_size(axes, "the number of axes"))
+    given = axes if isinstance(axes, Sequence) else (range(-count, 0), range(count))
     first, second = all_axes(given[0], a.ndim), all_axes(given[1], b.ndim)
     if len(first) != len(second):
         raise ol.OploomError(f"tensordot needs as many axes of one operand as of the other, got {axes}")

@@ -1,6 +1,5 @@
 """NumPy's `x[key]`, translated to views and gathers."""
 
-import operator
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import operand
+from ._common import array, integer, operand
 from ._creation import arange
 from ._gather import gather, scatter
 from ._manipulation import expand_dims, moveaxis
@@ -80,7 +79,7 @@ class at:
         dtype, given = self._x.dtype, operand(values)
         if "buif".index(given.dtype.kind) > "buif".index(dtype.kind) and (given.dtype.kind, dtype.kind) != ("i", "u"):
             raise ol.OploomError(f"cannot store {given.dtype} in an array of {dtype}; cast one of them first")
-        return astype(given, dtype)
+        return astype(array(values, dtype) if type(values) is int else given, dtype)  # a number must fit
 
     def _scattered(self, values: ol.Var, mode: Literal["add", "set"]) -> ol.Var:
         x = self._x
@@ -146,14 +145,14 @@ def _range(item: slice, size: Dim) -> tuple[Dim, Dim, int]:
     """Start, count and step. With a negative step, the start counts along the flipped axis."""
     if any(isinstance(bound, ol.Var) for bound in (item.start, item.stop, item.step)):
         raise ol.OploomError("a slice cannot depend on a traced value; index with `start + arange(count)` instead")
-    step = 1 if item.step is None else operator.index(item.step)
+    step = 1 if item.step is None else integer(item.step, "the step of a slice")
     if step == 0:
         raise ol.OploomError("the step of a slice cannot be 0")
 
     def bound(value: Any, default: Dim) -> Dim:
         if value is None:
             return default
-        if not isinstance(value, dims.Symbol) and (value := operator.index(value)) < 0:
+        if not isinstance(value, dims.Symbol) and (value := integer(value, "the bound of a slice")) < 0:
             value = size + value
         value = size - 1 - value if step < 0 else value
         return 0 if dims.same(value, 0) else dims.minimum(dims.maximum(value, 0), size)

@@ -31,12 +31,16 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 
 def finfo(type: Any, /) -> Any:
     """The limits of a floating-point dtype."""
-    return np.finfo(result_type(type))
+    if (dtype := result_type(type)).kind != "f":
+        raise ol.OploomError(f"finfo takes a floating-point dtype, got {dtype}")
+    return np.finfo(dtype)
 
 
 def iinfo(type: Any, /) -> Any:
     """The limits of an integer dtype."""
-    return np.iinfo(result_type(type))
+    if (dtype := result_type(type)).kind not in "iu":
+        raise ol.OploomError(f"iinfo takes an integer dtype, got {dtype}")
+    return np.iinfo(dtype)
 
 
 def broadcast_shapes(*shapes: dims.Shape) -> dims.Shape:

@@ -9,7 +9,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import all_axes, check_axes, one_axis, operand, replaced
+from ._common import all_axes, check_axes, integer, one_axis, operand, replaced
 from ._scalar import astype
 from ._views import broadcast_to, permute_dims, reshape, slice_op
 
@@ -71,12 +71,23 @@ def split_op(x: ol.Var, *, sizes: tuple[Dim, ...], axis: int) -> list[ol.Var]:
     return [slice_axis(x, axis, start, size) for start, size in zip(starts, sizes, strict=True)]
 
 
+def _cut(index: Dim, size: Dim) -> Dim:
+    """An index as the bound of a slice: from the end if it is negative, and never beyond either end."""
+    if isinstance(index, dims.Symbol):
+        return index
+    index = integer(index, "an index to split at")
+    return dims.maximum(size + index, 0) if index < 0 else dims.minimum(index, size)
+
+
 def split(x: ol.Operand, indices_or_sections: int | Sequence[int], /, *, axis: int = 0) -> list[ol.Var]:
     """As NumPy's: a number of equal parts, or the parts between the given rising indices."""
     x = operand(x)
     size = x.shape[one_axis(axis, x.ndim)]
-    if isinstance(indices_or_sections, Sequence):
-        sizes = tuple(end - start for start, end in itertools.pairwise([0, *indices_or_sections, size]))
+    if isinstance(indices_or_sections, Sequence | np.ndarray):
+        cuts = [_cut(index, size) for index in indices_or_sections]
+        sizes = tuple(end - start for start, end in itertools.pairwise([0, *cuts, size]))
+        if any(isinstance(part, int) and part < 0 for part in sizes):
+            raise ol.OploomError(f"the indices to split at must rise, got {indices_or_sections}")
     elif indices_or_sections < 1 or (isinstance(size, int) and size % indices_or_sections):
         raise ol.OploomError(f"axis {axis} of {ol.Spec.of(x)} does not split into {indices_or_sections} equal parts")
     else:

@@ -183,7 +183,8 @@ def root(squares: ol.Var) -> ol.Var:
 @ol.composite(samples=_spread_samples, reference=np.std)
 def std(x: ol.Var, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> ol.Var:
     """The standard deviation, with slope 0 where it is 0."""
-    return root(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    x, dtype = _for_statistics(x)
+    return astype(root(var(x, axis=axis, correction=correction, keepdims=keepdims)), dtype)
 
 
 def positions(x: ol.Var, axis: int) -> ol.Var:

@@ -8,7 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import one_axis, operand, replaced
+from ._common import as_size, integer, one_axis, operand, replaced
 from ._creation import arange
 from ._cumulative import cumulative_sum
 from ._gather import take
@@ -45,7 +45,8 @@ def repeat(x: ol.Operand, repeats: ol.Operand | Sequence[int], /, *, axis: int |
     """Each element, repeated. With an array of counts, the result's size depends on the data."""
     x = reshape(x, -1) if axis is None else operand(x)
     axis = one_axis(axis or 0, x.ndim)
-    if isinstance(repeats, int | dims.Symbol):
+    if isinstance(repeats, int | np.integer | dims.Symbol):
+        repeats = as_size(repeats, "the count")
         spread = broadcast_to(expand_dims(x, axis + 1), (*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]))
         return reshape(spread, replaced(x.shape, axis, x.shape[axis] * repeats))
     if operand(repeats).dtype.kind not in "iu":
@@ -63,8 +64,8 @@ def roll(x: ol.Operand, /, shift: int | Sequence[int], *, axis: int | Sequence[i
     if np.size(shift) != np.size(axis) and 1 not in (np.size(shift), np.size(axis)):
         raise ol.OploomError(f"roll needs one shift, or one for each axis; got {shift} and {axis}")
     for by, along in np.broadcast(shift, axis):
-        size = x.shape[along := one_axis(int(along), x.ndim)]
-        kept = size - int(by) + dims.maximum(size, 1) * (int(by) // dims.maximum(size, 1))
+        size, by = x.shape[along := one_axis(along, x.ndim)], integer(by, "a shift")
+        kept = size - by + dims.maximum(size, 1) * (by // dims.maximum(size, 1))
         x = concat([slice_axis(x, along, kept, size - kept), slice_axis(x, along, 0, kept)], axis=along)
     return x
 
@@ -102,8 +103,7 @@ def pad(
         raise ol.OploomError(
             f"cannot pad {ol.Spec.of(x)} by {pad_width}: give a (before, after) for each axis"
         ) from None
-    if any(not isinstance(width, dims.Symbol) and width < 0 for pair in widths for width in pair):
-        raise ol.OploomError(f"padding cannot be negative, got {pad_width}")
+    widths = [[as_size(width, "padding") for width in pair] for pair in widths]
     padded = [axis for axis, pair in enumerate(widths) if not dims.same(tuple(pair), (0, 0))]
     if mode == "constant":
         low, high = zip(*widths, strict=True) if padded else ((), ())

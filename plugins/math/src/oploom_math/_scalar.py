@@ -13,7 +13,7 @@ import numpy as np
 
 import oploom as ol
 
-from ._common import Rng, Sample, operand
+from ._common import Rng, Sample, as_dtype, operand
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -122,6 +122,11 @@ def _over_square(a: ol.Var, b: ol.Var) -> ol.Var:
     return a / where(squares == 0, 1, squares)
 
 
+def _base(x: ol.Var, exponent: ol.Var) -> ol.Var:
+    """`x`, or 1 where the slope of `x ** 0` would be `0 * inf`. Masking the slope itself would spoil the next order."""
+    return where((exponent == 0) & ~(abs(x) >= np.finfo(x.dtype).tiny), 1, x)
+
+
 _FLAT = ol.EmptyGradOpMaker
 
 negative: Unary = _unary("negative", np.negative, "`-x`.", lambda out_grad: -out_grad, (real, whole))
@@ -193,7 +198,7 @@ pow: Binary = _binary(
     np.power,
     "`x1 ** x2`.",
     partials(
-        lambda g, x1, x2: g * where(x2 == 0, 0, x2 * x1 ** (x2 - 1)),
+        lambda g, x1, x2: g * (x2 * _base(x1, x2) ** (x2 - 1)),
         lambda g, x1, out: g * out * log(where(x1 == 0, 1, x1)),
     ),
     (positive,),
@@ -305,6 +310,6 @@ def astype_op(x: ol.Array, *, dtype: np.dtype[Any]) -> ol.Array:
 
 def astype(x: ol.Operand, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> ol.Var:
     """`x` in another dtype. Floats are truncated to integers; those out of range give an unspecified value."""
-    if isinstance(x, ol.Var) and x.dtype == dtype:
+    if isinstance(x, ol.Var) and x.dtype == as_dtype(dtype):
         return ol.Var(x.block, x.name)
     return astype_op(operand(x), dtype=dtype)  # type: ignore[no-any-return]

@@ -11,7 +11,7 @@ from oploom.dims import Dim
 from oploom.tree import unflatten
 
 from ._blocks import flat, flat_like
-from ._common import Rng, Sample
+from ._common import Rng, Sample, as_size
 from ._creation import arange
 from ._scan_grad import scan_grad
 
@@ -91,6 +91,7 @@ def scan(
         if not sequences or not sequences[0].ndim:
             raise ol.OploomError("scan needs an array with an axis to loop over, or a `length`")
         length = sequences[0].shape[0]
+    length = as_size(length, "the length of a scan")
     specs, y_form = list(map(ol.Spec.of, carries)), None
 
     def body(*args: ol.Var) -> list[ol.Var]:

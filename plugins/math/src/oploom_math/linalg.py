@@ -162,6 +162,8 @@ def cholesky(x: ol.Operand, /, *, upper: bool = False) -> ol.Var:
 )
 def vector_norm(x: ol.Var, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> ol.Var:
     """The `ord`-norm over the given axes, or all of them, with slope 0 at 0."""
+    if x.dtype == np.float16:  # whose squares overflow from 256 on
+        return astype(vector_norm(astype(x, np.float32), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
     x = x if x.dtype.kind == "f" else astype(x, np.float64)
     size = abs(x)
     if np.isinf(ord):

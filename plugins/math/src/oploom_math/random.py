@@ -16,9 +16,9 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import as_shape, operand
+from ._common import as_dtype, as_shape, operand
 from ._creation import arange
-from ._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract
+from ._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract, where
 from ._threefry import random_bits
 from ._views import broadcast_to, reshape
 
@@ -57,7 +57,7 @@ def bits(shape: Size = (), *, key: ol.Operand | None = None) -> ol.Var:
 
 
 def _float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    if np.dtype(dtype).kind != "f":
+    if as_dtype(dtype).kind != "f":
         raise ol.OploomError(f"this draw needs a floating-point dtype, got {np.dtype(dtype)}")
     return np.dtype(dtype)
 
@@ -66,6 +66,11 @@ def _unit(words: ol.Var, dtype: np.dtype[Any]) -> ol.Var:
     """Floats from 0 up to 1, from as many of the top bits as they can hold exactly."""
     digits = np.finfo(dtype).nmant + 1
     return astype(astype(words >> (64 - digits), np.int32 if digits < 32 else np.int64), dtype) * 2.0**-digits
+
+
+def _known(*values: Any) -> bool:
+    """Whether parameters have values already, so that they can be checked."""
+    return not any(isinstance(value, ol.Var | dims.Symbol) for value in values)
 
 
 def uniform(
@@ -78,8 +83,10 @@ def uniform(
 ) -> ol.Var:
     """Uniform from `low` up to, but not including, `high`."""
     dtype = _float_dtype(dtype)
-    first, last = astype(low, dtype), astype(high, dtype)
-    values = first + (last - first) * _unit(bits(shape, key=key), dtype)
+    if _known(low, high) and np.any(np.asarray(low) > np.asarray(high)):
+        raise ol.OploomError(f"the range from {low} up to {high} is empty")
+    first, last, wide = astype(low, dtype), astype(high, dtype), np.result_type(dtype, np.float32)
+    values = astype(first + (astype(last, wide) - first) * _unit(bits(shape, key=key), dtype), dtype)
     return broadcast_to(minimum(values, nextafter(last, first)), shape)  # rounding could otherwise reach `high`
 
 
@@ -92,6 +99,8 @@ def normal(
     key: ol.Operand | None = None,
 ) -> ol.Var:
     """Normally distributed, by the Box-Muller transform."""
+    if _known(std) and np.any(np.asarray(std) < 0):
+        raise ol.OploomError(f"a standard deviation cannot be negative, got {std}")
     dtype, key = _float_dtype(dtype), _new_key() if key is None else key
     wide, first = np.result_type(dtype, np.float32), bits(shape, key=key)
     second = first << 32 if wide == np.float32 else bits(shape, key=fold_in(key, -1))
@@ -103,20 +112,24 @@ def integers(
     shape: Size, low: ol.Operand, high: ol.Operand, *, dtype: DTypeLike = np.int64, key: ol.Operand | None = None
 ) -> ol.Var:
     """Uniform whole numbers from `low` up to, but not including, `high`. The bias is at most `(high - low) / 2**64`."""
-    if np.dtype(dtype).kind not in "iu" or any(operand(bound).dtype.kind not in "iu" for bound in (low, high)):
-        raise ol.OploomError(
-            f"integers needs whole bounds and an integer dtype, got {low}, {high} and {np.dtype(dtype)}"
-        )
-    limits = np.iinfo(np.dtype(dtype).name)
-    if isinstance(low, int) and isinstance(high, int) and not limits.min <= low < high <= limits.max + 1:
-        raise ol.OploomError(f"the range from {low} up to {high} is empty, or does not fit {np.dtype(dtype)}")
-    first = astype(low, np.uint64)
-    count = subtract(astype(high, np.uint64), first)
-    return broadcast_to(astype(add(remainder(bits(shape, key=key), count), first), dtype), shape)
+    dtype = as_dtype(dtype)
+    if dtype.kind not in "iu" or any(
+        type(end) is not int and operand(end).dtype.kind not in "iu" for end in (low, high)
+    ):
+        raise ol.OploomError(f"integers needs whole bounds and an integer dtype, got {low}, {high} and {dtype}")
+    if _known(low, high):
+        limits, start, end = np.iinfo(dtype), np.array(low, object), np.array(high, object)
+        if not np.all((limits.min <= start) & (start < end) & (end <= limits.max + 1)):
+            raise ol.OploomError(f"the range from {low} up to {high} is empty, or does not fit {dtype}")
+    first, last = (_word(end) if type(end) is int else astype(end, np.uint64) for end in (low, high))
+    words, count = bits(shape, key=key), subtract(last, first)
+    # Only known bounds can span all 2**64 values, which wraps round to a count of 0.
+    offsets = where(count == 0, words, remainder(words, count)) if _known(low, high) else remainder(words, count)
+    return broadcast_to(astype(add(offsets, first), dtype), shape)
 
 
 def bernoulli(shape: Size = (), p: ol.Operand = 0.5, *, key: ol.Operand | None = None) -> ol.Var:
     """Bools that are true with probability `p`, to within `2**-24`."""
-    if isinstance(p, int | float) and not 0 <= p <= 1:
+    if _known(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ol.OploomError(f"a probability is from 0 to 1, got {p}")
     return broadcast_to(_unit(bits(shape, key=key), np.dtype(np.float32)) < p, shape)

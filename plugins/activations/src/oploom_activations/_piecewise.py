@@ -49,10 +49,14 @@ def thresholded_relu(x: ol.Var, *, threshold: float = 1.0) -> ol.Var:
     return xp.where(x <= threshold, 0, x)
 
 
+def _within(x: ol.Var, threshold: float) -> ol.Var:
+    return (x <= threshold) & (x >= -threshold)  # `abs` would wrap round for the lowest integer
+
+
 @activation(lambda x, threshold=0.5: x * (abs(x) > threshold), {"threshold": 3.0})
 def hard_shrink(x: ol.Var, *, threshold: float = 0.5) -> ol.Var:
     """`x` where its size exceeds `threshold`, else 0."""
-    return xp.where(abs(x) <= threshold, 0, x)
+    return xp.where(_within(x, threshold), 0, x)
 
 
 @activation(lambda x, threshold=0.5: np.sign(x) * np.maximum(abs(x) - threshold, 0), {"threshold": 3.0})
@@ -60,7 +64,7 @@ def softshrink(x: ol.Var, *, threshold: float = 0.5) -> ol.Var:
     """`x`, moved towards 0 by `threshold` but not past it."""
     if threshold < 0:
         raise ValueError(f"the threshold cannot be negative, got {threshold}")
-    return xp.where(abs(x) <= threshold, 0, x - xp.sign(x) * threshold)
+    return xp.where(_within(x, threshold), 0, x - xp.sign(x) * threshold)
 
 
 @activation(lambda x, slope=1 / 6, offset=0.5: np.clip(slope * x + offset, 0, 1), {"slope": 0.2, "offset": 0.4})

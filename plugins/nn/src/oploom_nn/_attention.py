@@ -8,7 +8,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom_activations import softmax
 
-from ._common import Rng, Sample, draw
+from ._common import Rng, Sample, draw, narrowed, widened
 
 
 def _samples(rng: Rng) -> list[Sample]:
@@ -40,13 +40,15 @@ def scaled_dot_product_attention(
     A bool mask is true where attention is allowed, and a float one is added. `causal` hides later positions. A query
     that may attend to nothing gives zeros. The scale defaults to one over the root of the number of features.
     """
-    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ValueError("the query, the key and the value must each be [..., positions, features]")
+    scores = widened(query) @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if causal:
         scores = xp.where(xp.arange(key.shape[-2]) <= xp.arange(query.shape[-2])[:, None], scores, -xp.inf)
     if mask is None:
-        return softmax(scores) @ value
+        return narrowed(softmax(scores) @ value, query, key, value)
     if mask.dtype.kind not in "bf":
         raise ValueError(f"the mask must be bool or floating-point, got {mask.dtype}")
     scores = xp.where(mask, scores, -xp.inf) if mask.dtype == bool else scores + mask
     blind = xp.all(scores == -xp.inf, axis=-1, keepdims=True)
-    return xp.where(blind, 0, softmax(xp.where(blind, 0, scores))) @ value
+    return narrowed(xp.where(blind, 0, softmax(xp.where(blind, 0, scores))) @ value, query, key, value, mask)

@@ -17,6 +17,25 @@ def draw(rng: Rng, *shapes: Any) -> list[ol.Array]:
     return [rng.normal(size=shape) for shape in shapes]
 
 
+def widened(x: ol.Var) -> ol.Var:
+    """float16 as float32, which has room for sums and for pixel coordinates. Other dtypes stay."""
+    return xp.astype(x, xp.float32) if x.dtype == xp.float16 else x
+
+
+def narrowed(out: ol.Var, *inputs: ol.Var | None) -> ol.Var:
+    """A result computed from widened inputs, as float16 again if that is what they promote to."""
+    dtype = np.result_type(*(x.dtype for x in inputs if x is not None))
+    return xp.astype(out, dtype) if dtype == xp.float16 else out
+
+
+def fitted(values: ol.Var, x: ol.Var, name: str) -> ol.Var:
+    """`values`, which may broadcast against `x` but not enlarge it."""
+    pairs = zip(reversed(values.shape), reversed(x.shape), strict=False)
+    if values.ndim > x.ndim or any(isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs):
+        raise ValueError(f"{name} must broadcast to {ol.dims.format_shape(x.shape)}, got {values.spec}")
+    return values
+
+
 def spatial_rank(x: ol.Var) -> int:
     if x.ndim < 3:
         raise ValueError(f"the input must be [batch, channels, ...] with at least one more axis, got rank {x.ndim}")

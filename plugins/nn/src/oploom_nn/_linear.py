@@ -3,7 +3,7 @@
 import oploom as ol
 import oploom_math as xp
 
-from ._common import draw, strict_index
+from ._common import draw, fitted, strict_index
 
 
 @ol.composite(
@@ -14,7 +14,8 @@ def linear(x: ol.Var, weight: ol.Var, bias: ol.Var | None = None) -> ol.Var:
     """`x @ weight + bias`, with a weight of shape `[inputs, outputs]`."""
     if weight.ndim != 2:
         raise ValueError("the weight must be a matrix, [inputs, outputs]")
-    return x @ weight if bias is None else x @ weight + bias
+    out = x @ weight
+    return out if bias is None else out + fitted(bias, out, "the bias")
 
 
 @ol.composite(
@@ -26,5 +27,7 @@ def embedding(indices: ol.Var, weight: ol.Var, *, padding_index: int | None = No
     rows = xp.take(weight, strict_index(indices, "indices"), axis=0)
     if padding_index is None:
         return rows
-    padding = indices == (padding_index if padding_index >= 0 else weight.shape[0] + padding_index)
+    if isinstance(count := weight.shape[0], int) and not -count <= padding_index < count:
+        raise ValueError(f"the padding index {padding_index} is out of range for {count} rows")
+    padding = xp.astype(indices, xp.int64) == (padding_index if padding_index >= 0 else count + padding_index)
     return xp.where(padding[(..., *[None] * (weight.ndim - 1))], ol.stop_gradient(rows), rows)

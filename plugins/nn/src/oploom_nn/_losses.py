@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom_activations import log_softmax, softplus
 
-from ._common import Rng, Sample, draw, strict_index
+from ._common import Rng, Sample, draw, narrowed, strict_index, widened
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -26,6 +26,16 @@ def _same_shape(prediction: ol.Var, target: ol.Var) -> ol.Var:
         raise ValueError("the prediction and the target must have the same shape") from None
     target = xp.reshape(target, prediction.shape)
     return target if target.dtype.kind == "f" or prediction.dtype.kind != "f" else xp.astype(target, prediction.dtype)
+
+
+def _error(prediction: ol.Var, target: ol.Var) -> ol.Var:
+    """The difference, as floats that have room for its square. That of unsigned integers would wrap round."""
+    wide = xp.astype(prediction, np.result_type(prediction.dtype, np.float32))
+    return wide - _same_shape(wide, target)
+
+
+def _as_given(loss: ol.Var, prediction: ol.Var, target: ol.Var) -> ol.Var:
+    return narrowed(loss, prediction, _same_shape(prediction, target))
 
 
 def _checked(formula: Callable[..., Any], *variants: dict[str, Any], unit_targets: bool = False) -> dict[str, Any]:
@@ -136,7 +146,7 @@ def binary_cross_entropy_with_logits(
 @ol.composite(**_checked(lambda a, b: (a - b) ** 2, {"reduction": "sum"}))
 def mse_loss(prediction: ol.Var, target: ol.Var, *, reduction: Reduction = "mean") -> ol.Var:
     """The squared error."""
-    return _reduced(xp.square(prediction - _same_shape(prediction, target)), reduction)
+    return _as_given(_reduced(xp.square(_error(prediction, target)), reduction), prediction, target)
 
 
 def _huber(a: Any, b: Any, delta: float = 1) -> Any:
@@ -148,9 +158,9 @@ def huber_loss(prediction: ol.Var, target: ol.Var, *, delta: float = 1.0, reduct
     """Half the squared error up to `delta`, and a straight line beyond."""
     if delta <= 0:
         raise ValueError(f"delta must be positive, got {delta}")
-    error = prediction - _same_shape(prediction, target)
+    error = _error(prediction, target)
     near = xp.clip(error, -delta, delta)
-    return _reduced(near * (error - near / 2), reduction)
+    return _as_given(_reduced(near * (error - near / 2), reduction), prediction, target)
 
 
 def _divergence(a: Any, b: Any, log_target: bool = False) -> Any:
@@ -171,5 +181,5 @@ def kl_div(
     gap = (target if log_target else xp.log(xp.where(share == 0, 1, target))) - log_prediction
     losses = share * xp.where(share == 0, 0, gap)
     if reduction == "batchmean":
-        return xp.sum(losses) / (losses.shape[0] if losses.ndim else 1)
+        return narrowed(xp.sum(widened(losses)) / (losses.shape[0] if losses.ndim else 1), losses)
     return _reduced(losses, reduction)

@@ -7,13 +7,13 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ._common import draw, per_channel, spatial_rank
+from ._common import draw, fitted, per_channel, spatial_rank, widened
 
 
 def _widened(x: ol.Var) -> ol.Var:
     if x.dtype.kind != "f":
         raise ValueError(f"the input must be floating-point, got {x.dtype}")
-    return xp.astype(x, np.result_type(x.dtype, np.float32))
+    return widened(x)
 
 
 def _standardized(x: ol.Var, axes: tuple[int, ...], eps: float) -> ol.Var:
@@ -22,12 +22,14 @@ def _standardized(x: ol.Var, axes: tuple[int, ...], eps: float) -> ol.Var:
 
 
 def _inverse_root(variance: ol.Var, eps: float) -> ol.Var:
+    if eps < 0:
+        raise ValueError(f"eps cannot be negative, got {eps}")
     return 1 / xp.sqrt(variance + eps)
 
 
 def _scaled(x: ol.Var, weight: ol.Var | None, bias: ol.Var | None) -> ol.Var:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
+    x = x if weight is None else x * fitted(weight, x, "the weight")
+    return x if bias is None else x + fitted(bias, x, "the bias")
 
 
 def _scaled_by_channel(x: ol.Var, weight: ol.Var | None, bias: ol.Var | None) -> ol.Var:
@@ -133,7 +135,10 @@ def batch_norm(
     def trained() -> tuple[ol.Var, ol.Var, ol.Var]:
         unbiased = xp.var(_widened(x), axis=axes) * (count / ol.dims.maximum(count - 1, 1))
         moved = [(mean, xp.mean(_widened(x), axis=axes)), (var, unbiased)]
-        new_mean, new_var = (xp.astype(old + momentum * (seen - old), old.dtype) for old, seen in moved)
+        empty = xp.asarray(count) == 0  # its statistics are NaN, which would stay for good
+        new_mean, new_var = (
+            xp.where(empty, old, xp.astype(old + momentum * (seen - old), old.dtype)) for old, seen in moved
+        )
         return _standardized(x, axes, eps), new_mean, new_var
 
     out, new_mean, new_var = evaluated() if training is None else xp.cond(xp.astype(training, bool), trained, evaluated)

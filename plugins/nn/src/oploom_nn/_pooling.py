@@ -11,7 +11,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._common import Ints, Rng, Sample, draw, per_axis, spatial_rank
+from ._common import Ints, Rng, Sample, draw, narrowed, per_axis, spatial_rank, widened
 
 
 @ol.composite(
@@ -101,14 +101,15 @@ def avg_pool(
     windows = _windows(x, size, stride, padding, 1, ceil_mode, [0, 0])
     if count_include_pad and not ceil_mode:
         return xp.mean(windows, axis=-1)
-    ones = xp.ones((1, 1, *x.shape[2:]), dtype=x.dtype)
+    ones = xp.ones((1, 1, *x.shape[2:]), dtype=widened(x).dtype)
     counts = xp.sum(_windows(ones, size, stride, padding, 1, ceil_mode, [count_include_pad, 0]), axis=-1)
-    return xp.sum(windows, axis=-1) / counts
+    return narrowed(xp.sum(widened(windows), axis=-1) / counts, x)
 
 
 def _bins(x: ol.Var, axis: int, count: int) -> tuple[ol.Var, ol.Var | None]:
     """The elements of each of `count` bins, in a new last axis, and which are real if the bins differ in length."""
-    n = x.shape[axis]
+    if dims.same(n := x.shape[axis], 0):
+        raise ValueError(f"axis {axis} is empty, so there is nothing to pool")
     if isinstance(n, int) and n % count == 0:
         return xp.moveaxis(
             xp.reshape(x, (*x.shape[:axis], count, n // count, *x.shape[axis + 1 :])), axis + 1, -1
@@ -137,7 +138,8 @@ def adaptive_avg_pool(x: ol.Var, *, size: Ints) -> ol.Var:
         if real is None:
             x = xp.mean(bins, axis=-1)
         else:
-            x = xp.sum(xp.where(real, bins, 0), axis=-1) / xp.sum(real, axis=-1, dtype=bins.dtype)
+            totals = xp.sum(xp.where(real, widened(bins), 0), axis=-1)
+            x = narrowed(totals / xp.sum(real, axis=-1, dtype=totals.dtype), x)
     return x
 
 

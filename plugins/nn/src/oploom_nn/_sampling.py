@@ -12,7 +12,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._common import Rng, Sample, draw, spatial_rank
+from ._common import Rng, Sample, draw, narrowed, spatial_rank, widened
 
 Mode = Literal["nearest", "linear", "cubic"]
 Edges = Literal["zeros", "border", "reflection"]
@@ -128,7 +128,7 @@ def grid_sample(
         raise ValueError(f"the input and the grid must be floats of one rank, with {rank} coordinates for each point")
     batch = xp.arange(dims.unify(x.shape[0], grid.shape[0], "the batch sizes"))[(..., *[None] * rank)]
     per_axis = []
-    for n, g in zip(x.shape[2:], xp.unstack(grid, axis=-1)[::-1], strict=True):
+    for n, g in zip(x.shape[2:], xp.unstack(widened(grid), axis=-1)[::-1], strict=True):
         position = (g + 1) / 2 * (n - 1) if align_corners else ((g + 1) * n - 1) / 2
         taps = _taps(position if mode == "cubic" else _inside(position, n, padding_mode, align_corners), mode)
         pixels = [_inside(pixel, n, padding_mode, align_corners) if mode == "cubic" else pixel for pixel, _ in taps]
@@ -140,4 +140,4 @@ def grid_sample(
             functools.reduce(operator.or_, outside)[..., None], 0, xp.gather(pixels_last, [batch, *indices])
         )
         parts.append(values * functools.reduce(operator.mul, weights)[..., None])
-    return xp.moveaxis(functools.reduce(operator.add, parts), -1, 1)
+    return narrowed(xp.moveaxis(functools.reduce(operator.add, parts), -1, 1), x, grid)

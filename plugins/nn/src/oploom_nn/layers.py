@@ -34,11 +34,21 @@ def _fixed(x: ol.Var, axis: int, name: str) -> int:
     return size
 
 
+def _check_weight(name: str, shape: Sequence[int]) -> None:
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
+        raise ol.OploomError(f"the layer {name!r} would have a weight of shape {tuple(shape)}")
+
+
+def _per_group(count: int, groups: int, name: str) -> int:
+    if groups < 1 or count % groups:
+        raise ol.OploomError(f"the layer {name!r} cannot divide {count} channels into {groups} groups")
+    return count // groups
+
+
 def _affine(
     x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool, seed: int
 ) -> list[ol.Var | None]:
-    if min(shape) < 1:
-        raise ol.OploomError(f"the layer {name!r} would have a weight of shape {tuple(shape)}")
+    _check_weight(name, shape)
     rng, bound = _generator(name, seed), 1 / math.sqrt(fan_in)
     shapes = {"weight": shape} | ({"bias": [outputs]} if bias else {})
     return [ol.parameter(f"{name}.{key}", rng.uniform(-bound, bound, s).astype(_dtype(x))) for key, s in shapes.items()]
@@ -49,7 +59,7 @@ def _filled(x: ol.Var, name: str, key: str, axis: int, value: float, trainable: 
 
 
 def _window(x: ol.Var, size: Ints) -> tuple[int, ...]:
-    return (size,) * (x.ndim - 2) if isinstance(size, int) else tuple(size)
+    return tuple(size) if isinstance(size, Sequence) else (size,) * (x.ndim - 2)
 
 
 def linear(x: ol.Var, features: int, *, name: str, bias: bool = True, seed: int = 0) -> ol.Var:
@@ -70,7 +80,7 @@ def conv(
     **geometry: Ints | str,
 ) -> ol.Var:
     """A convolution of `[batch, channels, ...]`. It passes on `stride`, `padding` and `dilation`."""
-    shape = (filters, _fixed(x, 1, name) // groups, *_window(x, size))
+    shape = (filters, _per_group(_fixed(x, 1, name), groups, name), *_window(x, size))
     parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
     return _convolution.conv(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
 
@@ -87,13 +97,14 @@ def conv_transpose(
     **geometry: Ints,
 ) -> ol.Var:
     """A transposed convolution. It passes on `stride`, `padding`, `output_padding` and `dilation`."""
-    shape = (_fixed(x, 1, name), filters // groups, *_window(x, size))
+    shape = (_fixed(x, 1, name), _per_group(filters, groups, name), *_window(x, size))
     parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
     return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
 
 
 def embedding(indices: ol.Var, count: int, features: int, *, name: str, seed: int = 0) -> ol.Var:
     """A float32 table of `count` rows, drawn from the standard normal distribution."""
+    _check_weight(name, (count, features))
     table = _generator(name, seed).standard_normal((count, features), np.float32)
     return _linear.embedding(indices, ol.parameter(f"{name}.weight", table))
 

@@ -21,9 +21,14 @@ def _affine(x: ol.Var, weight: ol.Var, bias: ol.Var | None) -> ol.Var:
     return x @ weight if bias is None else x @ weight + bias
 
 
-def _hidden_size(w_hidden: ol.Var, gates: int) -> ol.dims.Dim:
+def _hidden_size(gates: int, w_input: ol.Var, w_hidden: ol.Var, *biases: ol.Var | None) -> ol.dims.Dim:
+    """Checks the parameters too, as a wrong shape could broadcast unnoticed."""
     if w_hidden.ndim != 2 or not ol.dims.same(w_hidden.shape[0] * gates, w_hidden.shape[1]):
         raise ValueError(f"w_hidden must be [hidden, {gates} * hidden], got {w_hidden.spec}")
+    if w_input.ndim != 2 or any(bias is not None and bias.ndim != 1 for bias in biases):
+        raise ValueError(f"w_input must be [inputs, {gates} * hidden], and a bias [{gates} * hidden]")
+    for parameter in (w_input, *(bias for bias in biases if bias is not None)):
+        ol.dims.unify(parameter.shape[-1], w_hidden.shape[1], "the last axes of the weights and the biases")
     return w_hidden.shape[0]
 
 
@@ -69,7 +74,7 @@ def rnn_unit(
     nonlinearity: Nonlinearity = "tanh",
 ) -> ol.Var:
     """One step of a plain RNN: `nonlinearity(x @ w_input + h @ w_hidden + bias)`."""
-    _hidden_size(w_hidden, 1)
+    _hidden_size(1, w_input, w_hidden, bias)
     return _rnn_step(_affine(x, w_input, bias), h, w_hidden, nonlinearity)
 
 
@@ -90,7 +95,7 @@ def rnn(
     def step(projected: ol.Var, h: ol.Var) -> tuple[ol.Var]:
         return (_rnn_step(projected, h, w_hidden, nonlinearity),)
 
-    outputs, h = _sequence(step, x, w_input, bias, [h0], _hidden_size(w_hidden, 1), lengths, reverse)
+    outputs, h = _sequence(step, x, w_input, bias, [h0], _hidden_size(1, w_input, w_hidden, bias), lengths, reverse)
     return outputs, h
 
 
@@ -119,7 +124,7 @@ def lstm_unit(
 
     `peepholes` is `[3 * hidden]`: the weights of the cell in the input, forget and output gates.
     """
-    _hidden_size(w_hidden, 4)
+    _hidden_size(4, w_input, w_hidden, bias)
     return _lstm_step(_affine(x, w_input, bias), h, c, w_hidden, peepholes)
 
 
@@ -141,7 +146,9 @@ def lstm(
     def step(projected: ol.Var, h: ol.Var, c: ol.Var) -> tuple[ol.Var, ol.Var]:
         return _lstm_step(projected, h, c, w_hidden, peepholes)
 
-    outputs, h, c = _sequence(step, x, w_input, bias, [h0, c0], _hidden_size(w_hidden, 4), lengths, reverse)
+    outputs, h, c = _sequence(
+        step, x, w_input, bias, [h0, c0], _hidden_size(4, w_input, w_hidden, bias), lengths, reverse
+    )
     return outputs, h, c
 
 
@@ -175,7 +182,7 @@ def gru_unit(
 
     The reset gate scales the hidden product and its bias, as in PyTorch, or else `h` before that product.
     """
-    _hidden_size(w_hidden, 3)
+    _hidden_size(3, w_input, w_hidden, bias, hidden_bias)
     return _gru_step(_affine(x, w_input, bias), h, w_hidden, hidden_bias, reset_after)
 
 
@@ -197,5 +204,7 @@ def gru(
     def step(projected: ol.Var, h: ol.Var) -> tuple[ol.Var]:
         return (_gru_step(projected, h, w_hidden, hidden_bias, reset_after),)
 
-    outputs, h = _sequence(step, x, w_input, bias, [h0], _hidden_size(w_hidden, 3), lengths, reverse)
+    outputs, h = _sequence(
+        step, x, w_input, bias, [h0], _hidden_size(3, w_input, w_hidden, bias, hidden_bias), lengths, reverse
+    )
     return outputs, h

@@ -40,6 +40,27 @@ def _masked(x: ol.Array, running: Any) -> ol.Array:
     return masked
 
 
+def _check_inputs(inputs: Sequence[Any]) -> None:
+    if not inputs or not all(x.ndim for x in inputs):
+        raise ol.OploomError("recurrent needs at least one input, and each needs a time axis first")
+
+
+def _stand_in(x: ol.Var, started: ol.Var) -> ol.Var:
+    """What a step sees in place of the padding: the sequence's first input, or another's if it has none.
+
+    The step's results there are dropped, but a NaN among them would still reach the gradients. The padding may hold
+    one, and zeros could make one, as in `log(x)`.
+    """
+
+    def first(rows: ol.Var, otherwise: ol.Var) -> ol.Var:
+        return xp.where(rows[(..., *[None] * (x.ndim - 2))], xp.sum(x[:1], axis=0, dtype=x.dtype), otherwise)
+
+    zero = xp.zeros((), dtype=x.dtype)
+    borrowed = xp.sum(first(started & (xp.cumulative_sum(started) == 1), zero), axis=0, dtype=x.dtype)
+    chosen: ol.Var = ol.stop_gradient(first(started, borrowed))
+    return chosen
+
+
 def _as_scan(
     inputs: Sequence[ol.Var],
     initial_states: Sequence[ol.Var],
@@ -50,10 +71,11 @@ def _as_scan(
     reverse: bool,
 ) -> tuple[Sequence[ol.Var], Sequence[ol.Var]]:
     steps, count = inputs[0].shape[0], len(step.results) - len(initial_states)
-    mask = None
+    mask, stand_ins = None, list(inputs)
     if lengths is not None:
         checked = xp.take(xp.arange(steps + 1), xp.astype(lengths, xp.uint64))  # fails if one is out of range
         mask = xp.arange(steps)[:, None] < checked
+        stand_ins = [_stand_in(x, checked > 0) if x.ndim > 1 else x for x in inputs]
 
     def body(states: Sequence[ol.Var], slices: Any) -> tuple[list[ol.Var], list[ol.Var]]:
         xs, running = slices
@@ -63,8 +85,7 @@ def _as_scan(
                 return new
             return xp.where(running[(..., *[None] * (new.ndim - 1))], new, xp.zeros_like(new) if old is None else old)
 
-        # The padding is masked going in too, so that a NaN there cannot reach a gradient.
-        results = ol.inline(step, [*map(if_running, xs), *states, *parameters])
+        results = ol.inline(step, [*map(if_running, xs, stand_ins), *states, *parameters])
         return list(map(if_running, results[count:], states)), list(map(if_running, results[:count]))
 
     states, outputs = xp.scan(body, list(initial_states), (inputs, mask), reverse=reverse)
@@ -109,8 +130,7 @@ def recurrent_op(
     reverse: bool = False,
 ) -> tuple[list[ol.Spec], list[ol.Spec]]:
     """Run `step(*input slices, *states, *parameters) -> (*outputs, *states)` along the inputs' first axis."""
-    if not inputs or not all(x.ndim for x in inputs):
-        raise ValueError("there must be at least one input, and each needs a time axis first")
+    _check_inputs(inputs)
     steps = inputs[0].shape[0]
     for x in inputs:
         steps = dims.unify(steps, x.shape[0], "the inputs' numbers of steps")
@@ -144,6 +164,7 @@ def recurrent(
     """
     (xs, input_form), (states, state_form) = flatten(inputs), flatten(initial_state)
     xs, states = ([x if isinstance(x, ol.Var) else np.asarray(x) for x in leaves] for leaves in (xs, states))
+    _check_inputs(xs)
     output_form = None
 
     def body(*args: ol.Var) -> list[ol.Var]:

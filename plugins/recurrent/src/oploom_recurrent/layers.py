@@ -43,6 +43,12 @@ def _stack(
         raise ol.OploomError(f"the layer {name!r} takes a traced [time, batch, features] of fixed features, got {x!r}")
     if min(hidden, layers) < 1:
         raise ol.OploomError(f"the layer {name!r} needs at least one layer and one hidden unit")
+    count = layers * (1 + bidirectional)
+    for key, state in initial.items():
+        if state is not None and (state.ndim != 3 or not ol.dims.same(state.shape[0], count)):
+            raise ol.OploomError(
+                f"{key} of the layer {name!r} must be [{count}, batch, hidden], got {ol.Spec.of(state)}"
+            )
     finals: list[Sequence[ol.Var]] = []
     for layer in range(layers):
         directions, gates = [], widths["bias"] * hidden

@@ -254,5 +254,4 @@ def test_grid_sample(agree, target, mode, rank, edges):
         ),
         (2, 2, *(4, 5, 3)[:rank]),
         grid,
-        order=1,  # PyTorch has no second derivative
     )

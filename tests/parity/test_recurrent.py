@@ -37,10 +37,8 @@ def test_units(agree, kind):
 
     def theirs(x, h, c, w, u, b, d):
         cell = getattr(torch.nn, f"{kind.upper()}Cell")(FEATURES, HIDDEN)
-        return run(cell, dict(zip(NAMES, [w.T, u.T, b, d], strict=True)), x, (h, c) if kind == "lstm" else h)
-
-    def run(cell, parameters, *args):
-        return torch.func.functional_call(cell, parameters, args)
+        given = dict(zip(NAMES, [w.T, u.T, b, d], strict=True))
+        return torch.func.functional_call(cell, given, (x, (h, c) if kind == "lstm" else h))
 
     agree(ours, theirs, (BATCH, FEATURES), (BATCH, HIDDEN), (BATCH, HIDDEN), *weights(kind))
 

@@ -71,8 +71,8 @@ def binary(name, module, a, b):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_unary(same, dtype):
-    compare(same, "numpy", {name: functools.partial(call, name) for name in UNARY.split()}, values(dtype))
+def test_unary(same, device, dtype):
+    compare(same, device, {name: functools.partial(call, name) for name in UNARY.split()}, values(dtype))
 
 
 def test_binary_in_every_pair_of_dtypes(same):
@@ -81,7 +81,10 @@ def test_binary_in_every_pair_of_dtypes(same):
         compare(same, "numpy", calls, values(first)[:, None], values(second))
 
 
-@pytest.mark.parametrize(("first", "second"), [("int8", "uint8"), ("uint64", "int64"), ("float16", "bool")])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [*zip(DTYPES, DTYPES, strict=True), ("int8", "uint8"), ("uint64", "int64"), ("float16", "bool")],
+)
 def test_binary_natively(same, first, second):
     calls = {name: functools.partial(binary, name) for name in BINARY.split()}
     compare(same, "cpu", calls, values(first)[:, None], values(second))
@@ -102,10 +105,9 @@ def test_python_scalars_take_the_arrays_dtype(same, dtype):
     compare(same, "numpy", calls, values(dtype))
 
 
-@pytest.mark.parametrize(("device", "dtype"), [*(("numpy", d) for d in DTYPES), ("cpu", "bool"), ("cpu", "int8")])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_along_an_axis(same, device, dtype):
-    x = np.stack([values(dtype)[:8], values(dtype)[4:], values(dtype)[2:10]]) if dtype[0] == "f" else None
-    x = values(dtype)[:8].reshape(2, 4) if x is None else x
+    x = values(dtype).reshape(3, 4)
     calls = {name: functools.partial(call, name, axis=-1) for name in ALONG_AN_AXIS.split()}
     calls |= {
         "argsort": lambda m, x: m.argsort(x, stable=True),

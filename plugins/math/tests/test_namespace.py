@@ -105,15 +105,14 @@ def test_unique_counts_each_nan_alone_and_zeros_together(same):
 
 
 def test_gradients_pass_through_sizes_that_depend_on_the_data(same, device, reloaded):
-    def model(x):
-        loss = xp.sum(x[x > 0] ** 3) + xp.mean(xp.unique_values(x))
-        return {"loss": loss}
+    def loss(x):
+        return xp.sum(x[x > 0] ** 3) + xp.mean(xp.unique_values(x))
 
-    program = ol.trace(lambda x: ol.grad(lambda x: model(x)["loss"])(x), x="float64[n]")
+    program = ol.trace(lambda x: ol.grad(loss)(x), x="float64[n]")
     executor, program = ol.Executor(device), reloaded(program)
     same(executor.run(program, {"x": np.array([2.0, -1, 2])})["out"], np.array([12.5, 0.5, 12]))
     same(executor.run(program, {"x": np.array([-2.0, -2, -2])})["out"], np.array([1.0, 0, 0]))
-    same(ol.hvp(lambda x: model(x)["loss"], device="numpy")(np.array([2.0, -1]), np.ones(2)), np.array([12.0, 0]))
+    same(ol.hvp(loss, device="numpy")(np.array([2.0, -1]), np.ones(2)), np.array([12.0, 0]))
 
 
 def test_inspection():

@@ -38,7 +38,9 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: d
 
 
 def build_sdist(sdist_directory: str, config_settings: dict[str, Any] | None = None) -> str:
-    """Also write the members' wheels, so that a plain `python -m build` leaves an installable `dist`."""
-    for member in _members("core", "plugins/*").values():
-        next(WheelBuilder(str(member)).build(directory=sdist_directory, versions=["standard"]))
+    """Also write the standard members' wheels, so that a plain `python -m build` leaves an installable `dist`."""
+    required = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    for name, member in _members("core", "plugins/*").items():
+        if any(line.startswith(f"{name}==") for line in required):
+            next(WheelBuilder(str(member)).build(directory=sdist_directory, versions=["standard"]))
     return str(hatchling.build_sdist(sdist_directory, config_settings))

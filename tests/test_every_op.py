@@ -1,13 +1,5 @@
-"""Every installed first-party op against its reference and finite differences, on every device."""
-
-import pytest
-
-from oploom import testing
-
-PLUGINS = ["core", "math", "activations", "recurrent", "nn", "train", "snake"]
-OPS = [op for plugin in PLUGINS for op in testing.ops_of(plugin) if op.schema.outputs]
+"""Every installed op through the conformance kit, on every device."""
 
 
-@pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)
-def test_op(op, device):
-    testing.check_op(op, device)
+def test_conformance(op_check):
+    op_check()

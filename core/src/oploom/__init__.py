@@ -17,6 +17,7 @@ from ._jit import jit
 from ._op import Op
 from ._operator import NOP, OperatorBase
 from ._products import hvp, jvp, vjp
+from ._profile import Profile
 from ._program import ProgramDesc
 from ._randomness import draw_identity, seed
 from ._registry import op
@@ -44,6 +45,7 @@ __all__ = [
     "Operand",
     "OperatorBase",
     "OploomError",
+    "Profile",
     "ProgramDesc",
     "Scope",
     "ShapeOnly",

@@ -124,7 +124,7 @@ class BackwardPass:
             for slot, parts in maker._input_grads.items():
                 for name, part in zip(op.inputs[slot], parts, strict=True):
                     if part in self.block.vars and name in self.active:
-                        self._contribute(name, part, f"the gradient for the input {slot!r}")
+                        self._contribute(name, self._within_order(op, part), f"the gradient for the input {slot!r}")
         except Exception as error:
             raise located(error, f"the gradient of {self.block.describe(op)}", op.origin)  # noqa: B904
 
@@ -145,6 +145,12 @@ class BackwardPass:
 
     def annotate(self, name: str) -> dict[str, Any]:
         return {"gradient_of": self._gradient_of.get(name), "stop_gradient": name in self.stopped}
+
+    def _within_order(self, op: OpDesc, part: str) -> str:
+        if _registry.op(op.type).order is None:
+            return part
+        guard = OpDesc("core.last_order", {"x": part}, attrs={"of": op.type}, origin=op.origin)
+        return self.block.append(guard).output_vars[0]
 
     def _contribute(self, name: str, part: str, what: str) -> None:
         try:

@@ -6,9 +6,10 @@ import functools
 import importlib
 import re
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 CORE = "core"
 LOCAL = "local"
+API_VERSION = 1
 _lock = threading.RLock()
 
 
@@ -44,12 +46,11 @@ class Plugin:
 
     @functools.cached_property
     def requires(self) -> set[str]:
-        """The installed plugins that this one's distribution depends on directly."""
-        lines = (self.distribution.requires or []) if self.distribution else []
-        packages = {normalized(re.split(r"[^\w.-]", line)[0]) for line in lines if "extra ==" not in line}
-        return {
-            name for name, other in plugins().items() if other.distribution and normalized(other.package) in packages
-        }
+        """The installed plugins that this one's distribution always depends on, directly."""
+        packages = set(_requirements(self.distribution))
+        if "oploom" in packages:  # the meta distribution, which stands for its members
+            packages.update(_requirements(_distribution("oploom")))
+        return {name for name, other in plugins().items() if _canonical(other.package) in packages}
 
     def table(self, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
         """What one hook registers, through `register(table, ...)`. It is kept only if the whole hook succeeds."""
@@ -59,38 +60,72 @@ class Plugin:
                 try:
                     manager = pluggy.PluginManager("oploom")
                     manager.add_hookspecs(_hooks)
-                    manager.register(importlib.import_module(self.module), self.name)
+                    manager.register(self._imported(), self.name)
                     manager.check_pending()
                     getattr(manager.hook, hook)(register=functools.partial(register, staged))
-                except Exception as error:
-                    self.fault = f"{type(error).__name__}: {error}"
+                except (Exception, SystemExit) as error:
+                    self.fault = str(error) if isinstance(error, OploomError) else f"{type(error).__name__}: {error}"
                     raise self._broken() from error
                 self._tables[hook] = staged
             if self.fault is not None:
                 raise self._broken()
             return self._tables[hook]  # type: ignore[no-any-return]
 
+    def _imported(self) -> ModuleType:
+        for package in _requirements(self.distribution):
+            if package.startswith("oploom-") and _distribution(package) is None:
+                raise OploomError(f"it requires {package}, which is not installed")
+        module = importlib.import_module(self.module)
+        if (version := getattr(module, "OPLOOM_API", 1)) != API_VERSION:
+            older = "oploom" if isinstance(version, int) and version > API_VERSION else self.package
+            raise OploomError(f"it targets plugin API {version}, but this oploom has {API_VERSION}; upgrade {older}")
+        return module
+
     def _broken(self) -> OploomError:
         return OploomError(f"the plugin {self.name!r} ({self.package}) failed to load: {self.fault}")
+
+
+def _canonical(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def _distribution(package: str) -> Distribution | None:
+    import importlib_metadata
+
+    return next(iter(importlib_metadata.distributions(name=package)), None)
+
+
+def _requirements(distribution: Distribution | None) -> list[str]:
+    """Those that hold always: not for an extra or a platform."""
+    lines = (distribution.requires or []) if distribution else []
+    return [_canonical(re.split(r"[^\w.-]", line)[0]) for line in lines if ";" not in line]
 
 
 @functools.cache
 def plugins() -> dict[str, Plugin]:
     import importlib_metadata  # slow to import, and `import oploom` does not need it
 
-    found = {CORE: Plugin(CORE, "oploom._core_ops")}
     points = [point for point in importlib_metadata.entry_points() if point.group.partition(".")[0] == "oploom"]
-    for point in sorted(points, key=lambda point: (point.group, point.name)):
-        if point.group != "oploom":
-            for plugin in found.values():
-                if plugin.module == point.module:
-                    plugin.offers[point.group.removeprefix("oploom.")].add(point.name)
-            continue
-        plugin = Plugin(normalized(point.name), point.module, point.dist)
-        if plugin.name in (CORE, LOCAL):
-            plugin.name, plugin.fault = normalized(plugin.package), f"the name {plugin.name!r} is reserved"
-        if (first := found.setdefault(plugin.name, plugin)) is not plugin:
-            first.fault = f"{first.package} and {plugin.package} both use this name; uninstall one of them"
+    listed = [Plugin(normalized(point.name), point.module, point.dist) for point in points if point.group == "oploom"]
+    for point in points:
+        for plugin in listed if point.group != "oploom" else ():
+            if plugin.module == point.module:
+                plugin.offers[point.group.removeprefix("oploom.")].add(point.name)
+    found = {CORE: Plugin(CORE, "oploom._core_ops")}
+    claims = Counter(plugin.name for plugin in listed)
+    # A contested name goes to the distribution that is named after it, so the order of installing never decides.
+    for plugin in sorted(
+        listed, key=lambda p: (p.name, claims[p.name] > 1 and normalized(p.package) != p.name, p.package)
+    ):
+        name = plugin.name
+        if name in (CORE, LOCAL):
+            plugin.fault = f"the name {name!r} is reserved"
+        elif claims[name] > 1 and (normalized(plugin.package) != name or name in found):
+            rivals = sorted(other.package for other in listed if other.name == name)
+            plugin.fault = f"{' and '.join(rivals)} share the name {name!r}; uninstall or rename one"
+        found[f"{name}@{normalized(plugin.package)}" if name in found or name == LOCAL else name] = plugin
+    for key, plugin in found.items():
+        plugin.name = key
     return found
 
 
@@ -98,6 +133,6 @@ def offering(kind: str) -> dict[str, list[Plugin]]:
     """The plugins behind each name in the entry-point group `oploom.<kind>`."""
     found = defaultdict(list)
     for plugin in plugins().values():
-        for name in plugin.offers.get(kind, ()):
+        for name in plugin.offers.get(kind, ()) if "@" not in plugin.name else ():
             found[name].append(plugin)
     return dict(found)

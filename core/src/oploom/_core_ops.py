@@ -8,6 +8,7 @@ import numpy as np
 
 from . import dims
 from ._define import kernel, structural
+from ._errors import OploomError
 from ._grad_makers import EmptyGradOpMaker
 from ._hooks import hookimpl
 from ._operator import NOP
@@ -62,7 +63,22 @@ def stop_gradient(x: Array) -> Array:
     return x
 
 
-@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x - x)
+def _refuse(of: str) -> None:
+    raise OploomError(f"{of} declares `order=1`, so its gradient cannot be differentiated again")
+
+
+@kernel(
+    lambda x, *, of: x,
+    grad=_refuse,
+    samples=lambda rng: [(rng.integers(9, size=3), {"of": ""})],
+    reference=lambda x, of: x,
+)
+def last_order(x: Array, *, of: str) -> Array:
+    """`x`, a gradient from the op `of`, which must not be differentiated again."""
+    return x
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=np.zeros_like)
 def zeros_like(x: ShapeOnly[Array]) -> Array:
     """Zeros with the shape and dtype of `x`."""
     return np.zeros(x.shape, x.dtype)
@@ -87,4 +103,4 @@ def accumulate(*xs: Array) -> Array:
 
 @hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(nop, constant, dim_value, identity, stop_gradient, zeros_like, ones_like, accumulate)
+    register(nop, constant, dim_value, identity, stop_gradient, last_order, zeros_like, ones_like, accumulate)

@@ -4,6 +4,8 @@ Each decorates a function whose positional parameters are the op's inputs and wh
 attributes. They share these options:
 
 - `grad`: a `GradOpDescMakerBase` subclass, or a function of variables.
+- `order`: 1 if the gradient cannot be differentiated again, so that trying is an error. By default it can.
+- `pure`: false if the same inputs can give different outputs. Two uses are then never merged.
 - `outputs`: the names of the output slots, `("out",)` by default. `"*name"` holds a list.
 - `name`: the op's name, if it is not the function's.
 - `samples`, `reference`: inputs to check the op on, and an independent NumPy function to check it against.
@@ -12,7 +14,7 @@ attributes. They share these options:
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from ._errors import OploomError
 from ._op import Op, Samples
@@ -31,6 +33,8 @@ ShapeRule = str | Callable[..., Any]
 
 class Options(TypedDict, total=False):
     grad: Any
+    order: Literal[1] | None
+    pure: bool
     outputs: Sequence[str]
     name: str
     samples: Samples
@@ -56,7 +60,7 @@ def composite(
 
 def kernel(
     shape: ShapeRule, /, *, dtypes: Iterable[DTypeLike] | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Op[..., Any]]:
+) -> Callable[[Callable[P, Any]], Op[P, Any]]:
     """Define an op as a function of NumPy arrays, for the given `dtypes` of its first input or for all.
 
     `shape` is text such as `"a[n,n], b[n,k] -> out[n,k]"`, or a function with the op's signature from Specs to Specs.
@@ -69,7 +73,7 @@ def kernel(
 
 def structural(
     operator: type[OperatorBase], /, *, expansion: Callable[..., Any] | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Op[..., Any]]:
+) -> Callable[[Callable[P, Any]], Op[P, Any]]:
     """Define an op that an `OperatorBase` subclass runs, and that may own blocks. Decorates its shape rule.
 
     An `expansion` writes the op as other ops, from which its gradient and its native code are derived.
@@ -87,11 +91,13 @@ def _define(
     name = options.get("name", getattr(function, "__name__", ""))
     if not name.isidentifier():
         raise OploomError(f"an op's name must be an identifier, got {name!r}; pass name=...")
+    if options.get("order") not in (1, None):
+        raise OploomError("`order` is 1 or None. To stop at the second order, give the gradient's own op `order=1`.")
     rule = ShapeSignature(shape) if isinstance(shape, str) else shape
     signature = rule if isinstance(rule, ShapeSignature) else None
     outputs = options.get("outputs", [entry.name for entry in signature.outputs] if signature else ["out"])
     schema = Schema(function, [outputs] if isinstance(outputs, str) else outputs)
     if signature and [slot_name(e.name) for e in signature.inputs] != [s.name for s in schema.inputs if not s.many]:
         raise OploomError(f"the shape rule {shape!r} must list the inputs of {name}{schema.signature}, in order")
-    checks: dict[str, Any] = {key: options.get(key) for key in ("grad", "samples", "reference")}
+    checks: dict[str, Any] = {key: value for key, value in options.items() if key not in ("name", "outputs")}
     return Op(name, function, schema, operator, rule, **parts, **checks)

@@ -47,13 +47,17 @@ class Device:
             known = self._plans[block] = selection, make_plan(self, block)
         return known[1](args)
 
+    def explain(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> str:
+        """What the plan for a block does, for people to read."""
+        return str(block)
+
     def generates(self, op_type: str) -> bool:
         """Whether the device makes its own code for this op, instead of calling its kernel or its operator."""
         return False
 
     def has_kernel(self, op: OpDesc, block: BlockDesc) -> bool:
-        """Whether a plugin has registered a kernel for this op, device and dtype. It comes before the expansion."""
-        return self._registered(op.type, self.name, _key_dtype(op, block)) is not None
+        """Whether there is a kernel for this op, device and dtype. It comes before the expansion."""
+        return _claim(op.type, self.name, _key_dtype(op, block)) is not None
 
     def operator(self, op: OpDesc, block: BlockDesc) -> OperatorBase:
         """The operator that runs one of `block`'s ops on this device."""
@@ -65,34 +69,20 @@ class Device:
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
-    def _kernel(self, op_type: str, dtype: DType | None) -> Callable[..., Any]:
-        if found := self._registered(op_type, self.name, dtype) or self._registered(op_type, "numpy", dtype):
+    def _kernel(self, op_type: str, dtype: DType | None) -> Any:
+        if found := _claim(op_type, self.name, dtype) or _claim(op_type, "numpy", dtype):
             return found.function
-        op = _registry.op(op_type)
-        if op.kernel is not None and (op.dtypes is None or dtype in op.dtypes):
-            return op.kernel
-        known = "; ".join(map(str, all_kernels(op_type)))
+        known = "; ".join(map(str, _registry.kernels(op_type)))
         raise OploomError(f"there is no kernel for ({op_type}, {self.name}, {dtype}). Its kernels are: {known}")
 
-    @staticmethod
-    def _registered(op_type: str, device: str, dtype: DType | None) -> _registry.Kernel | None:
-        found = [
-            kernel
-            for kernel in _registry.kernels(op_type)
-            if kernel.device == device.partition(":")[0] and (kernel.dtypes is None or dtype in kernel.dtypes)
-        ]
-        if len(found) > 1:
-            raise OploomError(
-                f"the plugins {found[0].provider!r} and {found[1].provider!r} both give a kernel for "
-                f"({op_type}, {device}, {dtype}); disable one"
-            )
-        return found[0] if found else None
 
-
-def all_kernels(op_type: str) -> list[_registry.Kernel]:
-    op = _registry.op(op_type)
-    own = [_registry.Kernel(op.kernel, "numpy", op.dtypes, op_type.partition(".")[0])] if op.kernel else []
-    return own + _registry.kernels(op_type)
+def _claim(op_type: str, device: str, dtype: DType | None) -> _registry.Claim | None:
+    claims = [
+        claim
+        for claim in _registry.kernels(op_type)
+        if claim.device == device.partition(":")[0] and (claim.dtypes is None or dtype in claim.dtypes)
+    ]
+    return _registry.winner(claims, f"a kernel for ({op_type}, {device}, {dtype})") if claims else None
 
 
 def _key_dtype(op: OpDesc, block: BlockDesc) -> DType | None:
@@ -128,4 +118,7 @@ def _named(name: str | None, selection: _selection.Selection) -> Device:
 
 @functools.cache
 def _instance(factory: Callable[[str], Device], name: str) -> Device:
-    return factory(name)
+    try:
+        return factory(name)
+    except ImportError as error:
+        raise OploomError(f"the device {name!r} failed to load: {error}. OPLOOM_DEVICE=numpy avoids it.") from error

@@ -15,12 +15,12 @@ def oploom_register_ops(register: Callable[..., None]) -> None:
 
 @hookspec
 def oploom_register_grad_makers(register: Callable[..., None]) -> None:
-    """`register(op_type, maker)`, for an op of this plugin or of one named in the group `oploom.extends`."""
+    """`register(op_type, maker, replaces=None)`, for an op of this plugin or of one in the group `oploom.extends`."""
 
 
 @hookspec
 def oploom_register_kernels(register: Callable[..., None]) -> None:
-    """`register(op_type, function, device="numpy", dtypes=None)`; the function takes and returns arrays."""
+    """`register(op_type, function, device="numpy", dtypes=None, replaces=None)`, with a function of arrays."""
 
 
 @hookspec

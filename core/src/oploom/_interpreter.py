@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,12 +13,16 @@ import numpy as np
 from . import _tracing
 from ._block import BlockDesc, value_inputs
 from ._errors import OploomError, located
-from ._operator import OperatorBase
+from ._operator import CompositeOperator, OperatorBase
+from ._profile import Profile
 from ._scope import Scope
 from ._spec import Array, Spec
 
 if TYPE_CHECKING:
     from ._device import Device
+
+# A composite may make a NaN on purpose and then mask it, so only its outputs are checked.
+_inside_composite = ContextVar("oploom_inside_composite", default=False)
 
 
 class _Step(NamedTuple):
@@ -29,7 +36,8 @@ class _Step(NamedTuple):
 class Interpreter:
     """A plan that holds no reference to its block, so that `Device.run` can drop the two together."""
 
-    def __init__(self, block: BlockDesc, device: Device) -> None:
+    def __init__(self, block: BlockDesc, device: Device, *, check_nan: bool = False) -> None:
+        self._check_nan = check_nan
         self._device, self._args, self._results = device, list(block.args), list(block.results)
         self._stand_ins = Scope()
         self._steps: list[_Step] = []
@@ -55,8 +63,7 @@ class Interpreter:
         with _tracing.suspended(), np.errstate(all="ignore"):
             for step in self._steps:
                 try:
-                    step.operator.run(scope, self._device)
-                    _check_outputs(step, scope)
+                    self._run(step, scope)
                 except MemoryError:
                     raise
                 except Exception as error:
@@ -65,6 +72,26 @@ class Interpreter:
                     del scope[name]
         taken = {id(arg) for arg in args}
         return [_unshared(scope[name], taken) for name in self._results]
+
+    def _run(self, step: _Step, scope: Scope) -> None:
+        profile, start, inside = Profile.active(), time.perf_counter(), _inside_composite.get()
+        token = _inside_composite.set(inside or isinstance(step.operator, CompositeOperator))
+        try:
+            with Profile() if profile else contextlib.nullcontext():  # What runs inside this op counts as this op.
+                step.operator.run(scope, self._device)
+        finally:
+            _inside_composite.reset(token)
+        if profile:
+            profile.record(step.operator, step.description, [step.origin], time.perf_counter() - start)
+        _check_outputs(step, scope)
+        if self._check_nan and not inside:
+            _check_nan(step, scope)
+
+
+def _check_nan(step: _Step, scope: Scope) -> None:
+    read = [name for names in step.operator.inputs.values() for name in names]
+    if read and any(np.isnan(scope[n]).any() for n in step.outputs) and not any(np.isnan(scope[n]).any() for n in read):
+        raise OploomError("OPLOOM_CHECK_NAN: this op made a NaN from inputs that had none")
 
 
 def _check_outputs(step: _Step, scope: Scope) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _attrs, _registry, _tracing
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
+from ._op_types import P, R_co, Typed
 from ._schema import Schema
 from ._spec import UNKNOWN, DType, Spec, as_array
 from ._symbol import is_data_size
@@ -21,14 +22,12 @@ if TYPE_CHECKING:
 
     from ._operator import OperatorBase
 
-P = ParamSpec("P")
-R_co = TypeVar("R_co", covariant=True)
 Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]"
 _EXPANSIONS_KEPT = 512
 
 
 @dataclass(eq=False, repr=False)
-class Op(Generic[P, R_co]):
+class Op(Typed[P, R_co]):
     """An op, as made by `composite`, `kernel` or `structural`.
 
     Calling it while a function is traced adds it to the program. Calling it on arrays runs it at once, on `numpy`.
@@ -43,6 +42,8 @@ class Op(Generic[P, R_co]):
     dtypes: frozenset[DType] | None = None
     expansion: Callable[..., Any] | None = None
     grad: Any = None
+    order: int | None = None
+    pure: bool = True
     samples: Samples | None = None
     reference: Callable[..., Any] | None = None
     _type: str | None = None
@@ -60,14 +61,14 @@ class Op(Generic[P, R_co]):
     def __repr__(self) -> str:
         return f"<op {self.type}>"
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
             inputs, attrs = self.schema.bind(args, kwargs)
         except OploomError as error:
             raise located(error, self.type, user_line()) from None
         trace = _tracing.current()
         outputs = self._run(inputs, attrs) if trace is None else self._add(trace, inputs, attrs)
-        return self.schema.returned(outputs)  # type: ignore[no-any-return]
+        return self.schema.returned(outputs)
 
     def infer(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> dict[str, tuple[Spec, ...]]:
         """The specs in each output slot."""
@@ -118,6 +119,8 @@ class Op(Generic[P, R_co]):
 
     def _add(self, trace: _tracing.Trace, inputs: dict[str, list[Any]], attrs: dict[str, Any]) -> dict[str, list[Var]]:
         try:
+            if not self.pure and (trace.role in ("op", "loop") or trace.parent is not None):
+                raise OploomError("an impure op cannot be inside a composite or a block: gradients run those again")
             lifted = iter(trace.lift_operands([value for values in inputs.values() for value in values]))
         except OploomError as error:
             raise located(error, self.type, user_line()) from None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _catalog, _selection
@@ -21,15 +22,18 @@ if TYPE_CHECKING:
 _local_ops: dict[str, AnyOp] = {}
 
 
-class Kernel(NamedTuple):
-    function: Callable[..., Any]
-    device: str
-    dtypes: frozenset[DType] | None
+class Claim(NamedTuple):
+    """A plugin's gradient for an op, or its kernel for a device and some dtypes."""
+
+    function: Any
     provider: str
+    replaces: str | None = None
+    device: str = "numpy"
+    dtypes: frozenset[DType] | None = None
 
     def __str__(self) -> str:
         dtypes = ", ".join(sorted(map(str, self.dtypes))) if self.dtypes else "any dtype"
-        return f"{self.device} ({dtypes}) from {self.provider}"
+        return f"{self.device} ({dtypes}) from {self.provider}" + f", replacing {self.replaces}" * bool(self.replaces)
 
 
 def op(type: str) -> AnyOp:
@@ -87,51 +91,67 @@ def assign_type(new: AnyOp) -> str:
     return new._type
 
 
+def gradient(type: str) -> Claim | None:
+    own = [] if (maker := op(type).grad) is None else [Claim(maker, type.partition(".")[0])]
+    return winner(own + _claims("oploom_register_grad_makers", type, _selection.current()), f"the gradient of {type}")
+
+
 def grad_maker(type: str) -> Any:
-    """The op's maker, or None."""
-    claims = [] if (own := op(type).grad) is None else [(type.partition(".")[0], own)]
-
-    def register(table: dict[str, list[Any]], op_type: str, maker: Any) -> None:
-        table.setdefault(op_type, []).append(maker)
-
-    for plugin in _extenders(type, _selection.current()):
-        claims += [
-            (plugin.name, maker) for maker in plugin.table("oploom_register_grad_makers", register).get(type, ())
-        ]
-    if len(claims) > 1:
-        raise OploomError(f"the plugins {claims[0][0]!r} and {claims[1][0]!r} both give {type} a gradient; disable one")
-    return claims[0][1] if claims else None
+    return claim.function if (claim := gradient(type)) else None
 
 
-def kernels(type: str) -> list[Kernel]:
-    """The kernels that plugins have registered for an op, which come before the op's own."""
-    return _kernels(type, _selection.current())
+def kernels(type: str) -> list[Claim]:
+    """The op's own kernel, and those that plugins have registered for it."""
+    definition = op(type)
+    own = [Claim(definition.kernel, type.partition(".")[0], dtypes=definition.dtypes)] if definition.kernel else []
+    return own + _claims("oploom_register_kernels", type, _selection.current())
+
+
+def winner(claims: list[Claim], what: str) -> Claim | None:
+    """The claim that no other replaces. There must be just one, so that the order of installing never decides."""
+    standing = [claim for claim in claims if all(other.replaces != claim.provider for other in claims)]
+    if len(standing) != 1 and len(claims) > 1:
+        a, b, *_ = standing or claims
+        raise OploomError(
+            f"the plugins {a.provider!r} and {b.provider!r} both give {what}. "
+            f"Disable one, or have one register it with `replaces`, as in replaces={a.provider!r}."
+        )
+    return next(iter(standing or claims), None)
 
 
 @functools.lru_cache(maxsize=4096)
-def _kernels(type: str, selection: _selection.Selection) -> list[Kernel]:
-    def register(
-        provider: str,
-        table: dict[str, list[Kernel]],
-        op_type: str,
-        function: Callable[..., Any],
-        *,
-        device: str = "numpy",
-        dtypes: Iterable[DTypeLike] | None = None,
-    ) -> None:
-        keys = None if dtypes is None else frozenset(map(as_dtype, dtypes))
-        table.setdefault(op_type, []).append(Kernel(function, device, keys, provider))
-
-    return [
-        kernel
-        for plugin in _extenders(type, selection)
-        for kernel in plugin.table("oploom_register_kernels", functools.partial(register, plugin.name)).get(type, ())
-    ]
-
-
-def _extenders(type: str, selection: _selection.Selection) -> Iterator[Plugin]:
-    family = type.partition(".")[0]
+def _claims(hook: str, type: str, selection: _selection.Selection) -> list[Claim]:
+    family, claims = type.partition(".")[0], []
     for plugin in _catalog.plugins().values():
         extends = plugin.name == family or family in map(_catalog.normalized, plugin.offers.get("extends", ()))
         if extends and not selection.why_off(plugin.name, ops="devices" not in plugin.offers):
-            yield plugin
+            try:
+                claims += claims_of(plugin, hook).get(type, ())
+            except OploomError as error:  # The op belongs to another plugin, and goes on working.
+                _warn_once(str(error))
+    return claims
+
+
+def claims_of(plugin: Plugin, hook: str) -> dict[str, list[Claim]]:
+    def register(
+        table: dict[str, list[Claim]],
+        op_type: str,
+        function: Any,
+        *,
+        device: str = "numpy",
+        dtypes: Iterable[DTypeLike] | None = None,
+        replaces: str | None = None,
+    ) -> None:
+        extended = {plugin.name, *map(_catalog.normalized, plugin.offers.get("extends", ()))}
+        if not isinstance(op_type, str) or op_type.partition(".")[0] not in extended:
+            raise OploomError(f"to extend {op_type!r}, name its plugin in the entry-point group oploom.extends")
+        keys = None if dtypes is None else frozenset(map(as_dtype, dtypes))
+        claim = Claim(function, plugin.name, replaces and _catalog.normalized(replaces), device, keys)
+        table.setdefault(op_type, []).append(claim)
+
+    return plugin.table(hook, register)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

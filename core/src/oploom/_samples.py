@@ -1,6 +1,6 @@
 """An op's sample inputs, ready to be called with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ class Sample(NamedTuple):
     structure: Structure
     attrs: dict[str, Any]
 
-    def call(self, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
+    def call(self, function: Any, values: Sequence[Any]) -> list[Any]:
         """The flat results of the op, or of its reference, with `values` in place of the arrays."""
         return flatten(function(*unflatten(self.structure, values), **self.attrs))[0]
 

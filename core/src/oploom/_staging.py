@@ -1,14 +1,17 @@
-"""Plans for blocks in which a shape depends on the data. They are split at each op that settles such a size."""
+"""Making a plan. A block in which a shape depends on the data is split at each op that settles such a size."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError
+from ._interpreter import Interpreter
 from ._plan_cache import PlanCache
 from ._spec import Array
 
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
     split = next((i for i, op in enumerate(block.ops) if any(block.spec(n).symbols for n in op.output_vars)), None)
     if split is None:
-        return device.compile(block, donate)
+        return _compiled(device, block, donate)
     op, rest = block.ops[split], block.ops[split + 1 :]
     axes = {str(size): (name, axis) for name in op.output_vars for axis, size in enumerate(block.spec(name).shape)}
     for unknown in set().union(*(block.spec(name).symbols for name in op.output_vars)) - axes.keys():
@@ -30,7 +33,7 @@ def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None
     known = [*block.args, *(name for item in block.ops[:split] for name in item.output_vars)]
     passed = [name for name in known if name in later or name in op.input_vars]
     computed = [name for name in passed if name not in block.args]
-    head = device.compile(_part(block, block.args, block.ops[:split], computed).prune())
+    head = _compiled(device, _part(block, block.args, block.ops[:split], computed).prune())
     middle = device.interpret(_part(block, passed, [op], op.output_vars))
     tail, args = _part(block, passed + op.output_vars, rest, block.results), list(block.args)
     tails: PlanCache[Plan] = PlanCache(f"what follows {op.type}")
@@ -43,6 +46,16 @@ def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None
         return plan([values[name] for name in tail.args])
 
     return run
+
+
+def _compiled(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
+    if _is_set("OPLOOM_DEBUG"):
+        print(f"plan for {device.name}:\n{device.explain(block, donate)}", file=sys.stderr)
+    return Interpreter(block, device, check_nan=True) if _is_set("OPLOOM_CHECK_NAN") else device.compile(block, donate)
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
 
 
 def _part(source: BlockDesc, args: Sequence[str], ops: Sequence[OpDesc], results: Sequence[str]) -> BlockDesc:

@@ -9,6 +9,8 @@ import oploom_math as xp
 
 __all__ = ["snake", "snake_beta"]
 
+OPLOOM_API = 1
+
 
 @ol.composite(
     samples=lambda rng: [(rng.normal(size=(3, 4, 5)), *rng.uniform(0.5, 2, (2, 4, 1)))],

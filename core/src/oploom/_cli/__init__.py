@@ -8,6 +8,7 @@ import click
 from .. import __version__, _catalog, _services
 from .._errors import OploomError
 from .._selection import select_plugins
+from ._authoring import check, new
 from ._listing import ops, plugins
 from ._models import run, show
 
@@ -54,7 +55,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, params=_selection_options(), commands=[ops, plugins, run, show])
+@click.group(cls=_Commands, params=_selection_options(), commands=[check, new, ops, plugins, run, show])
 @click.version_option(__version__, prog_name="oploom")
 def main() -> None:
     """Differentiable array programs whose operators all come from plugins."""

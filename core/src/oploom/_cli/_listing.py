@@ -9,7 +9,7 @@ import click
 
 from .. import __version__, _attrs, _catalog, _registry, _selection, _services
 from .._block import BlockDesc, owned_blocks
-from .._device import NUMPY, Device, all_kernels, get_device
+from .._device import NUMPY, Device, get_device
 from .._errors import OploomError, suggest
 from .._grad_makers import EmptyGradOpMaker
 from .._op import AnyOp
@@ -37,6 +37,8 @@ def _status(plugin: _catalog.Plugin) -> dict[str, Any]:
     if reason is None:
         try:
             count = len(_registry.ops_of(plugin))
+            for hook in ("oploom_register_grad_makers", "oploom_register_kernels"):
+                _registry.claims_of(plugin, hook)
             for kind in plugin.offers:
                 _services.registered(plugin, kind)
             reason = _selection.current().why_off(plugin.name, ops=True) if count else None
@@ -128,9 +130,11 @@ def _describe(op: AnyOp, device: Device) -> None:
         for name, attr in op.schema.attrs.items()
     ]
     outputs = ", ".join("*" * slot.many + slot.name for slot in op.schema.outputs)
-    maker = _registry.grad_maker(op.type)
-    gradient = "zero" if maker is EmptyGradOpMaker else "its own" if maker else "derived" if op.expansion else "none"
-    kernels = [*map(str, all_kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]
+    gradient = "derived" if op.expansion else "none"
+    if claim := _registry.gradient(op.type):
+        gradient = f"{'zero' if claim.function is EmptyGradOpMaker else 'written'}, from {claim.provider}"
+    gradient += "; first order only" * bool(op.order)
+    kernels = [*map(str, _registry.kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]
     click.echo(f"{op.type}({', '.join(inputs + attrs)}) -> ({outputs})\n\n{inspect.getdoc(op) or ''}\n")
     rows = [["size:", _size(op)], ["gradient:", gradient], ["kernels:", "; ".join(kernels) or "its operator"]]
     _echo_table([*rows, [f"on {device.name}:", _runs(op, device)]])

@@ -9,13 +9,18 @@ from typing import Any
 import click
 import numpy as np
 
+from .._backward import append_backward
+from .._device import get_device
 from .._errors import OploomError
 from .._executor import Executor
+from .._feeds import bind_sizes
 from .._files import written_atomically
+from .._profile import Profile
 from .._program import ProgramDesc
 from .._spec import Array, Spec
 from .._trace_program import trace
 from ..inputs import MODE, cast_data, open_model, read_data
+from . import _drawing
 
 _DATA = click.Path(exists=True, dir_okay=False, path_type=Path)
 _input_option = click.option(
@@ -27,25 +32,70 @@ _input_option = click.option(
 )
 
 
+_device_option = click.option("--device", help="[default: OPLOOM_DEVICE, else cpu, else numpy]")
+
+
 @click.command()
 @click.argument("model")
 @click.argument("data", type=_DATA, required=False)
+@click.option("--backward", is_flag=True, help="Add the gradient of the output 'loss', or else of all the outputs.")
+@click.option("--plan", is_flag=True, help="Print the device's fused plan, for DATA's sizes or else for sizes of 1.")
+@click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Draw it to this file, through Graphviz.")
+@_device_option
 @_input_option
-def show(model: str, data: Path | None, declared: tuple[str, ...]) -> None:
+def show(
+    model: str,
+    data: Path | None,
+    backward: bool,
+    plan: bool,
+    svg: Path | None,
+    device: str | None,
+    declared: tuple[str, ...],
+) -> None:
     """Print a model's program.
 
     MODEL is a model file or file.py:function. A function's inputs come from --input or from the arrays in DATA.
     """
-    click.echo(_program(model, declared, read_data(data) if data else {}))
+    if svg is not None and svg.suffix.lower() != ".svg":
+        raise OploomError(f"the drawing is written as .svg, so {svg} should end in that")
+    arrays = read_data(data) if data else {}
+    program = _program(model, declared, arrays)
+    if backward:
+        _add_gradients(program)
+    if svg is not None:
+        with written_atomically(svg) as temporary:
+            temporary.write_bytes(_drawing.svg(program))
+    if plan:
+        sizes = {name: 1 for spec in program.inputs.values() for name in spec.symbols}
+        sizes |= bind_sizes(program.inputs, cast_data(program.inputs, arrays)) if arrays else {}
+        block = program.block.prune([*program.outputs.values(), *program.updates.values()]).specialize(sizes)
+        if block.symbols():
+            raise OploomError("a size in this model depends on the data, so it has several plans; see OPLOOM_DEBUG")
+        click.echo(get_device(device).explain(block))
+    elif svg is None:
+        click.echo(program)
+
+
+def _add_gradients(program: ProgramDesc) -> None:
+    """For the parameters, or if there are none, for the inputs."""
+    outputs = map(program.var, ["loss"] if "loss" in program.outputs else program.outputs)
+    targets = [var for var in outputs if var.dtype.kind == "f"]
+    wrt = program.parameters or [name for name, spec in program.inputs.items() if spec.dtype.kind == "f"]
+    if not targets:
+        raise OploomError("the model has no floating-point output to differentiate")
+    program.outputs.update((var.name, var.name) for var in append_backward(targets, wrt).values())
 
 
 @click.command()
 @click.argument("model")
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz.")
-@click.option("--device", help="The device to run on.  [default: OPLOOM_DEVICE, else cpu, else numpy]")
+@click.option("--profile", is_flag=True, help="Also print the time of each kernel, on stderr.")
+@_device_option
 @_input_option
-def run(model: str, data: Path, output: Path | None, device: str | None, declared: tuple[str, ...]) -> None:
+def run(
+    model: str, data: Path, output: Path | None, profile: bool, device: str | None, declared: tuple[str, ...]
+) -> None:
     """Run a model on the arrays in DATA.
 
     MODEL is a model file or file.py:function. DATA is .npz or .safetensors, with arrays named as the model's inputs.
@@ -56,7 +106,12 @@ def run(model: str, data: Path, output: Path | None, device: str | None, declare
         raise OploomError(f"writing to {output} would replace the data; choose another name")
     arrays = read_data(data)
     program = _program(model, declared, arrays).prune(updates=False)
-    results = Executor(device).run(program, cast_data(program.inputs, arrays))
+    executor, feed = Executor(device), cast_data(program.inputs, arrays)
+    results = executor.run(program, feed)
+    if profile:
+        with Profile() as timings:
+            executor.run(program, feed)
+        click.echo(timings, err=True)
     if output is not None:
         _write_npz(output, results)
     for name, value in results.items():

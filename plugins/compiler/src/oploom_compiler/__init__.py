@@ -3,5 +3,6 @@
 from . import kernels, steps
 from ._lower import Target
 from ._schedule import schedule
+from ._text import schedule_text, summary
 
-__all__ = ["Target", "kernels", "schedule", "steps"]
+__all__ = ["Target", "kernels", "schedule", "schedule_text", "steps", "summary"]

@@ -8,7 +8,7 @@ import oploom as ol
 from ._emit import copy_kernel
 from ._nodes import Call
 from ._rewrite import alone
-from .kernels import RunningKernel, SortKernel
+from .kernels import Kernel, RunningKernel, SortKernel
 from .steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Step, While
 
 
@@ -27,7 +27,7 @@ def call_steps(
         a, b = schedule(attrs["then"], 0), schedule(attrs["otherwise"], 0)
         return [Branch(a, b, inputs[0], inputs[1:], outputs, Buffer(max(a.arena_bytes, b.arena_bytes)))]
     if "init" not in op.inputs:
-        return [_along_lines(call, inputs + outputs)] if sizes[0] else []
+        return [Launch(*_along_lines(call, inputs + outputs), origins=(op.origin,))] if sizes[0] else []
 
     count = len(op.inputs["init"])
     body, carries = schedule(attrs["body"], count), outputs[:count]
@@ -41,11 +41,11 @@ def call_steps(
     return [*starts, Scan(body, attrs["length"], attrs["reverse"], *parts, Buffer(body.arena_bytes))]
 
 
-def _along_lines(call: Call, buffers: list[Buffer]) -> Launch:
+def _along_lines(call: Call, buffers: list[Buffer]) -> tuple[Kernel, list[Buffer]]:
     spec = call.block.spec(call.op.input_vars[0])
     shape = list(map(int, spec.shape))
     if call.op.type == "math.sort_order":
-        return Launch(SortKernel(spec.dtype, math.prod(shape[:-1]), shape[-1]), [*buffers, Buffer(buffers[1].nbytes)])
+        return SortKernel(spec.dtype, math.prod(shape[:-1]), shape[-1]), [*buffers, Buffer(buffers[1].nbytes)]
     axis = call.op.attrs["axis"]
     sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    return Launch(RunningKernel(call.op.attrs["function"], spec.dtype, *sizes), buffers)
+    return RunningKernel(call.op.attrs["function"], spec.dtype, *sizes), buffers

@@ -18,4 +18,8 @@ def expand(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
             return new.append(op).output_vars
         return replayed(new, expansion, op.input_vars, add, op.origin)
 
-    return rewritten(block, add)
+    def outermost(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str]:
+        """What an op becomes remembers it, for errors and profiles."""
+        return add(new, op.replace(origin=f"{op.origin or 'a loaded op'} ({op.type})"), original)
+
+    return rewritten(block, outermost)

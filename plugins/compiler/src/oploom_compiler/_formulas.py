@@ -53,6 +53,7 @@ class Write:
     terms: dict[Term, None] = field(default_factory=dict)
     cuts: frozenset[int] = frozenset()
     factors: Sequence[Factor] = ()
+    origins: dict[str, None] = field(default_factory=dict)
 
     @property
     def reads(self) -> list[Place]:
@@ -112,6 +113,7 @@ class _Builder:
 
     def _start(self, size: int, node: Node, layout: Layout, mode: str = "set", source: str = "") -> Write:
         self._write, self._elements = Write(size, Place(node, layout), mode, source, cuts=layout.cuts), {}
+        self._write.origins[node.origin] = None
         return self._write
 
     def _term(self, function: str, dtype: DType, args: Sequence[Term] = (), detail: Any = None) -> Term:
@@ -138,6 +140,7 @@ class _Builder:
         if isinstance(node, Iota):
             return self._term("position", node.dtype, (), layout)
         if isinstance(node, Map):
+            self._write.origins[node.origin] = None
             args = [self._element(used, layout) for used in node.inputs]
             return args[0] if node.function == "copy" else self._term(node.function, node.dtype, args)
         assert isinstance(node, View)

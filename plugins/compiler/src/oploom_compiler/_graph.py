@@ -18,9 +18,11 @@ N = TypeVar("N", bound=Node)
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.origin = ""
         self._known: dict[Any, Any] = {}
 
     def add(self, node: N) -> N:
+        node.origin = self.origin
         self.nodes.append(node)
         return node
 

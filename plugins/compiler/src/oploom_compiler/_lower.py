@@ -85,7 +85,7 @@ def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[
         name: graph.add(Argument(math.prod(shapes[name]), block.spec(name).dtype, ())) for name in block.args
     }
     for op in block.ops:
-        names = op.output_vars
+        names, graph.origin = op.output_vars, op.origin
         generated = target.generates(op.type) and not target.device.has_kernel(op, block)
         supported = all(block.spec(name).dtype in target.dtypes for name in op.input_vars + names)
         whole_buffers = generated and (is_control_flow(op) or (supported and op.type in _ALONG_LINES))

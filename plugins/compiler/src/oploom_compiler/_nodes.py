@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ class Node:
     size: int
     dtype: DType
     inputs: tuple[Node, ...]
+    origin: str = field(default="", init=False)
 
     @property
     def nbytes(self) -> int:

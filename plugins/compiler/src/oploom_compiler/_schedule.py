@@ -65,7 +65,8 @@ def _schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) ->
             steps += call_steps(group.call, list(map(buffer, group.call.inputs)), given, inner)
         elif any(write.place.node in needed for write in group.writes):
             kernel, operands = group_kernel(group, needed)
-            steps.append(Launch(kernel, list(map(buffer, operands)), group.writes[0].source))
+            origins = {origin: None for write in group.writes for origin in write.origins if origin}
+            steps.append(Launch(kernel, list(map(buffer, operands)), group.writes[0].source, tuple(origins)))
     for node, arg in overwrites.items():
         if node not in in_place:
             steps.append(Launch(copy_kernel(node.size, node.dtype), [buffer(node), buffer(arg)]))

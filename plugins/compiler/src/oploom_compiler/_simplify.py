@@ -9,7 +9,7 @@ import oploom as ol
 
 from ._rewrite import Original, alone, is_control_flow, replayed, rewritten, with_blocks
 
-COPIES = ("core.identity", "core.stop_gradient")
+COPIES = ("core.identity", "core.stop_gradient", "core.last_order")
 _LARGEST_FOLDED = 256
 
 
@@ -24,7 +24,7 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
         return name
 
     def shared(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
-        if op not in seen:
+        if op not in seen or not ol.op(op.type).pure:
             seen[op] = new.append(with_blocks(op, lambda body: simplify(body, device))).output_vars
         return seen[op]
 

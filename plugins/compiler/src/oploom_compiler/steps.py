@@ -23,11 +23,12 @@ class Buffer:
 
 @dataclass
 class Launch:
-    """`source` names the op, for a kernel that can fail."""
+    """`source` names the op, for a kernel that can fail. `origins` are the user's lines and ops that it computes."""
 
     kernel: Kernel
     buffers: list[Buffer]
     source: str = ""
+    origins: tuple[str, ...] = ()
 
 
 @dataclass

@@ -7,6 +7,8 @@ import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import oploom as ol
 from oploom_compiler.kernels import Kernel, LoopKernel
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
@@ -14,7 +16,7 @@ from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedu
 from . import _frame
 from ._codegen import compile_kernels, tiling
 from ._frame import ceil_div
-from ._host_call import host_kernel
+from ._host_call import Callback, as_kernel, host_function, stopwatch
 from ._loops import combining_kernel, output_size, partial_count
 from ._machine import host
 from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
@@ -28,7 +30,8 @@ _NEVER_ZERO = _frame.ARENA
 class Assembly:
     """`code` for a run whose arrays are the schedule's arguments and then its results."""
 
-    def __init__(self, schedule: Schedule, device: ol.Device) -> None:
+    def __init__(self, schedule: Schedule, device: ol.Device, *, timed: bool = False) -> None:
+        self._timed = timed
         outside = [*schedule.args, *schedule.results]
         self.code: list[int] = [len(outside), 0]
         self.sources: dict[int, str] = {}
@@ -45,6 +48,8 @@ class Assembly:
         self.kept_alive += compiled.values()
         for position, kernel in self._calls.items():
             self.code[position + 1 : position + 3] = compiled[kernel].address, compiled[kernel].chunks
+        self._words = np.array(self.code, np.int64)
+        self.address = self._words.ctypes.data
 
     def _steps(self, schedule: Schedule, outside: Sequence[Address], arena: Address) -> None:
         addresses = dict(zip([*schedule.args, *schedule.results], outside, strict=True))
@@ -58,17 +63,33 @@ class Assembly:
             operands = [addresses[buffer] for buffer in step.buffers]
             match step:
                 case Launch():
-                    self.sources[len(self.code)] = step.source
-                    self._launch(step.kernel, operands, self._spare)
+                    with self._timing(step):
+                        self.sources[len(self.code)] = step.source
+                        self._launch(step.kernel, operands, self._spare)
                 case HostCall():
-                    self.kept_alive.append(function := host_kernel(step, self._device))
-                    self._call(ctypes.cast(function, ctypes.c_void_p).value or 0, operands)  # type: ignore[arg-type]
+                    with self._timing(step):
+                        self._callback(host_function(step, self._device), operands)
                 case Scan():
                     self._scan(step, addresses)
                 case While():
                     self._while(step, addresses)
                 case Branch():
                     self._branch(step, addresses)
+
+    @contextlib.contextmanager
+    def _timing(self, step: Launch | HostCall) -> Iterator[None]:
+        start, stop = stopwatch(step) if self._timed else (None, None)
+        if start:
+            self._callback(start, [])
+        yield
+        if stop:
+            self._callback(stop, [])
+
+    def _callback(self, function: Callback, operands: Sequence[Address]) -> None:
+        """The run counts as failed until Python says otherwise, since Ctrl-C can end a callback before it starts."""
+        self.kept_alive.append(kernel := as_kernel(function, len(operands)))
+        self.code += [ADD, _frame.FAILED, _frame.ZERO, 1]
+        self._call(ctypes.cast(kernel, ctypes.c_void_p).value or 0, operands)
 
     def _call(self, function: int, operands: Sequence[Address]) -> None:
         self.code += [CALL, function, 1, len(operands), *(word for address in operands for word in address)]

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import os
+import sys
 import weakref
 from collections.abc import Iterable
 
@@ -47,6 +49,8 @@ def compile_kernels(kernels: Iterable[Kernel]) -> dict[Kernel, Compiled]:
     compiled = {kernel: code for kernel, code in found.items() if code is not None}
     if missing := {f"kernel{i}": kernel for i, kernel in enumerate(found) if kernel not in compiled}:
         functions = {name: kernel_function(name, kernel, host()) for name, kernel in missing.items()}
+        if os.environ.get("OPLOOM_DEBUG") == "2":
+            print(host().module_text(function for function, _ in functions.values()), file=sys.stderr)
         library = Library(function for function, _ in functions.values())
         for name, kernel in missing.items():
             compiled[kernel] = _known[kernel] = Compiled(library, name, functions[name][1])

@@ -25,6 +25,9 @@ class CpuDevice(ol.Device):
     def generates(self, op_type: str) -> bool:
         return self.target(host()).generates(op_type)
 
+    def explain(self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None) -> str:
+        return oploom_compiler.schedule_text(oploom_compiler.schedule(block, self.target(host()), donate))
+
     def compile(
         self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
     ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:

@@ -1,41 +1,75 @@
-"""Running a NumPy kernel, or any other operator, in the middle of a native plan."""
+"""Calling Python from the middle of a native plan: for a NumPy kernel or any other operator, and for profiles."""
 
+import contextlib
 import ctypes
 import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 import oploom as ol
-from oploom_compiler.steps import HostCall
+from oploom_compiler import summary
+from oploom_compiler.steps import HostCall, Launch
 
 from . import _frame
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
 _KERNEL = ctypes.CFUNCTYPE(None, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_void_p)
 
+Callback = Callable[[Sequence[int]], None]
+"""A function of its operands' addresses."""
+
 failures: dict[int, BaseException] = {}
-"""What a call raised, by the address of its run's scratch memory, until that run's plan raises it again."""
+"""What a callback raised, by the address of its run's scratch memory, until that run's plan raises it again."""
 
 
-def host_kernel(step: HostCall, device: ol.Device) -> object:
-    """A C function that is called as generated kernels are. It sees the plan's buffers as arrays, with no copies."""
+def as_kernel(callback: Callback, count: int) -> Any:
+    """A C function that is called as generated kernels are. It clears the run's failure flag if it succeeds."""
+
+    def kernel(slots: Any, operands: Any, chunk: int, scratch: int) -> None:
+        try:
+            callback([slots[operands[2 * i]] + operands[2 * i + 1] for i in range(count)])
+            slots[_frame.FAILED] = 0
+        except BaseException as error:  # An exception cannot pass through native frames.
+            failures[scratch] = error
+
+    return _KERNEL(kernel)
+
+
+def host_function(step: HostCall, device: ol.Device) -> Callback:
+    """Runs the op on the plan's own buffers, seen as arrays."""
     block, plan = step.block, device.interpret(step.block)
     types = [(tuple(map(int, spec.shape)), spec.dtype) for spec in map(block.spec, block.args + block.results)]
     present = [buffer is not None for buffer in step.inputs] + [True] * len(step.outputs)
     inputs = len(block.args)
 
-    def kernel(slots: "ctypes.Array[ctypes.c_int64]", operands: list[int], chunk: int, scratch: int) -> None:
-        try:
-            addresses = (slots[operands[2 * i]] + operands[2 * i + 1] for i in range(sum(present)))
-            arrays = [
-                _array(next(addresses) if held else None, *type) for held, type in zip(present, types, strict=True)
-            ]
-            for output, value in zip(arrays[inputs:], plan(arrays[:inputs]), strict=True):
-                output[...] = value
-        except BaseException as error:  # An exception cannot pass through native frames.
-            failures[scratch], slots[_frame.FAILED] = error, 1
+    def run(addresses: Sequence[int]) -> None:
+        given = iter(addresses)
+        arrays = [_array(next(given) if held else None, *type) for held, type in zip(present, types, strict=True)]
+        with ol.Profile() if ol.Profile.active() else contextlib.nullcontext():  # The stopwatch times it, once.
+            results = plan(arrays[:inputs])
+        for output, value in zip(arrays[inputs:], results, strict=True):
+            output[...] = value
 
-    return _KERNEL(kernel)
+    return run
+
+
+def stopwatch(step: Launch | HostCall) -> tuple[Callback, Callback]:
+    """What to call before and after a step, to add it to the profile."""
+    clock, (line, origins) = threading.local(), summary(step)
+
+    def start(_: Sequence[int]) -> None:
+        clock.started = time.perf_counter()
+
+    def stop(_: Sequence[int]) -> None:
+        seconds = time.perf_counter() - clock.started
+        if profile := ol.Profile.active():
+            profile.record(start, line, origins, seconds)
+
+    return start, stop
 
 
 def _array(address: int | None, shape: tuple[int, ...], dtype: np.dtype) -> ol.Array:

@@ -1,5 +1,6 @@
 """A compiled block: one native call for each run."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,8 +18,8 @@ _idle_workspaces: list[tuple[ol.Array, int]] = []
 class NativePlan:
     def __init__(self, block: ol.BlockDesc, schedule: Schedule, device: ol.Device) -> None:
         self._assembly = Assembly(schedule, device)
-        self._code = np.array(self._assembly.code, np.int64)
-        self._address, self._execute = self._code.ctypes.data, _threads.entry_point()
+        self._timed = functools.cache(lambda: Assembly(schedule, device, timed=True))
+        self._execute = _threads.entry_point()
         self._args = [(block.spec(name).shape, block.spec(name).dtype) for name in block.args]
         position = {buffer: index for index, buffer in enumerate(schedule.args)}
         self._results = [
@@ -32,21 +33,23 @@ class NativePlan:
             expected = [ol.Spec(shape, dtype) for shape, dtype in self._args]
             raise ol.OploomError(f"the plan takes {expected}, got {list(map(ol.Spec.of, args))}")
         results = [np.empty(shape, dtype) if reused is None else args[reused] for reused, shape, dtype in self._results]
-        memory, address = _workspace(self._assembly.workspace_bytes)
+        assembly = self._timed() if ol.Profile.active() else self._assembly
+        memory, address = _workspace(assembly.workspace_bytes)
         try:
-            failed = self._execute(self._address, (*args, *results), address, _threads.pool())
+            failed = self._execute(assembly.address, (*args, *results), address, _threads.pool())
             if failed >= 0:
-                raise _host_call.failures.pop(address, None) or self._index_error(failed, memory, address)
+                raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory, address)
         finally:
             _idle_workspaces.append((memory, address))
         return results
 
-    def _index_error(self, instruction: int, memory: ol.Array, address: int) -> ol.OploomError:
-        slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
-        return ol.OploomError(
-            f"the index {slots[_frame.BAD_INDEX]} is out of range for an axis of size {slots[_frame.BOUND]}"
-            f"\n  in {self._assembly.sources[instruction]}"
-        )
+
+def _failure(source: str | None, memory: ol.Array, address: int) -> BaseException:
+    if source is None:  # a callback that could not even start
+        return KeyboardInterrupt()
+    slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
+    index, bound = slots[_frame.BAD_INDEX], slots[_frame.BOUND]
+    return ol.OploomError(f"the index {index} is out of range for an axis of size {bound}\n  in {source}")
 
 
 def _workspace(nbytes: int) -> tuple[ol.Array, int]:

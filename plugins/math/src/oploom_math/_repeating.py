@@ -31,8 +31,8 @@ def tile(x: ol.Operand, repetitions: Sequence[dims.Dim], /) -> ol.Var:
 @ol.kernel(
     lambda counts, *, size: ol.Spec([size], np.int64),
     grad=ol.EmptyGradOpMaker,
-    samples=lambda rng: [(np.array([2, 0, 3]), {"size": 5})],
-    reference=lambda counts, size: np.arange(size),
+    samples=lambda rng: [(np.array([2, 0, 3]), {"size": dims.data_size()})],
+    reference=lambda counts, size: np.array(range(sum(counts)), np.int64),
 )
 def count_up(counts: ol.Array, *, size: dims.Dim) -> ol.Array:
     """0, 1, ... up to the sum of `counts`, which settles `size`."""

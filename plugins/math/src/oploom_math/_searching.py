@@ -20,7 +20,7 @@ from ._views import reshape
 @ol.kernel(
     lambda mask, *, size: ol.Spec([size], np.int64),
     grad=ol.EmptyGradOpMaker,
-    samples=lambda rng: [(np.array([[False, True], [True, True]]), {"size": 3})],
+    samples=lambda rng: [(np.array([[False, True], [True, True]]), {"size": dims.data_size()})],
     reference=lambda mask, size: [np.array([i for i, flag in enumerate(mask.flat) if flag])],
 )
 def true_positions(mask: ol.Array, *, size: dims.Dim) -> ol.Array:

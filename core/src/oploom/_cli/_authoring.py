@@ -1,0 +1,84 @@
+"""The commands for authors of ops."""
+
+import itertools
+import keyword
+import re
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import click
+
+from .. import _catalog, _registry
+from .._errors import OploomError
+from .._op import AnyOp
+
+_FILES = {
+    "pyproject.toml.template": "pyproject.toml",
+    "README.md.template": "README.md",
+    "module.py.template": "src/$module/__init__.py",
+    "test.py.template": "tests/test_$name.py",
+}
+
+
+@click.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Write ./oploom-NAME, a package with one working op."""
+    plugin = _catalog.normalized(name)
+    if not re.fullmatch(r"[a-z](?:[a-z0-9_]*[a-z0-9])?", plugin) or keyword.iskeyword(plugin):
+        raise OploomError(f"a plugin's name is ASCII letters, digits and `-`, starting with a letter; got {name!r}")
+    if plugin == _catalog.LOCAL or plugin in _catalog.plugins():
+        raise OploomError(f"the name {plugin!r} is taken; choose another")
+    folder = Path(f"oploom-{plugin.replace('_', '-')}")
+    fields = {"name": plugin, "module": f"oploom_{plugin}", "package": folder.name, "api": _catalog.API_VERSION}
+    try:
+        folder.mkdir()
+        for template, destination in _FILES.items():
+            text = resources.files(__package__).joinpath("templates", template).read_text("utf-8")
+            path = folder / Template(destination).substitute(fields)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(Template(text).substitute(fields), "utf-8")
+        (folder / "src" / f"oploom_{plugin}" / "py.typed").touch()
+    except OSError as error:
+        raise OploomError(f"cannot write {folder}: {error.strerror}") from None
+    click.echo(f"Wrote {folder}. Next:\n  pip install -e ./{folder}\n  oploom check {plugin}")
+
+
+@click.command()
+@click.argument("names", metavar="PLUGIN...", nargs=-1, required=True)
+@click.option("--device", "devices", multiple=True, help="Check on this device only.  [default: all]")
+def check(names: tuple[str, ...], devices: tuple[str, ...]) -> None:
+    """Run the conformance checks on a plugin's ops.
+
+    A name can also be one op's type. A plugin that offers a device is checked with every enabled op, and one that
+    extends others with their ops too.
+    """
+    from ..testing import cases
+
+    passed = failed = 0
+    for name in names:
+        ops, offered = _scope(name)
+        for (op, device), group in itertools.groupby(cases(ops, devices or offered), lambda c: (c.op, c.device)):
+            problems = []
+            for case in group:
+                try:
+                    case()
+                    passed += 1
+                except AssertionError as error:
+                    problems.append(str(error))
+            failed += len(problems)
+            click.echo("\n".join([f"{'FAILED' if problems else 'ok':6} {op.type} on {device}", *problems]))
+    click.echo(f"{passed} passed, {failed} failed")
+    if failed or not passed:
+        raise click.ClickException("some checks failed" if failed else "there are no ops to check")
+
+
+def _scope(name: str) -> tuple[list[AnyOp | str], list[str]]:
+    """The ops to check, or none for all; and the devices, or none for all."""
+    plugin = _catalog.plugins().get(_catalog.normalized(name))
+    if plugin is None:
+        return [_registry.op(name) if "." in name else name], []
+    if devices := sorted(plugin.offers.get("devices", ())):
+        return [], devices
+    return [name, *sorted(plugin.offers.get("extends", ()))], []

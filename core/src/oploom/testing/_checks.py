@@ -1,0 +1,214 @@
+"""The checks: for each, the inputs that it tries, what must hold, and what to fix if it does not."""
+
+import functools
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _registry
+from .._block import BlockDesc, owned_blocks
+from .._catalog import LOCAL
+from .._descs import OpDesc
+from .._device import get_device
+from .._errors import OploomError
+from .._executor import Executor
+from .._files import load, save
+from .._jit import jit
+from .._op import AnyOp
+from .._samples import Sample, samples_of
+from .._scope import Scope
+from .._spec import Array, Spec
+from .._trace_program import trace
+from .._tracing import trace_block
+from ._compare import Mismatch, assert_match, assert_none
+from ._gradients import check_order
+
+Arrays = list[Array]
+_LARGE = 400  # twice this overflows exp in float64
+
+
+class Trial:
+    """One sample of an op, compiled for a device and for `numpy`."""
+
+    def __init__(self, op: AnyOp, sample: Sample, device: str) -> None:
+        self.op, self.sample, self.device = op, sample, device
+        self.run, self.on_numpy = jit(self.apply, device), jit(self.apply, "numpy")
+        self.owns_blocks = bool(owned_blocks(OpDesc(op.type, attrs=sample.attrs)))
+
+    def apply(self, *values: Any) -> list[Any]:
+        return self.sample.call(self.op, values)
+
+    def traced(self, arrays: Arrays) -> BlockDesc:
+        return trace_block(self.apply, list(map(Spec.of, arrays)))[0]
+
+    def accepts(self, arrays: Arrays) -> bool:
+        try:
+            return bool(self.traced(arrays))
+        except OploomError:
+            return False
+
+    def reference(self, arrays: Arrays) -> Arrays:
+        with warnings.catch_warnings(action="ignore"):
+            wide = [a.astype(np.float64) if a.dtype.kind == "f" else a.copy() for a in arrays]
+            return list(map(np.asarray, self.sample.call(self.op.reference, wide)))
+
+
+@functools.lru_cache(maxsize=4)
+def trials(op: AnyOp, device: str) -> list[Trial]:
+    return [Trial(op, sample, device) for sample in samples_of(op)]
+
+
+def _as_given(trial: Trial) -> Iterator[Arrays]:
+    yield [array.copy() for array in trial.sample.arrays]
+
+
+def _in_both_precisions(trial: Trial) -> Iterator[Arrays]:
+    yield from _as_given(trial)
+    narrow = [a.astype(np.float32) if a.dtype == np.float64 else a for a in trial.sample.arrays]
+    takes_float32 = not trial.owns_blocks and (trial.op.dtypes is None or np.dtype(np.float32) in trial.op.dtypes)
+    if takes_float32 and any(a.dtype == np.float64 for a in trial.sample.arrays) and trial.accepts(narrow):
+        yield narrow
+
+
+def _strided(trial: Trial) -> Iterator[Arrays]:
+    yield [np.repeat(a[..., None], 2, -1)[..., 0] for a in trial.sample.arrays]
+    yield [np.array(a, order="F") for a in trial.sample.arrays]
+
+
+def _emptied(trial: Trial) -> Iterator[Arrays]:
+    """The first input's first axis, and those of the same size, cut to nothing; if the shape rule allows it."""
+    for size in trial.sample.arrays[0].shape[:1] if trial.sample.arrays else ():
+        arrays = [a[tuple(slice(0 if n == size else None) for n in a.shape) or ...] for a in trial.sample.arrays]
+        if size and trial.accepts(arrays):
+            yield arrays
+
+
+def _extreme(trial: Trial) -> Iterator[Arrays]:
+    if not trial.owns_blocks and any(a.dtype.kind == "f" and a.size for a in trial.sample.arrays):  # a loop may not end
+        yield [np.asarray(a * _LARGE) if a.dtype.kind == "f" else a for a in trial.sample.arrays]
+        arrays = [array.copy() for array in trial.sample.arrays]
+        first = next(a for a in arrays if a.dtype.kind == "f" and a.size)
+        first.flat[::3] = [np.nan, np.inf, -np.inf, 0]
+        yield arrays
+
+
+def _shapes(trial: Trial, arrays: Arrays) -> None:
+    block = trial.traced(arrays)
+    inferred, computed = list(map(block.spec, block.results)), list(map(Spec.of, trial.run(*arrays)))
+    Spec.check_all("its results", inferred, computed)
+
+
+def _values(trial: Trial, arrays: Arrays) -> None:
+    assert_match(trial.run(*arrays), trial.reference(arrays), "the reference")
+
+
+def _device(trial: Trial, arrays: Arrays) -> None:
+    assert_match(trial.run(*arrays), trial.on_numpy(*arrays), "the device numpy")
+
+
+def _layout(trial: Trial, arrays: Arrays) -> None:
+    assert_match(trial.run(*arrays), trial.run(*(array.copy() for array in arrays)), "that for contiguous inputs")
+
+
+def _unusual(trial: Trial, arrays: Arrays) -> None:
+    """An op may refuse what its reference cannot do either. It may not overflow where the reference does not."""
+    try:
+        expected = trial.reference(arrays)
+    except Exception:
+        expected = []
+    try:
+        actual = trial.run(*arrays)
+    except OploomError:
+        if expected and all(np.isfinite(array).all() for array in arrays + expected):
+            raise
+        return
+    if trial.op.pure:
+        assert_match(actual, trial.on_numpy(*arrays), "the device numpy", scaled=True)
+    for position, (value, wanted) in enumerate(zip(actual, expected, strict=False)):
+        if value.shape == wanted.shape and all(np.isfinite(array).all() for array in arrays):
+            assert_none(np.isfinite(wanted) & ~np.isfinite(value), value, wanted, f"output {position} is not finite")
+
+
+def _untouched(trial: Trial, arrays: Arrays) -> None:
+    trial.run(*arrays)
+    for position, (array, original) in enumerate(zip(arrays, trial.sample.arrays, strict=True)):
+        assert_none((array != original) & (original == original), array, original, f"input {position} was changed")
+
+
+def _pure(trial: Trial, arrays: Arrays) -> None:
+    for position, (again, first) in enumerate(zip(trial.run(*arrays), trial.run(*arrays), strict=True)):
+        assert_none((again != first) & (first == first), again, first, f"output {position} differs between two runs")
+
+
+def _clone(trial: Trial, arrays: Arrays) -> None:
+    block, device = trial.traced(arrays), get_device(trial.device)
+    operator = device.operator(block.ops[-1], block)
+    twin = operator.clone()
+    owned = [owned_blocks(OpDesc("", attrs=each.attrs)) for each in (operator, twin)]
+    if twin is operator or type(twin) is not type(operator) or set(owned[0]) & set(owned[1]):
+        raise Mismatch("the clone is not a separate operator of the same class, with blocks of its own")
+    scope = Scope(dict(zip(block.args, arrays, strict=True)))
+    with np.errstate(all="ignore"):
+        twin.run(scope, device)
+    assert_match([scope[name] for name in block.results], trial.run(*arrays), "the original's")
+
+
+def _saved(trial: Trial, arrays: Arrays) -> None:
+    feed = {f"x{position}": array for position, array in enumerate(arrays)}
+    with tempfile.TemporaryDirectory() as folder:
+        save(trace(lambda **inputs: trial.apply(*inputs.values()), **feed), path := Path(folder, "op.oploom"))
+        program = load(path)
+    assert_match(list(Executor(trial.device).run(program, feed).values()), trial.run(*arrays), "that before saving")
+
+
+def _differentiable(order: int) -> Callable[[AnyOp, str], bool]:
+    return lambda op, _: bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and (op.order or 2) >= order
+
+
+def _gradient(order: int) -> Callable[[Trial, Arrays], None]:
+    return lambda trial, arrays: check_order(trial.apply, arrays, trial.device, order)
+
+
+class Check(NamedTuple):
+    inputs: Callable[[Trial], Iterator[Arrays]]
+    run: Callable[[Trial, Arrays], None]
+    fix: str
+    applies: Callable[[AnyOp, str], bool] = lambda op, device: op.pure
+
+
+CHECKS = {
+    "shapes": Check(
+        _in_both_precisions, _shapes, "Make the shape rule and the op agree, in dtype too.", lambda op, device: True
+    ),
+    "values": Check(_in_both_precisions, _values, "Mend the op's formula, or else its reference."),
+    "gradient": Check(
+        _as_given, _gradient(1), "Mend `grad`, or move the samples away from corners.", _differentiable(1)
+    ),
+    "second_gradient": Check(
+        _as_given, _gradient(2), "Build the gradient from differentiable ops, or declare `order=1`.", _differentiable(2)
+    ),
+    "device": Check(
+        _in_both_precisions,
+        _device,
+        "Mend the kernel that this device uses; `oploom ops NAME` says whose it is.",
+        lambda op, device: op.pure and device != "numpy",
+    ),
+    "empty": Check(_emptied, _unusual, "Handle size 0, or refuse it in the shape rule.", lambda op, device: True),
+    "strided": Check(_strided, _layout, "Do not depend on the order of the elements in memory."),
+    "extreme": Check(_extreme, _unusual, "Use a formula that cannot overflow, as `logaddexp` and `log1p` allow."),
+    "untouched": Check(_as_given, _untouched, "Copy an input before changing it.", lambda op, device: True),
+    "pure": Check(_as_given, _pure, "Take a random key or the state as an input, or declare `pure=False`."),
+    "clone": Check(
+        _as_given, _clone, "Keep OperatorBase's constructor, and keep all of an operator's state in `attrs`."
+    ),
+    "save": Check(
+        _as_given,
+        _saved,
+        "Register every op that this one uses, and keep its meaning in its attributes.",
+        lambda op, device: op.pure and bool(op.expansion or not op.type.startswith(f"{LOCAL}.")),
+    ),
+}

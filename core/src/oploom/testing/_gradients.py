@@ -1,0 +1,66 @@
+"""Gradients against finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backward import append_backward
+from .._core_ops import identity, zeros_like
+from .._jit import jit
+from .._spec import Array, Spec
+from .._tracing import trace_block
+from ..tree import flatten
+from ._compare import Mismatch
+
+_STEP = 1e-6
+_TOLERANCE = 1e-6
+
+
+def check_gradients(
+    function: Callable[..., Any], args: Sequence[Array], device: str = "numpy", *, order: int = 2
+) -> None:
+    """Raise AssertionError unless the gradients up to `order`, for each float64 argument, match central differences.
+
+    Each is compared along a random direction, with random weights on the outputs.
+    """
+    for level in range(1, order + 1):
+        check_order(function, args, device, level)
+
+
+def check_order(function: Callable[..., Any], args: Sequence[Array], device: str, order: int) -> None:
+    rng, args = np.random.default_rng(1), [np.asarray(arg) for arg in args]
+    positions = [i for i, arg in enumerate(args) if arg.dtype == np.float64]
+    for _ in range(order):
+        weights = {i: rng.normal(size=tuple(map(int, spec.shape))) for i, spec in _float64_outputs(function, args)}
+        if not weights or not positions:
+            return
+        forward, function = jit(function, device), _weighted_gradient(function, positions, weights)
+    for position, grad in zip(positions, jit(function, device)(*args), strict=True):
+        direction = rng.normal(size=args[position].shape)
+        after, before = (
+            flatten(forward(*args[:position], np.asarray(args[position] + step * direction), *args[position + 1 :]))[0]
+            for step in (_STEP, -_STEP)
+        )
+        numeric = sum(np.sum((after[i] - before[i]) * weight) for i, weight in weights.items()) / (2 * _STEP)
+        analytic, scale = np.sum(grad * direction), 1 + np.sum(np.abs(grad * direction))
+        if not abs(numeric - analytic) <= _TOLERANCE * scale:
+            raise Mismatch(
+                f"the gradient of order {order} for argument {position} is wrong along a random direction"
+                f"\n  got:      {analytic}\n  expected: {numeric}, from finite differences"
+            )
+
+
+def _float64_outputs(function: Callable[..., Any], args: Sequence[Array]) -> list[tuple[int, Spec]]:
+    block, _ = trace_block(lambda *xs: flatten(function(*xs))[0], list(map(Spec.of, args)))
+    return [(i, spec) for i, spec in enumerate(map(block.spec, block.results)) if spec.dtype == np.float64]
+
+
+def _weighted_gradient(function: Callable[..., Any], positions: list[int], weights: dict[int, Array]) -> Any:
+    def gradient(*args: Any) -> list[Any]:
+        args = tuple(map(identity, args))
+        outputs, wrt = flatten(function(*args))[0], [args[position] for position in positions]
+        grads = append_backward([outputs[i] for i in weights], wrt, seeds=list(weights.values()))
+        return [grads[var.name] if var.name in grads else zeros_like(var) for var in wrt]
+
+    return gradient

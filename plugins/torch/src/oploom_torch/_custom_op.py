@@ -1,0 +1,97 @@
+"""Registering with torch.library: one op for the function, and one for all of its derivatives."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+import oploom as ol
+
+from ._derivatives import Derivatives, describe, differentiated
+from ._schema import Schema
+from ._tensors import fake, run
+
+Tensors = Sequence[torch.Tensor]
+_taken: set[str] = set()
+
+
+def define(function: Callable[..., Any], name: str | None, outputs: int, device: str | None) -> Any:
+    if isinstance(function, ol.Op) and not any(slot.many for slot in function.schema.outputs):
+        outputs = len(function.schema.outputs)
+    schema, derivatives = Schema(function, outputs), Derivatives(function, device)
+    qualified = _unique(name or (function.type if isinstance(function, ol.Op) else getattr(function, "__name__", "op")))
+    gradient = _gradient_op(f"{qualified}__gradient", derivatives)
+
+    def flat_call(args: Sequence[Any], attrs: dict[str, Any]) -> tuple[str, Tensors]:
+        present = [arg is not None for arg in args] + [False] * (len(schema.tensors) - len(args))
+        return describe(present, schema.attrs(attrs)), [arg for arg in args if arg is not None]
+
+    def packed(results: Tensors) -> Any:
+        if len(results) != outputs:
+            raise ol.OploomError(f"the function returned {len(results)} arrays; pass outputs={len(results)}")
+        return results[0] if outputs == 1 else tuple(results)
+
+    def forward(*args: Any, **attrs: Any) -> Any:
+        which, tensors = flat_call(args, attrs)
+        return packed(run(derivatives.compiled(which), tensors))
+
+    def forward_fake(*args: Any, **attrs: Any) -> Any:
+        which, tensors = flat_call(args, attrs)
+        return packed(fake(derivatives.traceable(which), tensors))
+
+    def setup(ctx: Any, inputs: Sequence[Any], output: Any, keyword_only_inputs: dict[str, Any] | None = None) -> None:
+        ctx.present = [arg is not None for arg in inputs]
+        _remember(ctx, *flat_call(inputs, keyword_only_inputs or {}))
+
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+        grads = iter(_pull_back(gradient, ctx, list(itertools.compress(ctx.needs_input_grad, ctx.present)), cotangents))
+        return tuple(next(grads) if present else None for present in ctx.present[: len(ctx.needs_input_grad)])
+
+    op = torch.library.custom_op(qualified, forward, mutates_args=(), schema=schema.text)
+    op.register_fake(forward_fake)
+    op.register_autograd(backward, setup_context=setup)
+    return op
+
+
+def _gradient_op(qualified: str, derivatives: Derivatives) -> Any:
+    """Its own gradient is itself, with a longer name."""
+    op = torch.library.custom_op(
+        qualified,
+        lambda tensors, which: run(derivatives.compiled(which), tensors),
+        mutates_args=(),
+        schema="(Tensor[] tensors, str which) -> Tensor[]",
+    )
+    op.register_fake(lambda tensors, which: fake(derivatives.traceable(which), tensors))
+    op.register_autograd(
+        lambda ctx, cotangents: (_pull_back(op, ctx, ctx.needs_input_grad[0], cotangents), None),
+        setup_context=lambda ctx, inputs, output: _remember(ctx, inputs[1], inputs[0]),
+    )
+    return op
+
+
+def _remember(ctx: Any, which: str, tensors: Tensors) -> None:
+    """Only the inputs are kept: a fused gradient recomputes faster than it could read stored values."""
+    ctx.which = which
+    ctx.save_for_backward(*tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _pull_back(
+    gradient: Any, ctx: Any, wanted: Sequence[bool], cotangents: Sequence[torch.Tensor | None]
+) -> list[torch.Tensor | None]:
+    given = [cotangent for cotangent in cotangents if cotangent is not None]
+    if not given:
+        return [None] * len(wanted)
+    which = differentiated(ctx.which, list(wanted), [cotangent is not None for cotangent in cotangents])
+    grads = iter(gradient([*ctx.saved_tensors, *given], which))
+    return [next(grads) if flag else None for flag in wanted]
+
+
+def _unique(name: str) -> str:
+    """Registering a name again would silently replace the earlier op."""
+    stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).strip("_") or "op"
+    names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+    _taken.add(chosen := next(candidate for candidate in names if candidate not in _taken))
+    return f"oploom::{chosen}"

@@ -1,0 +1,44 @@
+"""A function of flat arrays and its derivatives, each named by text that can sit in a PyTorch graph."""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+import oploom as ol
+
+Flat = Callable[..., list[Any]]
+
+
+def describe(present: Sequence[bool], attrs: dict[str, Any]) -> str:
+    """Names the function itself, called with the inputs that are `present`."""
+    return json.dumps([present, attrs, []])
+
+
+def differentiated(name: str, wanted: Sequence[bool], seeded: Sequence[bool]) -> str:
+    """Names the gradient for the `wanted` inputs. It takes the inputs, then a cotangent for each `seeded` output."""
+    present, attrs, steps = json.loads(name)
+    return json.dumps([present, attrs, [*steps, [wanted, seeded]]])
+
+
+class Derivatives:
+    def __init__(self, function: Callable[..., Any], device: str | None) -> None:
+        self._function = function
+        self.compiled = functools.lru_cache(maxsize=256)(lambda name: ol.jit(self.traceable(name), device))
+
+    def traceable(self, name: str) -> Flat:
+        present, attrs, steps = json.loads(name)
+
+        def call(*arrays: Any) -> list[Any]:
+            given = iter(arrays)
+            return ol.tree.flatten(self._function(*(next(given) if flag else None for flag in present), **attrs))[0]
+
+        return functools.reduce(lambda function, step: _gradient(function, *step), steps, call)
+
+
+def _gradient(function: Flat, wanted: list[bool], seeded: list[bool]) -> Flat:
+    pull_back = ol.vjp(
+        lambda *args: list(compress(function(*args), seeded)), list(compress(range(len(wanted)), wanted))
+    )
+    return lambda *arrays: list(pull_back(*arrays[: len(wanted)], list(arrays[len(wanted) :]))[1])

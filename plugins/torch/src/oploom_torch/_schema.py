@@ -1,0 +1,64 @@
+"""A PyTorch schema from a Python signature."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import oploom as ol
+
+_SCALARS: dict[Any, str] = {float: "float", int: "int", bool: "bool", str: "str"}
+_LISTS = (tuple, list, Sequence)
+
+
+class Schema:
+    """Every attribute with a default is optional to PyTorch, and None leaves it at that default."""
+
+    def __init__(self, function: Callable[..., Any], outputs: int) -> None:
+        source = function.function if isinstance(function, ol.Op) else function
+        hints = typing.get_type_hints(source) if inspect.isfunction(source) else {}
+        self.tensors: dict[str, str] = {}
+        self._unwrapped: set[str] = set()
+        attrs = []
+        for name, parameter in inspect.signature(source).parameters.items():
+            hint, required = hints.get(name, type(parameter.default)), parameter.default is parameter.empty
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                if kind := self._attribute_type(name, hint):
+                    attrs.append(f"{kind} {name}" if required else f"{kind}? {name}=None")
+                elif required:
+                    raise ol.OploomError(
+                        f"annotate {name!r} as a number, bool, str or tuple of ints, or give it a default"
+                    )
+            elif (
+                parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or typing.get_origin(hint) in _LISTS
+            ):
+                raise ol.OploomError(
+                    f"{name!r} takes any number of values; wrap the op in a function with fixed inputs"
+                )
+            elif required or parameter.default is None:
+                self.tensors[name] = f"Tensor {name}" if required else f"Tensor? {name}=None"
+            else:
+                raise ol.OploomError(
+                    f"{name!r} is positional, so it is a tensor; to keep its default, put it after a `*`"
+                )
+        returned = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
+        self.text = f"({', '.join([*self.tensors.values(), *['*'] * bool(attrs), *attrs])}) -> {returned}"
+
+    def attrs(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Keyword arguments as PyTorch passes them, made into those that the function takes."""
+        return {
+            name: value[0] if name in self._unwrapped and len(value) == 1 else value
+            for name, value in given.items()
+            if value is not None
+        }
+
+    def _attribute_type(self, name: str, hint: Any) -> str | None:
+        union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        options = typing.get_args(hint) if union else [hint]
+        if any(typing.get_origin(option) in _LISTS and typing.get_args(option)[0] is int for option in options):
+            if int in options:
+                self._unwrapped.add(name)  # `int[1]` takes one number too, and hands it over as a list
+            return "int[1]"
+        kinds = [type(typing.get_args(o)[0]) if typing.get_origin(o) is typing.Literal else o for o in options]
+        return next((text for kind, text in _SCALARS.items() if kind in kinds), None)

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+import oploom_nn as nn
+from oploom_activations import gelu
+from oploom_snake import snake
+from oploom_ssm import selective_scan
+
+torch = pytest.importorskip("torch")
+custom_op = pytest.importorskip("oploom_torch").custom_op
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::UserWarning:torch")
+
+
+def tensors(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    return tuple(
+        (torch.rand(shape, generator=generator, dtype=torch.float64) + 0.5).requires_grad_() for shape in shapes
+    )
+
+
+def best(x, *, scale: float = 2.0):
+    return scale * xp.max(x * x, axis=-1), xp.argmax(x, axis=-1)
+
+
+CASES = {
+    "composite": (snake, {}, tensors((2, 3, 4), (3, 1)), {}),
+    "attribute": (gelu, {}, tensors(5), {"approximate": "tanh"}),
+    "optional": (nn.conv, {}, tensors((2, 2, 5), (3, 2, 2)), {"stride": 2, "padding": [1]}),
+    "loop": (
+        selective_scan,
+        {},
+        (*tensors((1, 3, 2), (1, 3, 2), (2, 2), (1, 3, 2), (1, 3, 2)), None, *tensors((1, 3, 2))),
+        {},
+    ),
+    "function": (best, {"outputs": 2}, tensors((3, 4)), {"scale": 3.0}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_two_gradients_and_opcheck(case):
+    function, options, args, attrs = CASES[case]
+    op = custom_op(function, **options)
+    expected = function(*(None if arg is None else arg.detach().numpy() for arg in args), **attrs)
+    for ours, theirs in zip(*(ol.tree.flatten(tree)[0] for tree in (op(*args, **attrs), expected)), strict=True):
+        np.testing.assert_allclose(ours.detach(), theirs, rtol=1e-12)
+    assert torch.autograd.gradcheck(lambda *xs: op(*xs, **attrs), args, fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda *xs: op(*xs, **attrs), args, fast_mode=True)
+    assert set(torch.library.opcheck(op, args, attrs).values()) == {"SUCCESS"}
+
+
+def test_it_compiles_into_one_graph_for_any_batch_size():
+    op, compiled = custom_op(snake), []
+
+    def counting(graph, inputs):
+        compiled.append(graph)
+        return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+
+    loss = torch.compile(lambda x, alpha: op(x, alpha).sum(), fullgraph=True, backend=counting)
+    for batch in (2, 3, 5, 6):
+        x, alpha = tensors((batch, 4), 4)
+        expected = torch.autograd.grad((x + torch.sin(alpha * x) ** 2 / (alpha + 1e-9)).sum(), (x, alpha))
+        torch.testing.assert_close(torch.autograd.grad(loss(x, alpha), (x, alpha)), expected)
+    assert len(compiled) == 2  # one for the first size, and one for any
+
+
+def test_nothing_is_copied():
+    seen = []
+
+    @ol.kernel("x[n] -> out[n]")
+    def spy(x):
+        seen.extend([x.ctypes.data, np.ones_like(x)])
+        return seen[1]
+
+    x = torch.zeros(4)
+    assert custom_op(spy, device="numpy")(x).data_ptr() == seen[1].ctypes.data
+    custom_op(spy, device="cpu")(x)
+    assert seen[0] == seen[2] == x.data_ptr()
+
+
+def test_a_first_order_op_refuses_a_second_gradient():
+    (x,), ones = tensors((3, 1, 2)), torch.ones(1, dtype=torch.int32)
+    (grad,) = torch.autograd.grad(
+        custom_op(ol.op("ctc.losses"))(x, ones[None], 3 * ones, ones).sum(), x, create_graph=True
+    )
+    with pytest.raises(ol.OploomError, match="order=1"):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: custom_op(lambda *xs: xs[0]), "fixed inputs"),
+        (lambda: custom_op(lambda x, k=2: x), "after a"),
+        (lambda: custom_op(best)(torch.ones(2)), "pass outputs=2"),
+        (lambda: custom_op(gelu)(torch.ones(2, dtype=torch.bfloat16)), "bfloat16 is not supported"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises(ol.OploomError, match=message):
+        call()

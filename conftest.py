@@ -5,10 +5,17 @@ import textwrap
 
 import pytest
 
+import oploom
+
 
 @pytest.fixture(params=["numpy", "cpu"])
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def default_seed():
+    oploom.seed(0)
 
 
 @pytest.fixture

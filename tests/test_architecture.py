@@ -45,7 +45,7 @@ def test_a_device_names_only_core_and_math_ops():
     assert not re.findall(r'"(?:activations|recurrent|nn|train)\.', text)
 
 
-@pytest.mark.parametrize("plugin", ["activations", "recurrent", "nn", "train", "snake"])
+@pytest.mark.parametrize("plugin", ["activations", "recurrent", "nn", "train", "snake", "ssm"])
 def test_every_op_outside_math_expands_to_primitives_and_is_documented(plugin):
     for op in testing.ops_of(plugin):
         assert op.expansion, op.type

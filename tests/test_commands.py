@@ -45,7 +45,7 @@ def test_the_demo_trains_and_its_file_shows_and_runs(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "write"),
     [
-        ("a.npz", lambda file, x: np.savez(file, x=x.astype(">f8"), extra=np.array(["text"]))),
+        ("a.npz", lambda file, x: np.savez(file, x=x.astype(">f8"), extra=np.array(["text", None]))),
         ("b é.NPZ", lambda file, x: np.savez_compressed(file, np.asfortranarray(x))),
         ("c.safetensors", lambda file, x: file.write(safetensors.numpy.save({"x": x}))),
     ],
@@ -92,6 +92,9 @@ def test_listing_plugins_and_ops(cli):
     on_numpy = {line.split()[0].removeprefix("math.") for line in cli("ops").splitlines() if " NumPy  " in line}
     assert on_numpy == {
         "core.nop",
+        "core.narrow",
+        "ctc.losses",
+        "ctc.losses_grad",
         "cholesky",
         "cofactors",
         "count_up",
@@ -123,6 +126,8 @@ def test_listing_plugins_and_ops(cli):
         ("ops softpus", "Did you mean 'softplus'"),
         ("demo -o nowhere/m.oploom", "not a folder"),
         ("demo --plugins math", "is not selected"),
+        ("train double.oploom data.npz --loss mse --log double.oploom", "must differ"),
+        ("train net.py:model data.npz --loss cross_entropy -o m.onnx", "format .onnx"),
         ("train net.py:model data.npz", "choose a loss"),
         ("train net.py:model data.npz --loss mse", "same shape"),
         ("train net.py:model data.npz --loss cross_entropy --log data.npz", "must differ"),

@@ -12,6 +12,15 @@ import pytest
 pytestmark = pytest.mark.install
 ROOT = Path(__file__).parent.parent
 GRADIENT = "import oploom as ol, oploom_math as xp; print(ol.grad(xp.sin)(0.0), ol.get_device().name)"
+NETWORK = """
+import oploom_math as xp
+from oploom_my_ops import squareplus
+from oploom_nn import layers
+
+def model(images):
+    x = xp.reshape(xp.astype(images, xp.float32), (-1, 64)) / 16
+    return layers.linear(squareplus(layers.linear(x, 64, name="hidden")), 10, name="head")
+"""
 
 
 @pytest.fixture
@@ -74,3 +83,23 @@ def test_the_core_alone_and_then_with_math(run, checkout):
     assert run("python", "-c", GRADIENT) == "1.0 numpy\n"
     run("pip", "install", checkout / "contrib_ops" / "snake")
     assert "snake.snake_beta" in run("oploom", "ops")
+
+
+def test_an_op_from_the_idea_to_a_model_that_needs_it(run, checkout, tmp_path):
+    run("pip", "install", checkout)
+    run("oploom", "new", "My-Ops")
+    run("pip", "install", "./oploom-my-ops[test]")
+    assert re.search(r"\d+ passed, 0 failed", run("oploom", "check", "my-ops"))
+    assert "[my_ops.squareplus-second_gradient-cpu] PASSED" in run("pytest", "-v", "oploom-my-ops")
+    (tmp_path / "net.py").write_text(NETWORK)
+    run("python", "-c", "import numpy, oploom_train; numpy.savez('digits.npz', **oploom_train.digits())")
+    options = "--loss cross_entropy --lr 0.01 --validation 0.2 --device cpu -o net.oploom"
+    assert (
+        float(
+            re.search(r"val_accuracy (\S+)", run("oploom", "train", "net.py:model", "digits.npz", *options.split()))[1]
+        )
+        > 0.9
+    )
+    assert "my_ops.squareplus" in run("oploom", "show", "net.oploom")
+    run("pip", "uninstall", "--yes", "oploom-my-ops")
+    assert "Install: oploom-my-ops" in run("oploom", "show", "net.oploom", succeeds=False)

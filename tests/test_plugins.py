@@ -12,13 +12,16 @@ from oploom_activations import relu
 
 @pytest.fixture
 def install(tmp_path):
-    def write(name, source, **groups):
+    def write(name, source, point=None, requires=(), **groups):
         module = f"oploom_{name}"
         (tmp_path / f"{module}.py").write_text("import numpy as np\nimport oploom as ol\n" + textwrap.dedent(source))
         info = tmp_path / f"{module}-1.0.dist-info"
         info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: oploom-{name}\nVersion: 1.0\n")
-        points = {"oploom": name} | {f"oploom.{kind}": value for kind, value in groups.items()}
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: oploom-{name}\nVersion: 1.0\n"
+            + "".join(f"Requires-Dist: {line}\n" for line in requires)
+        )
+        points = {"oploom": point or name} | {f"oploom.{kind}": value for kind, value in groups.items()}
         (info / "entry_points.txt").write_text("".join(f"[{g}]\n{value} = {module}\n" for g, value in points.items()))
 
     return write
@@ -59,6 +62,51 @@ def test_a_plugin_can_give_another_a_gradient_and_a_kernel_for_one_device_and_dt
     assert "cpu (float32) from faster" in run_python("-m", "oploom", "ops", "cube").stdout
     install("rival", FASTER, extends="cubes")
     assert "'faster' and 'rival' both give" in run_python(code=code, check=False).stderr
+
+
+@pytest.mark.parametrize("name", ["aaa", "zzz"])
+def test_a_claim_that_replaces_another_wins_in_any_order(install, run_python, name):
+    install("cubes", CUBE)
+    install("faster", FASTER, extends="cubes")
+    source = FASTER.replace("- 1,", "- 2, replaces='faster',").replace("* out_grad", "* -out_grad, replaces='faster'")
+    install(name, source, extends="cubes")
+    code = "import numpy as np, oploom as ol; print(*ol.value_and_grad(ol.op('cubes.cube'))(np.float32(2)))"
+    assert run_python(code=code).stdout == "-2.0 -12.0\n"
+    described = run_python("-m", "oploom", "ops", "cubes.cube").stdout
+    assert f"written, from {name}" in described
+    assert f"from {name}, replacing faster" in described
+
+
+def test_a_broken_extension_leaves_the_op_that_it_extends(install, run_python):
+    install("faster", "raise SystemExit('no card')", extends="math")
+    result = run_python(code="import oploom as ol; print(ol.grad(ol.op('math.sin'))(0.0))")
+    assert result.stdout == "1.0\n"
+    assert result.stderr.count("failed to load: SystemExit: no card") == 1
+
+
+def test_a_contested_name_goes_to_the_distribution_named_after_it_or_to_none(install, run_python):
+    install("impostor", CUBE, point="math")
+    install("one", CUBE, point="cubes")
+    install("two", CUBE, point="cubes")
+    listed = json.loads(run_python("-m", "oploom", "plugins", "--json").stdout)
+    assert {row["package"] for row in listed if row["state"] == "broken"} == {
+        "oploom-impostor",
+        "oploom-one",
+        "oploom-two",
+    }
+    result = run_python(code="import oploom as ol; print(ol.op('math.sin')(0.0)); ol.op('cubes.cube')", check=False)
+    assert result.stdout == "0.0\n"
+    assert "oploom-one and oploom-two share the name 'cubes'" in result.stderr
+
+
+def test_fifty_slow_plugins_are_never_imported_unasked(install, run_python, tmp_path):
+    for number in range(50):
+        source = "import pathlib, time\npathlib.Path('imported').touch()\ntime.sleep(1)"
+        install(f"slow{number}", source, commands=f"c{number}", devices=f"d{number}", formats=f"f{number}")
+    assert "c49" in run_python("-m", "oploom", "--help").stdout
+    code = "import oploom as ol, oploom_math as xp; print(xp.add(1, 2), ol.grad(xp.sin)(0.0))"
+    assert run_python(code=code).stdout == "3 1.0\n"
+    assert not (tmp_path / "imported").exists()
 
 
 def test_devices_formats_and_commands_come_from_hooks(install, run_python, tmp_path):
@@ -113,11 +161,13 @@ def test_a_plugin_is_imported_only_when_it_is_needed(install, run_python):
         ("import nothing_of_this_name", "No module named"),
         (CUBE + "        raise RuntimeError('halfway')", "halfway"),
         (CUBE.replace("register_ops", "register_opps"), "oploom_register_opps"),
+        (CUBE + "    OPLOOM_API = 2", "targets plugin API 2, but this oploom has 1; upgrade oploom"),
+        (CUBE, "requires oploom-absent, which is not installed"),
         (CUBE.replace("register(cube)", "register(len)"), "is not an op"),
     ],
 )
 def test_a_broken_plugin_leaves_the_rest_working(install, run_python, source, reason):
-    install("cubes", source)
+    install("cubes", source, requires=["oploom-absent>=1"] * ("absent" in reason))
     listed = {row["name"]: row for row in json.loads(run_python("-m", "oploom", "plugins", "--json").stdout)}
     assert (listed["cubes"]["state"], listed["math"]["state"]) == ("broken", "enabled")
     assert reason in listed["cubes"]["reason"]

@@ -54,6 +54,11 @@ def multiples(x):
     return 2 * x, 3 * x
 
 
+class WritesElsewhere(ol.SingleGradOpDescMaker):
+    def apply(self):
+        return ol.OpDesc("math.negative", {"x": self.output_grad("out")}, {"out": "x@GRAD"})
+
+
 @ol.kernel("x[] -> out[]")
 def opaque(x):
     return x + 1
@@ -244,6 +249,7 @@ def test_a_gradient_lists_only_what_it_needs():
     [
         (lambda out_grad: xp.sum(out_grad), r"input 'x' must be float64\[2\], got float64\[\]"),
         (lambda out_grad: (out_grad, out_grad), "one value, or None, for each of the inputs"),
+        (WritesElsewhere, "write no gradient"),
         (lambda g: g, "asks for 'g'"),
         (ol.DefaultGradOpDescMaker, "unknown op 'local.copied"),
     ],

@@ -123,3 +123,14 @@ def test_the_reference_device_frees_each_value_after_its_last_use():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * x.nbytes
+
+
+def test_two_programs_share_state_only_if_it_starts_the_same():
+    def starting_at(value):
+        return ol.trace(lambda: ol.update(w := ol.parameter("w", value), w + 1) or w)
+
+    executor = ol.Executor("numpy")
+    assert [executor.run(starting_at(1.0))["out"] for _ in range(2)] == [1, 2]
+    with pytest.raises(ol.OploomError, match="from another program"):
+        executor.run(starting_at(7.0))
+    assert executor.run(starting_at(7.0), scope=ol.Scope(executor.scope))["out"] == 3

@@ -102,3 +102,16 @@ def test_an_inconsistent_file_is_refused(saved, key, old, new, message):
     saved.write_bytes(safetensors.numpy.save(safetensors.numpy.load(saved.read_bytes()), metadata))
     with pytest.raises(ol.OploomError, match=message):
         ol.load(saved)
+
+
+def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(tmp_path):
+    rounded = ol.composite(name="straight_through", grad=lambda out_grad: out_grad)(lambda x: xp.round(x))
+    ol.save(ol.trace(lambda x: rounded(x), x="float32[]"), tmp_path / "m.oploom")
+    program = ol.load(tmp_path / "m.oploom")
+    assert ol.Executor("numpy").run(program, {"x": 1.7})["out"] == 2
+    with pytest.raises(ol.OploomError, match="was not saved"):
+        ol.append_backward(program.var("out"), ["x"])
+
+
+def test_a_program_can_be_pickled(saved):
+    assert str(pickle.loads(pickle.dumps(ol.load(saved)))) == str(ol.load(saved))

@@ -117,3 +117,16 @@ def test_repeated_compiling_warns_once():
         for size in range(100):
             compiled(np.zeros(size))
     assert len(caught) == 1
+
+
+def test_a_python_integer_never_wraps_round(device):
+    add = ol.jit(lambda x, k: x + 2 * k, device)
+    assert repr(add(np.ones(1, np.uint8), 100)) == "array([201], dtype=uint8)"
+    with pytest.raises(ol.OploomError, match="300 is out of bounds for uint8"):
+        add(np.ones(1, np.uint8), 150)
+
+
+def test_numpys_elementwise_functions_trace_and_its_others_say_what_to_use():
+    assert ol.grad(lambda x: np.arctan(np.float64(2) * np.abs(x)), device="numpy")(0.5) == 1
+    with pytest.raises(ol.OploomError, match=r"xp\.sum(.|\n)*test_functions\.py"):
+        ol.grad(np.sum)(np.ones(2))

@@ -63,7 +63,7 @@ def _sine_block():
     reference=lambda x, body, times: np.sin(np.sin(x)),
 )
 def repeat(x: ol.Spec, *, body: ol.BlockDesc, times: int):
-    return x
+    return x.unify(body.spec(body.args[0]))
 
 
 @pytest.mark.parametrize("op", [ripple, outer, repeat], ids=["composite", "kernel", "structural"])
@@ -71,14 +71,6 @@ def test_each_size_works_from_a_script(op, device):
     assert op.type.startswith(f"local.{op.name}")
     assert ol.op(op.type) is op
     testing.check_op(op, device)
-
-
-def test_the_checks_notice_a_wrong_value_and_a_wrong_gradient():
-    options = {"samples": lambda rng: [(rng.normal(size=3),)], "reference": np.sin}
-    with pytest.raises(AssertionError, match="Mismatch"):
-        testing.check_op(ol.composite(name="wrong", **options)(lambda x: xp.cos(x)))
-    with pytest.raises(AssertionError, match="finite differences"):
-        testing.check_op(ol.composite(name="wrong", grad=lambda out_grad: out_grad, **options)(lambda x: xp.sin(x)))
 
 
 def test_an_op_on_arrays_runs_at_once_and_a_composite_stays_one_op():

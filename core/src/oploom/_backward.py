@@ -121,6 +121,9 @@ class BackwardPass:
                 raise OploomError(f"a grad maker must return a list of OpDescs, got {made!r}")
             for grad_op in made:
                 self.block.append(grad_op.replace(origin=op.origin))
+            written = any(part in self.block.vars for parts in maker._input_grads.values() for part in parts)
+            if made and not written and not isinstance(maker, FunctionMaker | ExpansionMaker):
+                raise OploomError("the grad maker's ops write no gradient; name their outputs with `input_grad(slot)`")
             for slot, parts in maker._input_grads.items():
                 for name, part in zip(op.inputs[slot], parts, strict=True):
                     if part in self.block.vars and name in self.active:
@@ -149,7 +152,8 @@ class BackwardPass:
     def _within_order(self, op: OpDesc, part: str) -> str:
         if _registry.op(op.type).order is None:
             return part
-        guard = OpDesc("core.last_order", {"x": part}, attrs={"of": op.type}, origin=op.origin)
+        reason = f"{op.type} declares `order=1`, so its gradient cannot be differentiated again"
+        guard = OpDesc("core.no_gradient", {"x": part}, attrs={"reason": reason}, origin=op.origin)
         return self.block.append(guard).output_vars[0]
 
     def _contribute(self, name: str, part: str, what: str) -> None:

@@ -92,7 +92,7 @@ def _canonical(package: str) -> str:
 def _distribution(package: str) -> Distribution | None:
     import importlib_metadata
 
-    return next(iter(importlib_metadata.distributions(name=package)), None)
+    return next(iter(importlib_metadata.distributions(name=package)), None)  # type: ignore[return-value]
 
 
 def _requirements(distribution: Distribution | None) -> list[str]:

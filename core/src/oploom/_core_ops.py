@@ -63,19 +63,32 @@ def stop_gradient(x: Array) -> Array:
     return x
 
 
-def _refuse(of: str) -> None:
-    raise OploomError(f"{of} declares `order=1`, so its gradient cannot be differentiated again")
+def _refuse(reason: str) -> None:
+    raise OploomError(reason)
 
 
 @kernel(
-    lambda x, *, of: x,
+    lambda x, *, reason: x,
     grad=_refuse,
-    samples=lambda rng: [(rng.integers(9, size=3), {"of": ""})],
-    reference=lambda x, of: x,
+    samples=lambda rng: [(rng.integers(9, size=3), {"reason": ""})],
+    reference=lambda x, reason: x,
 )
-def last_order(x: Array, *, of: str) -> Array:
-    """`x`, a gradient from the op `of`, which must not be differentiated again."""
+def no_gradient(x: Array, *, reason: str) -> Array:
+    """`x`. Differentiating through it is an error, for the given reason."""
     return x
+
+
+@kernel(
+    lambda x, *, dtype: Spec(x.shape, dtype),
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [(np.array(-7), {"dtype": "int8"})],
+    reference=lambda x, dtype: np.array(x.tolist(), dtype),
+)
+def narrow(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    """A traced Python integer in another integer dtype. As in NumPy, it is an error if it does not fit."""
+    if (x.astype(dtype) != x).any():
+        raise ValueError(f"the Python integer {x} is out of bounds for {dtype}; cast the array to a wider dtype first")
+    return x.astype(dtype)
 
 
 @kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=np.zeros_like)
@@ -103,4 +116,4 @@ def accumulate(*xs: Array) -> Array:
 
 @hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(nop, constant, dim_value, identity, stop_gradient, last_order, zeros_like, ones_like, accumulate)
+    register(nop, constant, dim_value, identity, stop_gradient, no_gradient, narrow, zeros_like, ones_like, accumulate)

@@ -85,9 +85,13 @@ def structural(
 
 def _define(
     function: Callable[..., Any], operator: type[OperatorBase], shape: ShapeRule | None, options: Options, **parts: Any
-) -> Op[..., Any]:
+) -> Any:
     for unknown in options.keys() - Options.__optional_keys__:
         raise OploomError(f"unknown option {unknown!r}; an op takes {', '.join(sorted(Options.__optional_keys__))}")
+    if not callable(function):
+        raise OploomError("the decorator needs its arguments, as in @kernel('x[...] -> out[...]')")
+    if not callable(options.get("samples", list)):
+        raise OploomError("`samples` is a function of a NumPy Generator, as in `lambda rng: [(rng.normal(size=3),)]`")
     name = options.get("name", getattr(function, "__name__", ""))
     if not name.isidentifier():
         raise OploomError(f"an op's name must be an identifier, got {name!r}; pass name=...")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -82,6 +83,10 @@ class OpDesc:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OpDesc) and self._key() == other._key()
+
+    def __reduce__(self) -> Any:
+        build = functools.partial(OpDesc, origin=self.origin)
+        return build, (self.type, dict(self.inputs), dict(self.outputs), dict(self.attrs))
 
     def __hash__(self) -> int:
         return hash(self._key())

@@ -98,6 +98,8 @@ def get_device(name: str | Device | None = None) -> Device:
 
 
 def resolve_device(name: str | Device | None, selection: _selection.Selection) -> Device:
+    if not (name is None or isinstance(name, (str, Device))):
+        raise OploomError(f"a device is a name such as 'cpu', got {type(name).__name__}")
     return name if isinstance(name, Device) else _named(name or os.environ.get("OPLOOM_DEVICE"), selection)
 
 

@@ -84,7 +84,11 @@ def _without_local_ops(source: BlockDesc) -> BlockDesc:
             expansion = _without_local_ops(definition.expand(specs, op.attrs))
             names = block.inline(expansion, op.input_vars)
             for result, output in zip(expansion.results, op.output_vars, strict=True):
-                block.append(OpDesc("core.identity", {"x": names[result]}, {"out": output}))
+                if definition.grad is None:
+                    block.append(OpDesc("core.identity", {"x": names[result]}, {"out": output}))
+                else:
+                    reason = f"the `grad=` of {op.type} was not saved with this model; package the op to keep it"
+                    block.append(OpDesc("core.no_gradient", {"x": names[result]}, {"out": output}, {"reason": reason}))
     block.vars.update(source.vars)
     block.results = source.results
     return block

@@ -3,9 +3,10 @@
 import difflib
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import FrameType
 
-_NOT_THE_USER = frozenset({"oploom", "contextlib", "functools", "click", "runpy"})
+_NOT_THE_USER = frozenset({"oploom", "contextlib", "functools", "click", "runpy", "numpy"})
 
 
 class OploomError(Exception):
@@ -28,7 +29,7 @@ def located(error: Exception, context: str, origin: str) -> OploomError:
         error = OploomError(str(cause) if type(cause) is ValueError else f"{type(cause).__name__}: {cause}")
         error.__cause__ = cause
     error._context.append(context)
-    error._origin = origin or error._origin
+    error._origin = error._origin or origin
     return error
 
 
@@ -38,6 +39,8 @@ def user_line() -> str:
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in _NOT_THE_USER and not package.startswith("oploom_"):
+            if package == "__main__" and Path(frame.f_code.co_filename).stem == "oploom":  # the command's launcher
+                break
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _selection
 from ._descs import OpDesc
 from ._device import Device, Plan, get_device
@@ -16,7 +14,7 @@ from ._feeds import bind_sizes, checked_feed
 from ._plan_cache import PlanCache
 from ._program import ProgramDesc
 from ._scope import Scope
-from ._spec import Array, Spec
+from ._spec import Array
 from ._staging import make_plan
 from ._var import Var
 
@@ -24,7 +22,7 @@ from ._var import Var
 class _Step(NamedTuple):
     plan: Plan
     inputs: list[str]
-    state: dict[str, Spec]
+    state: list[str]
     updated: dict[str, str]
 
 
@@ -57,6 +55,8 @@ class Executor:
         if not isinstance(feed, Mapping | None):
             raise OploomError(f"feed must be a dict of arrays by input name, got {type(feed).__name__}")
         scope = self.scope if scope is None else scope
+        if not isinstance(scope, Scope):
+            raise OploomError(f"scope must be a Scope, as in Scope(values); got {type(scope).__name__}")
         arrays = checked_feed(program.inputs, feed or {})
         fetched = _fetched(program, fetch)
         key = (
@@ -69,12 +69,10 @@ class Executor:
             plans = self._plans[program] = PlanCache("a program")
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
         args = [arrays[name] for name in step.inputs]
-        args += [_state(program, scope, name, spec, name in step.updated) for name, spec in step.state.items()]
+        args += [scope._state(name, program.state[name], overwritten=name in step.updated) for name in step.state]
         results = step.plan(args)
         for name, value in zip(step.updated, results[len(fetched) :], strict=True):
-            holder = scope._holder(name)
-            holder._values[name] = value
-            holder._unshared.add(name)
+            scope._replace(name, value)
         return dict(zip(fetched, results, strict=False))
 
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
@@ -93,7 +91,7 @@ class Executor:
             OpDesc("core.constant", {}, {"out": name}, {"value": value}) for name, value in switches.items()
         ]
         inputs = [name for name in arrays if name in used and name not in switches]
-        state = {name: block.spec(name) for name in program.state if name in used}
+        state = [name for name in program.state if name in used]
         block.args = [*inputs, *state]
         position = {name: index for index, name in enumerate(block.args)}
         for name, new in updates.items():
@@ -118,13 +116,3 @@ def _fetched(program: ProgramDesc, fetch: Sequence[str | Var] | str | Var | None
         var = item if isinstance(item, Var) else program.var(item)
         fetched[item if isinstance(item, str) else item.name] = var.name
     return fetched
-
-
-def _state(program: ProgramDesc, scope: Scope, name: str, spec: Spec, overwritten: bool) -> Array:
-    holder = scope._holder(name)
-    value = holder._values.get(name, program.state[name])
-    if value.shape != spec.shape or value.dtype != spec.dtype:
-        raise OploomError(f"the state {name!r} is {spec}, but the scope holds {Spec.of(value)}")
-    if name not in holder._values:
-        holder._values[name] = value
-    return np.array(value, order="C") if overwritten and name not in holder._unshared else value

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from ._errors import OploomError, suggest
-from ._spec import Array, Spec, as_array
+from ._spec import Array, DType, Spec, as_array
+
+MODE = "training"
+"""The name of a model's boolean input that tells training from evaluation. It is false unless it is fed."""
 
 
 def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[str, Array]:
     """The fed values as arrays of the declared dtypes. Nothing is narrowed, except Python's own numbers."""
-    arrays = {}
+    arrays = {MODE: np.array(False)} if MODE in inputs and inputs[MODE].dtype == bool and not inputs[MODE].ndim else {}
     for name, value in feed.items():
         if name not in inputs:
             raise OploomError(f"the program has no input {name!r}. {suggest(str(name), inputs)}")
@@ -24,7 +27,7 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[st
             if hasattr(value, "dtype"):
                 fits = np.can_cast(array.dtype, dtype, "safe")
             else:
-                fits = dtype.kind == "f" or np.array_equal(array, array.astype(dtype))
+                fits = not lost_in_cast(array, dtype).any()
             if not fits:
                 raise OploomError(
                     f"the input {name!r} is {inputs[name]}, but {Spec.of(array)} was fed. "
@@ -33,6 +36,13 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[st
             value = array.astype(dtype)
         arrays[name] = value
     return arrays
+
+
+def lost_in_cast(array: Array, dtype: DType) -> Any:
+    """Which elements a cast would change by more than a float's rounding."""
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    return np.isinf(cast) & np.isfinite(array) if dtype.kind == "f" else cast != array
 
 
 def bind_sizes(inputs: Mapping[str, Spec], arrays: Mapping[str, Array]) -> dict[str, int]:

@@ -23,15 +23,19 @@ FORMAT_VERSION = 1
 def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
     """Write a program with its state: the values in `scope` where it has them, else the initial ones.
 
-    The suffix picks an installed format, and is otherwise `.oploom`'s. The file is replaced whole or not at all.
+    The suffix is `.oploom`, or that of an installed format. The file is replaced whole or not at all.
     """
     if not isinstance(program, ProgramDesc):
         raise OploomError(f"save takes a ProgramDesc and then a path, got {type(program).__name__} first")
     path = Path(path)
+    if not isinstance(scope, Mapping | None):
+        raise OploomError(f"scope must be a Scope, such as executor.scope, or a dict; got {type(scope).__name__}")
     program = program.clone()
     program.state.update((name, as_array(scope[name])) for name in program.state if scope and name in scope)
     program.verify()
     format = _plugin_format(path)
+    if format is None and path.suffix.lower() not in (".oploom", ""):
+        raise OploomError(f"cannot write {path}: no installed plugin has the format {path.suffix}; use .oploom")
     if format is not None and format.save is None:
         raise OploomError(f"cannot write {path}: the {path.suffix} format can only be read")
     with written_atomically(path) as temporary:
@@ -73,6 +77,8 @@ def _plugin_format(path: Path) -> Any:
 def _write(program: ProgramDesc, path: Path) -> None:
     import safetensors.numpy
 
+    if "__metadata__" in program.state:
+        raise OploomError("safetensors reserves the name '__metadata__'; rename that parameter")
     encoder = Encoder()
     text = json.dumps(encoder.program(program, program.state), separators=(",", ":"))
     packages = {name: _catalog.plugins()[name].package for name in sorted(encoder.plugins)}

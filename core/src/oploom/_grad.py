@@ -48,6 +48,8 @@ def grad(
 
 
 def _differentiated(function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool) -> Callable[..., Any]:
+    if not all(isinstance(position, int) for position in (argnums if isinstance(argnums, Sequence) else [argnums])):
+        raise OploomError(f"argnums is a position or a list of them, got {argnums!r}")
     if not callable(function):
         raise OploomError(f"expected a function, got {type(function).__name__}")
 

@@ -14,6 +14,8 @@ from ._device import Device
 from ._errors import OploomError
 from ._grad import grad, with_own_variables
 from ._jit import jit
+from ._services import namespace
+from ._spec import Spec
 from ._var import Var
 from .tree import flatten, leaves_like, unflatten
 
@@ -74,8 +76,14 @@ def _without_vector(given: Sequence[Any]) -> Sequence[Any]:
 
 def _pulled_back(outputs: Sequence[Any], inputs: Sequence[Var], seeds: Sequence[Any]) -> list[Var]:
     """Values that are not floating-point have no derivative: they are skipped as outputs, and give zeros as inputs."""
-    lifted = map(_tracing.active("a Jacobian product").lift, outputs)
-    pairs = [(output, seed) for output, seed in zip(lifted, seeds, strict=True) if output.dtype.kind == "f"]
+    lift, pairs = _tracing.active("a Jacobian product").lift, []
+    for output, seed in zip(map(lift, outputs), map(lift, seeds), strict=True):
+        if output.dtype.kind == "f":
+            try:
+                output.spec.unify(Spec(seed.shape, output.dtype))
+            except ValueError:
+                raise OploomError(f"the vector to multiply by must be {output.spec}, got {seed.spec}") from None
+            pairs.append((output, seed if seed.dtype == output.dtype else namespace().astype(seed, output.dtype)))
     wanted = [var for var in inputs if var.dtype.kind == "f"]
     grads = append_backward([o for o, _ in pairs], wanted, seeds=[s for _, s in pairs]) if pairs else {}
     return [grads[var.name] if var.name in grads else zeros_like(var) for var in inputs]

@@ -17,15 +17,18 @@ SEED, STEP = "random.seed", "random.step"
 _seed, _steps = 0, itertools.count()
 
 
-def seed(value: int) -> None:
-    """Restart the random draws that are given no key: those of calls from now on, and of programs traced from now on.
+def seed(value: int | None = None) -> int:
+    """Restart the draws that are given no key, in calls and in programs traced from now on. Returns the seed.
 
-    The seed is 0 until this is called. A program keeps its own, as the state `random.seed`.
+    It is 0 until it is set, and layers' initial weights depend on it. A program keeps its own, as `random.seed`.
     """
     global _seed, _steps
+    if value is None:
+        return _seed
     if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
         raise OploomError(f"a seed is a whole number from 0 to 2**64 - 1, got {value!r}")
     _seed, _steps = operator.index(value), itertools.count()
+    return _seed
 
 
 def next_step() -> list[Array]:

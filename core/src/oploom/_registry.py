@@ -121,7 +121,7 @@ def winner(claims: list[Claim], what: str) -> Claim | None:
 
 @functools.lru_cache(maxsize=4096)
 def _claims(hook: str, type: str, selection: _selection.Selection) -> list[Claim]:
-    family, claims = type.partition(".")[0], []
+    family, claims = type.partition(".")[0], list[Claim]()
     for plugin in _catalog.plugins().values():
         extends = plugin.name == family or family in map(_catalog.normalized, plugin.offers.get("extends", ()))
         if extends and not selection.why_off(plugin.name, ops="devices" not in plugin.offers):

@@ -22,6 +22,7 @@ class Sample(NamedTuple):
 
 def samples_of(op: AnyOp) -> Iterator[Sample]:
     for sample in op.samples(np.random.default_rng(0)) if op.samples else ():
+        sample = sample if isinstance(sample, tuple) else (sample,)
         *inputs, attrs = sample if sample and isinstance(sample[-1], dict) else (*sample, {})
         leaves, structure = flatten(inputs)
         yield Sample([np.asarray(leaf) for leaf in leaves], structure, attrs)

@@ -98,8 +98,9 @@ class Schema:
             try:
                 result[name] = _attrs.checked(value, parameter.annotation)
             except TypeError:
+                hint = "; it cannot be traced, so close over it or use functools.partial" * hasattr(value, "block")
                 expected = _attrs.describe(parameter.annotation)
-                raise OploomError(f"the attribute {name!r} must be {expected}, got {value!r}") from None
+                raise OploomError(f"the attribute {name!r} must be {expected}, got {value!r}{hint}") from None
         return result
 
     def call(

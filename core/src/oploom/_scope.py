@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from ._spec import Array, as_array
+import numpy as np
+
+from ._errors import OploomError
+from ._spec import Array, Spec, as_array
 
 
 class Scope(MutableMapping[str, Array]):
@@ -18,6 +21,7 @@ class Scope(MutableMapping[str, Array]):
         self.parent = parent
         self._values: dict[str, Array] = {}
         self._unshared: set[str] = set()  # arrays that nobody else has seen, which a run may update in place
+        self._initial: dict[str, list[Array]] = {}  # for state that a program brought, what it started as
         self.update(values or {})
 
     def __getitem__(self, name: str) -> Array:
@@ -27,10 +31,12 @@ class Scope(MutableMapping[str, Array]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._values[name] = as_array(value)
+        self._initial.pop(name, None)
         self._unshared.discard(name)
 
     def __delitem__(self, name: str) -> None:
         del self._values[name]
+        self._initial.pop(name, None)
         self._unshared.discard(name)
 
     def __contains__(self, name: object) -> bool:
@@ -44,6 +50,28 @@ class Scope(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         return f"Scope({', '.join(self)})"
+
+    def _state(self, name: str, initial: Array, *, overwritten: bool) -> Array:
+        """The value for a run. Programs share state by name, but only if they agree on how it starts."""
+        holder = self._holder(name)
+        if name not in holder._values:
+            holder._values[name], holder._initial[name] = initial, [initial]
+        value, known = holder._values[name], holder._initial.get(name)
+        if value.shape != initial.shape or value.dtype != initial.dtype:
+            raise OploomError(f"the state {name!r} is {Spec.of(initial)}, but the scope holds {Spec.of(value)}")
+        if known and known[0] is not initial and known[-1] is not initial:
+            if not np.array_equal(known[0], initial, equal_nan=True):
+                raise OploomError(
+                    f"the scope holds {name!r} from another program, whose value for it differs. Give this program "
+                    "its own Executor or Scope; or, to use the other's state, pass scope=Scope(executor.scope)."
+                )
+            known[1:] = [initial]
+        return np.array(value, order="C") if overwritten and name not in holder._unshared else value
+
+    def _replace(self, name: str, value: Array) -> None:
+        holder = self._holder(name)
+        holder._values[name] = value
+        holder._unshared.add(name)
 
     def _holder(self, name: str) -> Scope:
         """The nearest scope that has the name, or else this one."""

@@ -263,6 +263,8 @@ def parse_shape(text: str) -> tuple[Dim, ...]:
         match node:
             case ast.Constant(value=int(value)):
                 return value
+            case ast.Constant(value=None):
+                return Symbol("_")
             case ast.Name(id=name):
                 return Symbol(name)
             case ast.UnaryOp(op=ast.USub(), operand=operand):

@@ -76,6 +76,9 @@ class Trace:
         if isinstance(value, Var | Symbol):
             var = self.lift(value)
             dtype = np.result_type(*beside, var.dtype.type(0).item())
+            if dtype != var.dtype and dtype.kind in "iu":
+                op = self.block.append(OpDesc("core.narrow", {"x": var.name}, attrs={"dtype": dtype}))
+                return Var(self.block, op.output_vars[0])
             return var if dtype == var.dtype else namespace().astype(var, dtype)
         try:
             with np.errstate(over="ignore"):

@@ -17,6 +17,10 @@ from ._symbol import Symbol
 if TYPE_CHECKING:
     from ._block import BlockDesc
 
+_UFUNC_NAMES = {"absolute": "abs", "power": "pow", "rint": "round"} | {
+    name: f"bitwise_{name}" for name in ("invert", "left_shift", "right_shift")
+}
+
 
 def is_weak(value: object) -> bool:
     """Whether a value promotes as a Python scalar does, taking the dtype of the arrays that it meets."""
@@ -44,7 +48,6 @@ class Var:
     """A variable of the block being built. Its operators and indexing go to the array namespace, which adds ops."""
 
     __slots__ = ("block", "name", "weak")
-    __array_ufunc__ = None
 
     def __init__(self, block: BlockDesc, name: str, *, weak: bool = False) -> None:
         self.block, self.name, self.weak = block, name, weak
@@ -90,6 +93,13 @@ class Var:
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return namespace()
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Var:
+        """NumPy's operators and elementwise functions go to the namespace too."""
+        name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__.replace("arc", "a"))
+        if method != "__call__" or options or not hasattr(namespace(), name):
+            self._has_no_value()
+        return _call(name, *operands)
+
     def __getitem__(self, key: Any) -> Var:
         return _call("getitem", self, key)
 
@@ -116,7 +126,7 @@ class Var:
     def _has_no_value(self, *args: object, **kwargs: object) -> NoReturn:
         raise OploomError(
             f"{self!r} has no value while its function is traced, so Python cannot branch on it and NumPy cannot "
-            f"compute with it. Use oploom's ops, such as `where`.\n  at {user_line()}"
+            f"compute with it. Use the array namespace, as in `xp.sum` and `xp.where`.\n  at {user_line()}"
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

@@ -1,27 +1,27 @@
 """Models and data as a user names them to a command: for plugins that add commands."""
 
 import functools
+import inspect
 import os
 import runpy
 import sys
 import traceback
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ._errors import OploomError, suggest
+from ._feeds import MODE, lost_in_cast
 from ._files import load, read_safetensors
 from ._program import ProgramDesc
 from ._spec import Array, Spec, as_array
+from ._trace_program import trace
 
-__all__ = ["MODE", "cast_data", "open_model", "read_data"]
-
-MODE = "training"
-"""The name of a model's boolean input that tells training from evaluation."""
+__all__ = ["MODE", "as_program", "cast_data", "open_model", "read_data"]
 
 
 def open_model(model: str) -> ProgramDesc | Callable[..., Any]:
@@ -67,9 +67,44 @@ def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
         raise OploomError(f"cannot read {path}: data is .npz or .safetensors, with arrays named as the model's inputs")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
+            return {name: _member(archive, name) for name in archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None
+
+
+def _member(archive: Mapping[str, Array], name: str) -> Array:
+    """Python objects are never unpickled. Their stand-in is refused only if the model needs that array."""
+    try:
+        return archive[name]
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        return np.array(None)
+
+
+def as_program(
+    model: ProgramDesc | Callable[..., Any], specs: Mapping[str, Any], declared: Sequence[str] = ()
+) -> ProgramDesc:
+    """Trace a function with the `specs` that it has parameters for. Each `NAME=SPEC` in `declared` overrides one."""
+    if isinstance(model, ProgramDesc):
+        if declared:
+            raise OploomError("--input is for file.py:function; a model file declares its own inputs")
+        return model
+    if not callable(model):
+        raise OploomError(f"a model is a function or a program, from `trace` or `load`; got {type(model).__name__}")
+    parameters = inspect.signature(model).parameters
+    required = [n for n, p in parameters.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD and n != MODE]
+    if len(required) == 1 and list(specs) == ["arr_0"]:
+        specs = {required[0]: specs["arr_0"]}
+    inputs = {name: Spec((), bool) if name == MODE else specs[name] for name in parameters if name in {*specs, MODE}}
+    inputs |= {name.strip(): Spec.of(spec) for name, _, spec in (text.partition("=") for text in declared)}
+    for name in (name for name in required if name not in inputs):
+        if specs:
+            raise OploomError(f"the data lacks the model's input {name!r}; it has: {', '.join(specs)}")
+        raise OploomError(
+            f"the shape of {name!r} is not known. Give a data file, or --input {name}='float32[batch,64]'."
+        )
+    return trace(model, **inputs)
 
 
 def cast_data(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str, Array]:
@@ -94,9 +129,6 @@ def _cast(name: str, value: Any, spec: Spec) -> Array:
         raise OploomError(f"cannot use the array {name!r}: {error}") from None
     if array.dtype == spec.dtype:
         return array
-    with np.errstate(all="ignore"):
-        cast = array.astype(spec.dtype)
-    lost = np.isinf(cast) & np.isfinite(array) if spec.dtype.kind == "f" else cast != array
-    if lost.any():
+    if (lost := lost_in_cast(array, spec.dtype)).any():
         raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
-    return cast
+    return array.astype(spec.dtype)

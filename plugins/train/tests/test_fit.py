@@ -45,7 +45,7 @@ def test_every_example_is_seen_once_an_epoch_and_held_out_ones_never():
     def model(x):
         seen = ol.parameter("seen", np.zeros(50), trainable=False)
         ol.update(seen, xp.at(seen)[x].add(1.0))
-        return {"loss": ol.parameter("w", 0.0) * 0 + xp.astype(x, float)}
+        return {"loss": ol.parameter("w", np.float32(0)) * 0 + xp.astype(x, float)}
 
     result = fit(model, {"x": np.arange(50)}, epochs=3, batch_size=16, validation=0.2)
     seen = result.program.state["seen"]
@@ -83,10 +83,38 @@ def test_the_seed_decides_the_run_and_validation_is_in_evaluation_mode():
         ({"z": X, "y": X}, {}, "lacks the model's input 'x'"),
         ({"x": X, "y": X[:, 0]}, {"loss": "hinge"}, "no loss 'hinge'"),
         ({"x": X, "y": X[:, 0]}, {"validation": 1.5}, "validation share"),
-        ({"x": X, "y": np.full(50, -1)}, {"loss": "cross_entropy"}, "index -1 is out of range"),
-        ({"x": X, "y": X[:, 0]}, {"loss": "cross_entropy"}, "does not fit the model's int64"),
+        ({"x": X, "y": np.full(50, -1)}, {"loss": "cross_entropy"}, "use binary_cross_entropy"),
+        ({"x": X, "y": np.sign(X[:, 0])}, {"loss": "binary_cross_entropy"}, "holds -1.0, but.*probabilities"),
+        ({"x": X, "y": X[:, 0]}, {"loss": lambda p, t: xp.mean((p - t) ** 2)}, "the loss broadcasts"),
+        ({"x": X, "y": X[:, 0]}, {"validation": {"x": X * np.nan, "y": X[:, 0]}}, "validation loss became nan"),
+        ({"x": X, "y": X[:, 0]}, {"optimizer": "adam"}, "such as Adam"),
+        ({"x": X, "y": X[:, 0]}, {"epochs": 2.0}, "whole number"),
+        ({"x": [[1], [1, 2]], "y": [1, 2]}, {}, "rectangular"),
     ],
 )
 def test_mistakes(data, options, message):
     with pytest.raises(ol.OploomError, match=message):
         fit(line, data, **{"loss": "mse", **options})
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [(2, "'y' holds 2, but the model's classes are 0 to 1"), (-1, "holds -1"), (0.5, "int64")]
+)
+def test_labels_that_are_no_class(labels, message):
+    with pytest.raises(ol.OploomError, match=message):
+        fit(classifier, {"x": X, "y": np.full(50, labels)}, loss="cross_entropy")
+
+
+def test_a_fixed_batch_size_and_a_symbolic_sequence_length():
+    sequences = {"x": X.reshape(25, 2, 2), "y": (X[:, 0] > 0).reshape(25, 2)}
+    options = {"loss": "cross_entropy", "optimizer": Adam(0.3)}
+    assert fit(ol.trace(classifier, x="float32[n,t,2]"), sequences, **options).history[-1]["accuracy"] > 0.9
+    with pytest.warns(RuntimeWarning, match="exactly 4, so the last 1 examples"):
+        assert fit(ol.trace(classifier, x="float32[4,2,2]"), sequences, **options).history[-1]["accuracy"] > 0.9
+
+
+def test_likely_oversights_get_a_warning():
+    with pytest.warns(RuntimeWarning, match="dropout stays on"):
+        fit(lambda x: line(nn.dropout(x)), {"x": X, "y": X[:, 0]}, loss="mse", epochs=1)
+    with pytest.warns(RuntimeWarning, match="'x' holds integers"):
+        fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.uint8), "y": np.ones(4)}, loss="mse", epochs=1)

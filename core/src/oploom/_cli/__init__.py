@@ -53,6 +53,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except OploomError as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory; try less data at a time. {error}") from None
 
 
 @click.group(cls=_Commands, params=_selection_options(), commands=[check, new, ops, plugins, run, show])

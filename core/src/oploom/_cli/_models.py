@@ -1,10 +1,8 @@
 """The commands that open a model."""
 
-import inspect
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -18,8 +16,7 @@ from .._files import written_atomically
 from .._profile import Profile
 from .._program import ProgramDesc
 from .._spec import Array, Spec
-from .._trace_program import trace
-from ..inputs import MODE, cast_data, open_model, read_data
+from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 
 _DATA = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -59,7 +56,7 @@ def show(
     if svg is not None and svg.suffix.lower() != ".svg":
         raise OploomError(f"the drawing is written as .svg, so {svg} should end in that")
     arrays = read_data(data) if data else {}
-    program = _program(model, declared, arrays)
+    program = as_program(open_model(model), arrays, declared)
     if backward:
         _add_gradients(program)
     if svg is not None:
@@ -90,11 +87,18 @@ def _add_gradients(program: ProgramDesc) -> None:
 @click.argument("model")
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz.")
+@click.option("--fetch", multiple=True, metavar="NAME", help="Compute only this output or variable.")
 @click.option("--profile", is_flag=True, help="Also print the time of each kernel, on stderr.")
 @_device_option
 @_input_option
 def run(
-    model: str, data: Path, output: Path | None, profile: bool, device: str | None, declared: tuple[str, ...]
+    model: str,
+    data: Path,
+    output: Path | None,
+    fetch: tuple[str, ...],
+    profile: bool,
+    device: str | None,
+    declared: tuple[str, ...],
 ) -> None:
     """Run a model on the arrays in DATA.
 
@@ -105,7 +109,7 @@ def run(
     if output is not None and output.exists() and output.samefile(data):
         raise OploomError(f"writing to {output} would replace the data; choose another name")
     arrays = read_data(data)
-    program = _program(model, declared, arrays).prune(updates=False)
+    program = as_program(open_model(model), arrays, declared).prune(fetch or None, updates=False)
     executor, feed = Executor(device), cast_data(program.inputs, arrays)
     results = executor.run(program, feed)
     if profile:
@@ -125,31 +129,3 @@ def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
-
-
-def _program(name: str, declared: tuple[str, ...], arrays: Mapping[str, Array]) -> ProgramDesc:
-    model = open_model(name)
-    if not isinstance(model, ProgramDesc):
-        return trace(model, **_input_specs(model, declared, arrays))
-    if declared:
-        raise OploomError(f"--input is for file.py:function; {name} declares its own inputs")
-    return model
-
-
-def _input_specs(
-    function: Callable[..., Any], declared: tuple[str, ...], arrays: Mapping[str, Array]
-) -> dict[str, Spec]:
-    parameters = inspect.signature(function).parameters
-    required = [name for name, p in parameters.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD]
-    required = [name for name in required if name != MODE]
-    if len(required) == 1 and list(arrays) == ["arr_0"]:
-        arrays = {required[0]: arrays["arr_0"]}
-    specs = {name: Spec.of(arrays[name]) for name in parameters if name in arrays}
-    specs |= {MODE: Spec((), bool)} if MODE in parameters else {}
-    specs |= {name.strip(): Spec.of(spec) for name, _, spec in (text.partition("=") for text in declared)}
-    if missing := [name for name in required if name not in specs]:
-        raise OploomError(
-            f"the shape of the input {missing[0]!r} is not known. Give a data file with an array of that name, "
-            f"or pass --input {missing[0]}='float32[batch,64]'."
-        )
-    return specs

@@ -121,13 +121,13 @@ def _unusual(trial: Trial, arrays: Arrays) -> None:
     except Exception:
         expected = []
     try:
-        actual = trial.run(*arrays)
+        actual, on_numpy = trial.run(*arrays), trial.on_numpy(*arrays)
     except OploomError:
         if expected and all(np.isfinite(array).all() for array in arrays + expected):
             raise
         return
     if trial.op.pure:
-        assert_match(actual, trial.on_numpy(*arrays), "the device numpy", scaled=True)
+        assert_match(actual, on_numpy, "the device numpy", scaled=True)
     for position, (value, wanted) in enumerate(zip(actual, expected, strict=False)):
         if value.shape == wanted.shape and all(np.isfinite(array).all() for array in arrays):
             assert_none(np.isfinite(wanted) & ~np.isfinite(value), value, wanted, f"output {position} is not finite")

@@ -20,7 +20,7 @@ _TOLERANCE = 1e-6
 def check_gradients(
     function: Callable[..., Any], args: Sequence[Array], device: str = "numpy", *, order: int = 2
 ) -> None:
-    """Raise AssertionError unless the gradients up to `order`, for each float64 argument, match central differences.
+    """Raise AssertionError unless the gradients up to `order`, taken in float64, match central differences.
 
     Each is compared along a random direction, with random weights on the outputs.
     """
@@ -29,10 +29,14 @@ def check_gradients(
 
 
 def check_order(function: Callable[..., Any], args: Sequence[Array], device: str, order: int) -> None:
-    rng, args = np.random.default_rng(1), [np.asarray(arg) for arg in args]
+    rng = np.random.default_rng(1)
+    args = [arg.astype(np.float64) if arg.dtype.kind == "f" else arg for arg in map(np.asarray, args)]
     positions = [i for i, arg in enumerate(args) if arg.dtype == np.float64]
     for _ in range(order):
-        weights = {i: rng.normal(size=tuple(map(int, spec.shape))) for i, spec in _float64_outputs(function, args)}
+        weights = {
+            i: np.asarray(rng.normal(size=tuple(map(int, spec.shape))), spec.dtype)
+            for i, spec in _float_outputs(function, args)
+        }
         if not weights or not positions:
             return
         forward, function = jit(function, device), _weighted_gradient(function, positions, weights)
@@ -51,9 +55,9 @@ def check_order(function: Callable[..., Any], args: Sequence[Array], device: str
             )
 
 
-def _float64_outputs(function: Callable[..., Any], args: Sequence[Array]) -> list[tuple[int, Spec]]:
+def _float_outputs(function: Callable[..., Any], args: Sequence[Array]) -> list[tuple[int, Spec]]:
     block, _ = trace_block(lambda *xs: flatten(function(*xs))[0], list(map(Spec.of, args)))
-    return [(i, spec) for i, spec in enumerate(map(block.spec, block.results)) if spec.dtype == np.float64]
+    return [(i, spec) for i, spec in enumerate(map(block.spec, block.results)) if spec.dtype.kind == "f"]
 
 
 def _weighted_gradient(function: Callable[..., Any], positions: list[int], weights: dict[int, Array]) -> Any:

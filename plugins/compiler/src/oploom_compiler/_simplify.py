@@ -9,7 +9,7 @@ import oploom as ol
 
 from ._rewrite import Original, alone, is_control_flow, replayed, rewritten, with_blocks
 
-COPIES = ("core.identity", "core.stop_gradient", "core.last_order")
+COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
 _LARGEST_FOLDED = 256
 
 

@@ -96,7 +96,7 @@ def _ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
 
 
 def _unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real,)) -> Unary:
-    def function(x: ol.Array) -> Any:
+    def function(x: Any) -> Any:
         return ufunc(x)
 
     function.__doc__ = doc
@@ -104,7 +104,7 @@ def _unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw
 
 
 def _binary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real, whole)) -> Binary:
-    def function(x1: ol.Array, x2: ol.Array) -> Any:
+    def function(x1: Any, x2: Any) -> Any:
         return ufunc(x1, x2)
 
     function.__doc__ = doc
@@ -256,7 +256,7 @@ _erf = np.vectorize(math.erf, otypes=[np.float64])  # NumPy has none
     samples=unary_samples(real),
     reference=_erf,
 )
-def _erf_op(x: ol.Array) -> Any:
+def _erf_op(x: Any) -> Any:
     """The error function."""
     return _erf(x).astype(np.exp.resolve_dtypes((x.dtype, None))[-1])
 
@@ -312,4 +312,4 @@ def astype(x: ol.Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Non
     """`x` in another dtype. Floats are truncated to integers; those out of range give an unspecified value."""
     if isinstance(x, ol.Var) and x.dtype == as_dtype(dtype):
         return ol.Var(x.block, x.name)
-    return astype_op(operand(x), dtype=dtype)  # type: ignore[no-any-return]
+    return astype_op(operand(x), dtype=dtype)  # type: ignore[no-any-return, arg-type]

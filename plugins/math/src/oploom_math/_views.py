@@ -141,7 +141,7 @@ def _slice_grad(
     x: ol.Var, out_grad: ol.Var, starts: tuple[Dim, ...], sizes: tuple[Dim, ...], steps: tuple[int, ...]
 ) -> ol.Var:
     high = [n - start - span(size, step) for n, start, size, step in zip(x.shape, starts, sizes, steps, strict=True)]
-    return pad_op(out_grad, low=starts, high=high, steps=steps)  # type: ignore[no-any-return]
+    return pad_op(out_grad, low=starts, high=tuple(high), steps=steps)  # type: ignore[no-any-return]
 
 
 def _region(starts: Sequence[Any], sizes: Sequence[Any], steps: Sequence[int]) -> tuple[slice, ...]:
@@ -231,7 +231,7 @@ def _windows_reference(x: ol.Array, axes: Ints, sizes: Ints, steps: Ints, dilati
 
 
 def _windows_grad(x: ol.Var, out_grad: ol.Var, axes: Ints, steps: Ints, dilations: Ints) -> Any:
-    return fold(out_grad, axes=axes, lengths=[x.shape[axis] for axis in axes], steps=steps, dilations=dilations)
+    return fold(out_grad, axes=axes, lengths=tuple(x.shape[axis] for axis in axes), steps=steps, dilations=dilations)
 
 
 _WINDOW = {"axes": (0, 2), "steps": (2, 1), "dilations": (1, 2)}

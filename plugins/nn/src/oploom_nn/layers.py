@@ -1,7 +1,7 @@
 """Layers: functions that declare their own parameters, for use inside `oploom.trace`.
 
 A layer called `name` declares `name.weight`, `name.bias` and so on; calling it again with that name shares them.
-Initial values follow PyTorch's rules, and depend only on the name and the seed.
+Initial values follow PyTorch's rules, and depend only on the name, their `seed` and `oploom.seed`.
 """
 
 import math
@@ -19,7 +19,7 @@ __all__ = ["batch_norm", "conv", "conv_transpose", "embedding", "group_norm", "l
 
 
 def _generator(name: str, seed: int) -> "np.random.Generator":
-    return np.random.default_rng([seed, *name.encode()])
+    return np.random.default_rng([seed, ol.seed(), *name.encode()])
 
 
 def _dtype(x: ol.Var) -> np.dtype[np.floating]:
@@ -65,7 +65,7 @@ def _window(x: ol.Var, size: Ints) -> tuple[int, ...]:
 def linear(x: ol.Var, features: int, *, name: str, bias: bool = True, seed: int = 0) -> ol.Var:
     """An affine map of the last axis to `features` values."""
     inputs = _fixed(x, -1, name)
-    return _linear.linear(x, *_affine(x, name, (inputs, features), inputs, features, bias, seed))  # type: ignore[arg-type]
+    return _linear.linear(x, *_affine(x, name, (inputs, features), inputs, features, bias, seed))
 
 
 def conv(
@@ -82,7 +82,7 @@ def conv(
     """A convolution of `[batch, channels, ...]`. It passes on `stride`, `padding` and `dilation`."""
     shape = (filters, _per_group(_fixed(x, 1, name), groups, name), *_window(x, size))
     parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
-    return _convolution.conv(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
+    return _convolution.conv(x, *parameters, groups=groups, **geometry)
 
 
 def conv_transpose(
@@ -99,7 +99,7 @@ def conv_transpose(
     """A transposed convolution. It passes on `stride`, `padding`, `output_padding` and `dilation`."""
     shape = (_fixed(x, 1, name), _per_group(filters, groups, name), *_window(x, size))
     parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
-    return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)  # type: ignore[arg-type]
+    return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)
 
 
 def embedding(indices: ol.Var, count: int, features: int, *, name: str, seed: int = 0) -> ol.Var:

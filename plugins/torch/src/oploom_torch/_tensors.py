@@ -22,7 +22,7 @@ def run(compiled: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Dynamic sizes stay dynamic if each output axis is one of them. Otherwise they are fixed, and PyTorch guards them."""
+    """Dynamic sizes stay dynamic if each output axis is one of them. Otherwise PyTorch guards on their values."""
     symbols: dict[str, tuple[str, Any]] = {}
 
     def symbolic(size: Any) -> Any:

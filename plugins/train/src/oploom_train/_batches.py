@@ -1,5 +1,6 @@
 """Splitting a data set, and cutting it into batches."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -34,6 +35,17 @@ def split(data: Data, fraction: float, rng: "np.random.Generator") -> tuple[Data
         {name: array[np.sort(part)] for name, array in data.items()} for part in (order[held:], order[:held])
     )
     return kept, held_out
+
+
+def whole_batches(data: Data, size: int) -> Data:
+    """For a model whose batch size is fixed, the examples that fill whole batches."""
+    count = example_count(data)
+    if count < size:
+        raise ol.OploomError(f"the model takes batches of exactly {size}, but there are only {count} examples")
+    if count % size:
+        message = f"the model takes batches of exactly {size}, so the last {count % size} examples are left out"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return {name: array[: count - count % size] for name, array in data.items()}
 
 
 def batches(data: Data, size: int, rng: "np.random.Generator | None" = None) -> Iterator[tuple[Data, int]]:

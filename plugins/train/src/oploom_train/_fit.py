@@ -12,8 +12,8 @@ import numpy as np
 import oploom as ol
 from oploom.inputs import MODE, cast_data
 
-from ._batches import Data, batches, example_count, split
-from ._objective import Loss, Model, as_program, with_loss
+from ._batches import Data, batches, example_count, split, whole_batches
+from ._objective import Loss, Model, traced, with_loss
 from ._optimizers import Adam, Optimizer
 from ._reporting import metrics_log, progress_bar
 
@@ -53,13 +53,18 @@ def fit(
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
     for the steps and false for validation. The optimizer defaults to Adam.
     """
-    if min(epochs, batch_size) < 1:
-        raise ol.OploomError(f"epochs and batch_size must be at least 1, got {epochs} and {batch_size}")
+    for name, value, least in [("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)]:
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ol.OploomError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    if not isinstance(optimizer, Optimizer | None):
+        raise ol.OploomError(f"the optimizer must be an object such as Adam(1e-3), got {optimizer!r}")
+    if not isinstance(validation, Mapping | int | float):
+        raise ol.OploomError(f"validation is a share or a dict of arrays, got {type(validation).__name__}")
     data = _arrays(data)
-    model = as_program(model, data)
+    model = traced(model, data)
     program, sources = with_loss(model, data, loss, prediction, target)
     with program.edit():
-        (optimizer or Adam()).minimize(program.var("loss"), frozen=frozen)
+        (optimizer or Adam()).minimize(program.var("loss"), frozen=frozen or ())
 
     def cast(arrays: Data) -> Data:
         return cast_data({source: program.inputs[name] for name, source in sources.items()}, arrays)
@@ -69,9 +74,12 @@ def fit(
         training, held_out = cast(data), cast(_arrays(validation))
     else:
         training, held_out = split(cast(data), validation, rng)
+    if fixed := next((n for name in sources for n in program.inputs[name].shape[:1] if isinstance(n, int)), 0):
+        batch_size, training = fixed, whole_batches(training, fixed)
+        held_out = held_out and whole_batches(held_out, fixed)
     executor = ol.Executor(device)
     if _RANDOM_SEED in program.state:
-        executor.scope[_RANDOM_SEED] = program.state[_RANDOM_SEED] ^ np.uint64(seed)
+        executor.scope[_RANDOM_SEED] = np.uint64((int(program.state[_RANDOM_SEED]) + seed) % 2**64)
 
     def runs(arrays: Data, train: bool) -> Iterator[tuple[dict[str, float], int]]:
         mode = {MODE: np.array(train)} if MODE in program.inputs else {}
@@ -93,6 +101,8 @@ def fit(
             row = {"epoch": epoch, **_means(seen), **_means(runs(held_out, False) if held_out else (), "val_")}
             history.append(row | {"seconds": time.perf_counter() - start})
             write(history[-1])
+            if not math.isfinite(row.get("val_loss", 0)):
+                raise ol.OploomError(f"the validation loss became {row['val_loss']} in epoch {epoch}; check its data")
     trained = model.clone()
     trained.state.update((name, executor.scope[name]) for name in trained.state if name in executor.scope)
     for name in trained.parameters:
@@ -104,7 +114,10 @@ def fit(
 def _arrays(data: Mapping[str, Any]) -> dict[str, ol.Array]:
     if not isinstance(data, Mapping):
         raise ol.OploomError(f"data is a dict of arrays, named as the model's inputs; got {type(data).__name__}")
-    return {name: np.asarray(array) for name, array in data.items()}
+    try:
+        return {name: np.asarray(array) for name, array in data.items()}
+    except ValueError as error:
+        raise ol.OploomError(f"the data must be rectangular arrays; pad sequences to one length. {error}") from None
 
 
 def _means(results: Iterable[tuple[Mapping[str, float], int]], prefix: str = "") -> dict[str, float]:

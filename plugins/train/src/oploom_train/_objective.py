@@ -1,7 +1,7 @@
 """From a model and its data to a program that computes a loss."""
 
-import inspect
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom.inputs import MODE
+from oploom.inputs import MODE, as_program
 from oploom_activations import log_softmax
+
+from ._optimizers import STATE
 
 Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
 Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]
@@ -23,26 +25,25 @@ LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
     "kl": lambda logits, target: nn.kl_div(log_softmax(logits), target, reduction="batchmean"),
 }
 _USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
+_IGNORED = -100
 _TARGET = "fit.target"
 
 
-def as_program(model: Model, data: Mapping[str, ol.Array]) -> ol.ProgramDesc:
+def traced(model: Model, data: Mapping[str, ol.Array], declared: Sequence[str] = ()) -> ol.ProgramDesc:
     """A function is traced with any number of examples, and with its floating-point inputs in float32."""
-    if isinstance(model, ol.ProgramDesc):
-        return model
-    specs = {}
-    for name, parameter in inspect.signature(model).parameters.items():
-        if name == MODE:
-            specs[name] = ol.Spec((), bool)
-        elif name in data:
-            specs[name] = ol.Spec(("batch", *data[name].shape[1:]), _narrowed(data[name]))
-        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
-            raise ol.OploomError(f"the data lacks the model's input {name!r}; it has: {', '.join(data)}")
-    return ol.trace(model, **specs)
+    numeric = {name: array for name, array in data.items() if array.dtype.kind in "biuf"}
+    specs = {
+        n: ol.Spec(("batch", *a.shape[1:]), np.float32 if a.dtype.kind == "f" else a.dtype) for n, a in numeric.items()
+    }
+    program = as_program(model, specs, declared)
+    if program is not model and not declared and any(program.state[n].dtype == np.float64 for n in program.parameters):
+        for name in (name for name, spec in program.inputs.items() if spec.dtype.kind in "iu"):
+            _warn(f"the model has float64 parameters, perhaps because {name!r} holds integers; cast it to float32")
+    return program
 
 
-def _narrowed(array: ol.Array) -> Any:
-    return np.float32 if array.dtype.kind == "f" else array.dtype
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def with_loss(
@@ -50,30 +51,47 @@ def with_loss(
 ) -> tuple[ol.ProgramDesc, dict[str, str]]:
     """A copy whose outputs are `loss` and perhaps `accuracy`, and the array in the data behind each of its inputs."""
     program, sources = model.clone(), {name: name for name in model.inputs if name != MODE}
+    if f"{STATE}step" in program.state:
+        raise ol.OploomError("this program already has an optimizer; train `program.prune(updates=False)` instead")
+    if MODE not in program.inputs and any(op.type == "nn.dropout" for op in program.block.ops):
+        _warn(f"the model has dropout but no input {MODE!r}, so dropout stays on in validation and prediction")
     if loss is None and "loss" in program.outputs:
         program.outputs = {name: program.outputs[name] for name in ("loss", "accuracy") if name in program.outputs}
         with program.edit():
             program.outputs = {name: xp.mean(program.var(name)).name for name in program.outputs}
         return program, sources
+    if loss is None:
+        raise ol.OploomError(f"the model has no output named 'loss', so choose a loss: {', '.join(LOSSES)}")
 
     prediction = program.var(chosen or _only(list(program.outputs), "prediction", ("logits",)))
     target = target or _only([name for name in data if name not in program.inputs], "target", _USUAL_TARGETS)
     if target not in data:
         raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
-    if loss is None:
-        raise ol.OploomError(f"the model has no output named 'loss', so choose a loss: {', '.join(LOSSES)}")
-    if isinstance(loss, str) and loss not in LOSSES:
+    if not (callable(loss) or loss in LOSSES):
         raise ol.OploomError(f"there is no loss {loss!r}; choose from: {', '.join(LOSSES)}")
     array = data[target]
-    classes = loss == "cross_entropy" and array.shape[1:] != tuple(map(int, prediction.shape[1:]))
+    classes = loss == "cross_entropy" and (array.ndim != prediction.ndim or array.shape[-1] == 1)
+    shape = prediction.shape[:-1] if classes else prediction.shape
+    _check_targets(loss, classes, target, array, prediction)
     dtype = (
         np.int64 if classes else prediction.dtype if isinstance(loss, str) or array.dtype.kind == "f" else array.dtype
     )
     with program.edit():
-        wanted = program.add_input(_TARGET, ol.Spec((*prediction.shape[:1], *array.shape[1:]), dtype))
+        # The target shares the prediction's symbolic sizes, and `[n]` and `[n,1]` mean the same.
+        sizes = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(array.shape, shape, strict=False)]
+        wanted = program.add_input(
+            _TARGET, ol.Spec((*shape[:1], *sizes[1:], *array.shape[max(len(sizes), 1) :]), dtype)
+        )
+        column = ol.dims.same(wanted.shape, (*shape, 1)) or ol.dims.same((*wanted.shape, 1), shape)
         if isinstance(loss, str):
-            wanted = _aligned(wanted, prediction.shape[:-1] if classes else prediction.shape)
+            wanted = xp.reshape(wanted, shape) if column else wanted
+        first = len(program.block.ops)
         value = (LOSSES[loss] if isinstance(loss, str) else loss)(prediction, wanted)
+        made = [program.block.spec(name) for op in program.block.ops[first:] for name in op.output_vars]
+        if column and callable(loss) and any(ol.dims.same(spec.shape, shape[:1] * 2) for spec in made):
+            raise ol.OploomError(
+                f"the loss broadcasts the prediction {prediction.spec} against the target {wanted.spec}"
+            )
         program.outputs = {"loss": xp.mean(value).name}
         if classes:
             program.outputs["accuracy"] = _share(xp.argmax(prediction, axis=-1) == wanted, wanted >= 0).name
@@ -82,11 +100,21 @@ def with_loss(
     return program, sources | {_TARGET: target}
 
 
-def _aligned(target: ol.Var, shape: ol.dims.Shape) -> ol.Var:
-    """A target of `[n]` and one of `[n,1]` mean the same."""
-    if ol.dims.same(target.shape, (*shape, 1)) or ol.dims.same((*target.shape, 1), shape):
-        return xp.reshape(target, shape)
-    return target
+def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, prediction: ol.Var) -> None:
+    if array.dtype.kind not in "biuf" or not prediction.ndim:
+        raise ol.OploomError(f"the target {name!r} must hold numbers, and the prediction needs an axis of examples")
+    count = prediction.shape[-1]
+    if classes and isinstance(count, int):
+        if count < 2:
+            raise ol.OploomError("cross_entropy needs a score for each class; for one score use binary_cross_entropy")
+        if (bad := ((array < 0) | (array >= count)) & (array != _IGNORED)).any():
+            raise ol.OploomError(f"{name!r} holds {array[bad][0]}, but the model's classes are 0 to {count - 1}")
+    elif (
+        not classes
+        and loss in ("cross_entropy", "binary_cross_entropy", "kl")
+        and (bad := (array < 0) | (array > 1)).any()
+    ):
+        raise ol.OploomError(f"{name!r} holds {array[bad][0]}, but {loss} takes probabilities, from 0 to 1")
 
 
 def _share(hits: ol.Var, counted: ol.Var) -> ol.Var:

@@ -31,6 +31,8 @@ class Optimizer:
     def __post_init__(self) -> None:
         if not isinstance(self.learning_rate, int | float | np.number) or not 0 <= self.learning_rate < np.inf:
             raise ol.OploomError(f"the learning rate must be a number of at least 0, got {self.learning_rate!r}")
+        if not (self.schedule is None or callable(self.schedule)):
+            raise ol.OploomError(f"a schedule is a function such as schedules.cosine(steps), got {self.schedule!r}")
 
     def minimize(self, loss: ol.Var, *, frozen: str | Sequence[str] = ()) -> None:
         """Make each run take one step on the trainable parameters, but for those that match a `frozen` pattern."""

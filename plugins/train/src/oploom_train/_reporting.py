@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -57,7 +58,9 @@ def metrics_log(path: str | os.PathLike[str] | None) -> Iterator[Callable[[Metri
     except OSError as error:
         raise ol.OploomError(f"cannot write the log {path}: {error.strerror}") from None
     with file:
-        yield lambda metrics: file.write(json.dumps(metrics) + "\n")
+        yield lambda metrics: file.write(
+            json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}) + "\n"
+        )
 
 
 def check_can_plot(path: Path) -> None:

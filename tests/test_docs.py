@@ -21,9 +21,15 @@ def test_page(page, run_python):
     text = page.read_text("utf-8")
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
     if code := "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)):
+        if "import torch" in code:
+            pytest.importorskip("oploom_torch")
         assert run_python(code=code).stderr == ""
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda example: example.stem)
 def test_example(example, run_python):
     assert re.match(EXAMPLES[example.stem], run_python(example).stdout)
+
+
+def test_the_op_reference_is_current(run_python):
+    assert run_python(ROOT / "docs/make_reference.py").stdout == (ROOT / "docs/op-reference.md").read_text("utf-8")

@@ -49,3 +49,8 @@ def test_the_benchmark_command_reports_json(run_python):
     options = "cell --peer jax --rounds 1 --seconds 0.01 --json"
     (row,) = json.loads(run_python(BENCHMARKS / "run.py", *options.split()).stdout)["workloads"]
     assert row["ratio"] == row["contenders"]["jax"]["step_ms"] / row["contenders"]["oploom"]["step_ms"]
+
+
+def test_the_pytorch_benchmark_runs_and_agrees_with_eager_pytorch(run_python):
+    pytest.importorskip("oploom_torch")
+    assert "selective scan" in run_python(BENCHMARKS / "from_torch.py", "--rounds", "1", "--seconds", "0.01").stdout

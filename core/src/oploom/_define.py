@@ -52,7 +52,7 @@ def composite(
 ) -> Any:
     """Define an op as a function of other ops. Its shapes, gradient and kernels are derived unless they are given."""
 
-    def define(function: Callable[..., Any]) -> Op[..., Any]:
+    def define(function: Callable[..., Any]) -> Any:
         return _define(function, CompositeOperator, shape, options, expansion=function)
 
     return define if function is None else define(function)

@@ -20,6 +20,6 @@ def expand(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
 
     def outermost(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str]:
         """What an op becomes remembers it, for errors and profiles."""
-        return add(new, op.replace(origin=f"{op.origin or 'a loaded op'} ({op.type})"), original)
+        return add(new, op.replace(origin=f"{op.origin} ({op.type})" if op.origin else op.type), original)
 
     return rewritten(block, outermost)

@@ -34,15 +34,19 @@ def progress_bar(steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
         task = bar.add_task("compiling", total=steps, status="")
         bar.refresh()
-        done, examples, total, drawn = 0, 0, 0.0, time.perf_counter()
+        done, examples, drawn = 0, 0, time.perf_counter()
+        losses: dict[int, tuple[float, int]] = {}
 
         def advance(epoch: int, loss: float, size: int) -> None:
-            nonlocal done, examples, total, drawn
-            done, examples, total = done + 1, examples + size, total + loss * size
+            """The loss shown is the epoch's so far, and the speed is that since the last drawing."""
+            nonlocal done, examples, drawn
+            total, count = losses.get(epoch, (0.0, 0))
+            total, count = losses[epoch] = total + loss * size, count + size
+            done, examples = done + 1, examples + size
             if (elapsed := time.perf_counter() - drawn) > _REDRAW_SECONDS or done == steps:
-                status = f"loss {total / examples:.4f}  {examples / elapsed:,.0f} examples/s"
+                status = f"loss {total / count:.4f}  {examples / elapsed:,.0f} examples/s"
                 bar.update(task, completed=done, description=f"epoch {epoch}/{epochs}", status=status, refresh=True)
-                examples, total, drawn = 0, 0.0, time.perf_counter()
+                examples, drawn = 0, time.perf_counter()
 
         yield advance
 

@@ -77,6 +77,16 @@ def test_a_claim_that_replaces_another_wins_in_any_order(install, run_python, na
     assert f"from {name}, replacing faster" in described
 
 
+def test_checking_an_extension_covers_the_ops_that_it_claims(install, run_python):
+    install(
+        "cubes", CUBE.replace('out[...]")', 'out[...]", samples=lambda rng: [np.ones(2)], reference=lambda x: x**3)')
+    )
+    install("faster", FASTER, extends="cubes")
+    assert "FAILED cubes.cube on cpu" in run_python("-m", "oploom", "check", "faster", check=False).stdout
+    install("typo", FASTER.replace("cubes.cube", "cubes.cueb"), extends="cubes")
+    assert "Did you mean 'cube'" in run_python("-m", "oploom", "check", "typo", check=False).stderr
+
+
 def test_a_broken_extension_leaves_the_op_that_it_extends(install, run_python):
     install("faster", "raise SystemExit('no card')", extends="math")
     result = run_python(code="import oploom as ol; print(ol.grad(ol.op('math.sin'))(0.0))")
@@ -163,6 +173,9 @@ def test_a_plugin_is_imported_only_when_it_is_needed(install, run_python):
         (CUBE.replace("register_ops", "register_opps"), "oploom_register_opps"),
         (CUBE + "    OPLOOM_API = 2", "targets plugin API 2, but this oploom has 1; upgrade oploom"),
         (CUBE, "requires oploom-absent, which is not installed"),
+        (CUBE.replace("@ol.hookimpl", ""), "lacks the decorator"),
+        (CUBE + "    cube(2.0)", "while it is being imported"),
+        (CUBE.replace("register(cube)", "register(cube, __import__('oploom_math').sin)"), "belongs to another plugin"),
         (CUBE.replace("register(cube)", "register(len)"), "is not an op"),
     ],
 )

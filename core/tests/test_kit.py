@@ -99,3 +99,37 @@ def test_an_op_declared_impure_passes_and_is_never_merged(device):
     assert ol.jit(lambda x: op(x) - op(x), device)(0.0) == -1
     with pytest.raises(ol.OploomError, match="impure"):
         xp.scan(lambda x, _: (op(x), None), 0.0, length=2)
+
+
+def softplus_kernel(**options):
+    return kernel(
+        lambda x: np.logaddexp(x, 0), lambda x: np.logaddexp(x, 0), samples=lambda rng: [np.arange(3.0)], **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "problem"),
+    [
+        (softplus_kernel(grad=lambda x, out_grad: out_grad * xp.exp(x) / (1 + xp.exp(x))), "gradient is NaN"),
+        (kernel(lambda x: np.where(abs(x) > 20, 0, np.tanh(x)), np.tanh), "'extreme'.*differs from the reference"),
+        (kernel(lambda x: 1e-9 * x, lambda x: 1e-9 * x, grad=lambda out_grad: -1e-9 * out_grad), "'gradient'"),
+        (kernel(lambda x: x + 0 * x[:, :1].max(1, keepdims=True), np.copy), "'empty'"),
+    ],
+)
+def test_subtler_faults(op, problem):
+    with pytest.raises(AssertionError, match=problem):
+        testing.check_op(op)
+
+
+def test_unusual_but_correct_ops_pass():
+    def through(out_grad):
+        return out_grad
+
+    testing.check_op(kernel(lambda x: x + 1e6, lambda x: x + 1e6, grad=through))
+    testing.check_op(kernel(lambda x, *, k=2.0: k * x, lambda x, k: k * x, samples=lambda rng: (np.ones(2),)))
+    testing.check_op(
+        kernel(lambda x: x, np.copy, grad=through, dtypes=["float32"], samples=lambda rng: [np.ones(2, "f4")])
+    )
+    testing.check_op(
+        kernel(lambda x: np.round(x), np.round, grad=through, skip_checks={"gradient": "straight-through"})
+    )

@@ -79,6 +79,11 @@ class Plugin:
         if (version := getattr(module, "OPLOOM_API", 1)) != API_VERSION:
             older = "oploom" if isinstance(version, int) and version > API_VERSION else self.package
             raise OploomError(f"it targets plugin API {version}, but this oploom has {API_VERSION}; upgrade {older}")
+        if getattr(module.__spec__, "_initializing", False):
+            raise OploomError("it uses its own ops while it is being imported; do that inside a function")
+        for name, value in vars(module).items():
+            if name.startswith("oploom_register_") and not hasattr(value, "oploom_impl"):
+                raise OploomError(f"{name} lacks the decorator @oploom.hookimpl")
         return module
 
     def _broken(self) -> OploomError:

@@ -9,11 +9,12 @@ attributes. They share these options:
 - `outputs`: the names of the output slots, `("out",)` by default. `"*name"` holds a list.
 - `name`: the op's name, if it is not the function's.
 - `samples`, `reference`: inputs to check the op on, and an independent NumPy function to check it against.
+- `skip_checks`: the reason for each check that the op is not meant to pass, by the check's name.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from ._errors import OploomError
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     grad: Any
     order: Literal[1] | None
     pure: bool
+    skip_checks: Mapping[str, str]
     outputs: Sequence[str]
     name: str
     samples: Samples

@@ -44,6 +44,7 @@ class Op(Typed[P, R_co]):
     grad: Any = None
     order: int | None = None
     pure: bool = True
+    skip_checks: Mapping[str, str] = field(default_factory=dict)
     samples: Samples | None = None
     reference: Callable[..., Any] | None = None
     _type: str | None = None

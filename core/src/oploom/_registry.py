@@ -69,6 +69,10 @@ def ops_of(plugin: Plugin) -> dict[str, AnyOp]:
         for new in ops:
             if not isinstance(new, Op):
                 raise OploomError(f"{new!r} is not an op; decorate it with composite, kernel or structural")
+            if _package(new) != plugin.module.partition(".")[0]:
+                _load_home(new)
+            if not (new._type or f"{plugin.name}.").startswith(f"{plugin.name}."):
+                raise OploomError(f"it registers {new._type}, which belongs to another plugin")
             if table.setdefault(new.name, new) is not new:
                 raise OploomError(f"two ops are named {new.name!r}")
 
@@ -78,12 +82,31 @@ def ops_of(plugin: Plugin) -> dict[str, AnyOp]:
     return table
 
 
+def enabled_ops() -> list[AnyOp]:
+    """Those of every plugin that is switched on. A broken one is left out, with a warning."""
+    found: list[AnyOp] = []
+    for plugin in _catalog.plugins().values():
+        if not _selection.current().why_off(plugin.name, ops=True):
+            try:
+                found += ops_of(plugin).values()
+            except OploomError as error:
+                _warn_once(str(error))
+    return found
+
+
+def _package(new: AnyOp) -> str:
+    return new.function.__module__.partition(".")[0]
+
+
+def _load_home(new: AnyOp) -> None:
+    for plugin in _catalog.plugins().values():
+        if plugin.module.partition(".")[0] == _package(new):
+            ops_of(plugin)
+
+
 def assign_type(new: AnyOp) -> str:
     """Give an op that was imported directly its type: its plugin's, or else a local one."""
-    package = new.function.__module__.partition(".")[0]
-    for plugin in _catalog.plugins().values():
-        if plugin.module.partition(".")[0] == package:
-            ops_of(plugin)
+    _load_home(new)
     if new._type is None:
         # A redefinition gets a type of its own, so that programs made with the earlier one keep their meaning.
         names = itertools.chain([new.name], (f"{new.name}_{n}" for n in itertools.count(2)))
@@ -111,10 +134,10 @@ def winner(claims: list[Claim], what: str) -> Claim | None:
     """The claim that no other replaces. There must be just one, so that the order of installing never decides."""
     standing = [claim for claim in claims if all(other.replaces != claim.provider for other in claims)]
     if len(standing) != 1 and len(claims) > 1:
-        a, b, *_ = standing or claims
+        *others, last = (repr(claim.provider) for claim in standing or claims)
         raise OploomError(
-            f"the plugins {a.provider!r} and {b.provider!r} both give {what}. "
-            f"Disable one, or have one register it with `replaces`, as in replaces={a.provider!r}."
+            f"the plugins {', '.join(others)} and {last} {'all' if others[1:] else 'both'} give {what}. "
+            f"Disable one, or have one register it with `replaces`, as in replaces={others[0]}."
         )
     return next(iter(standing or claims), None)
 
@@ -145,8 +168,11 @@ def claims_of(plugin: Plugin, hook: str) -> dict[str, list[Claim]]:
         extended = {plugin.name, *map(_catalog.normalized, plugin.offers.get("extends", ()))}
         if not isinstance(op_type, str) or op_type.partition(".")[0] not in extended:
             raise OploomError(f"to extend {op_type!r}, name its plugin in the entry-point group oploom.extends")
+        home = _catalog.plugins().get(op_type.partition(".")[0])
+        if home and not home.fault and (name := op_type.partition(".")[2]) not in ops_of(home):
+            raise OploomError(f"it extends {op_type}, but there is no such op. {suggest(name, ops_of(home))}")
         keys = None if dtypes is None else frozenset(map(as_dtype, dtypes))
-        claim = Claim(function, plugin.name, replaces and _catalog.normalized(replaces), device, keys)
+        claim = Claim(function, plugin.name, replaces and _catalog.normalized(replaces), device.lower(), keys)
         table.setdefault(op_type, []).append(claim)
 
     return plugin.table(hook, register)

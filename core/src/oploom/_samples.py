@@ -21,7 +21,10 @@ class Sample(NamedTuple):
 
 
 def samples_of(op: AnyOp) -> Iterator[Sample]:
-    for sample in op.samples(np.random.default_rng(0)) if op.samples else ():
+    drawn = op.samples(np.random.default_rng(0)) if op.samples else []
+    if isinstance(drawn, tuple):  # one sample, without the list around it
+        drawn = drawn if all(isinstance(item, tuple) for item in drawn) else [drawn]
+    for sample in drawn:
         sample = sample if isinstance(sample, tuple) else (sample,)
         *inputs, attrs = sample if sample and isinstance(sample[-1], dict) else (*sample, {})
         leaves, structure = flatten(inputs)

@@ -9,7 +9,7 @@ from oploom_compiler.kernels import LoopKernel, ProductKernel
 from oploom_compiler.steps import Branch, HostCall, Launch, Scan
 
 NAMES = "add subtract multiply divide negative sqrt exp tanh pow maximum less equal where astype"
-TARGET = Target(ol.Device("numpy"), NAMES.split(), set(map(np.dtype, "?qfd")))
+TARGET = Target(ol.Device("native"), NAMES.split(), set(map(np.dtype, "?qfd")))
 
 
 def scheduled(function, *shapes, donate=None):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -100,3 +102,23 @@ def test_a_first_order_op_refuses_a_second_gradient():
 def test_mistakes(call, message):
     with pytest.raises(ol.OploomError, match=message):
         call()
+
+
+def test_attributes_keep_their_meaning():
+    def total(x, *, axis: int | None = -1, order=(1, 0), bounds: tuple[float, float] = (0.0, 9.0)):
+        return xp.sum(xp.clip(xp.permute_dims(x, order), *bounds), axis=axis)
+
+    op, x = custom_op(total), torch.ones(2, 3, requires_grad=True)
+    assert [op(x, **attrs).tolist() for attrs in ({}, {"axis": None}, {"order": (0, 1), "bounds": (2, 3)})] == [
+        [2, 2, 2],
+        6,
+        [6, 6],
+    ]
+    assert torch.autograd.grad(op(x, axis=None), x)[0].sum() == 6
+
+
+def test_each_op_has_a_name_of_its_own_and_forward_mode_is_refused():
+    first, second = (custom_op(lambda x: x * 2) for _ in range(2))
+    assert re.search(r"oploom::lambda_\w{8}", repr(first))[0] not in repr(second)
+    with pytest.raises(ol.OploomError, match="forward mode"):
+        torch.func.jvp(first, (torch.ones(2),), (torch.ones(2),))

@@ -28,6 +28,8 @@ def _by_enumeration(log_probs: Any, targets: Any, input_lengths: Any, target_len
             for path in itertools.product(range(log_probs.shape[2]), repeat=steps)
             if [label for label, _ in itertools.groupby(path) if label] == list(targets[row, :length])
         ]
+        if not paths:
+            raise ValueError("no path gives this target")
         values[row] = -np.logaddexp.reduce([log_probs[path].sum() for path in paths])
         for path in paths:
             gradient[path] -= np.exp(log_probs[path].sum() + values[row])

@@ -9,9 +9,8 @@ from string import Template
 
 import click
 
-from .. import _catalog, _registry
+from .. import _catalog
 from .._errors import OploomError
-from .._op import AnyOp
 
 _FILES = {
     "pyproject.toml.template": "pyproject.toml",
@@ -54,31 +53,20 @@ def check(names: tuple[str, ...], devices: tuple[str, ...]) -> None:
     A name can also be one op's type. A plugin that offers a device is checked with every enabled op, and one that
     extends others with their ops too.
     """
-    from ..testing import cases
+    from ..testing._suite import cases, left_out
 
     passed = failed = 0
-    for name in names:
-        ops, offered = _scope(name)
-        for (op, device), group in itertools.groupby(cases(ops, devices or offered), lambda c: (c.op, c.device)):
-            problems = []
-            for case in group:
-                try:
-                    case()
-                    passed += 1
-                except AssertionError as error:
-                    problems.append(str(error))
-            failed += len(problems)
-            click.echo("\n".join([f"{'FAILED' if problems else 'ok':6} {op.type} on {device}", *problems]))
+    for (op, device), group in itertools.groupby(cases(names, devices), lambda case: (case.op, case.device)):
+        problems = []
+        for case in group:
+            try:
+                case()
+                passed += 1
+            except AssertionError as error:
+                problems.append(str(error))
+        failed += len(problems)
+        note = f"  (not checked: {skipped})" if (skipped := left_out(op)) else ""
+        click.echo("\n".join([f"{'FAILED' if problems else 'ok':6} {op.type} on {device}{note}", *problems]))
     click.echo(f"{passed} passed, {failed} failed")
-    if failed or not passed:
-        raise click.ClickException("some checks failed" if failed else "there are no ops to check")
-
-
-def _scope(name: str) -> tuple[list[AnyOp | str], list[str]]:
-    """The ops to check, or none for all; and the devices, or none for all."""
-    plugin = _catalog.plugins().get(_catalog.normalized(name))
-    if plugin is None:
-        return [_registry.op(name) if "." in name else name], []
-    if devices := sorted(plugin.offers.get("devices", ())):
-        return [], devices
-    return [name, *sorted(plugin.offers.get("extends", ()))], []
+    if failed:
+        raise click.ClickException("some checks failed")

@@ -75,7 +75,7 @@ def ops(name: str | None, device_name: str | None) -> None:
             raise OploomError(reason)
         found = list(_registry.ops_of(_catalog.plugins()[family]).values())
     else:
-        available = _enabled_ops()
+        available = _registry.enabled_ops()
         found = [op for op in available if name in (None, op.name)]
         if name and not found:
             raise OploomError(f"no op or plugin is named {name!r}. {suggest(name, {op.name for op in available})}")
@@ -85,17 +85,6 @@ def ops(name: str | None, device_name: str | None) -> None:
         [op.type, _size(op), _runs(op, device), (inspect.getdoc(op) or "").partition("\n")[0]] for op in found
     )
     return _echo_table([["OP", "SIZE", f"ON {device.name.upper()}", "SUMMARY"], *rows])
-
-
-def _enabled_ops() -> list[AnyOp]:
-    found: list[AnyOp] = []
-    for plugin in _catalog.plugins().values():
-        if not _selection.current().why_off(plugin.name, ops=True):
-            try:
-                found += _registry.ops_of(plugin).values()
-            except OploomError as error:
-                click.echo(f"Warning: {error}", err=True)
-    return found
 
 
 def _runs(op: AnyOp, device: Device) -> str:
@@ -130,8 +119,11 @@ def _describe(op: AnyOp, device: Device) -> None:
         for name, attr in op.schema.attrs.items()
     ]
     outputs = ", ".join("*" * slot.many + slot.name for slot in op.schema.outputs)
-    gradient = "derived" if op.expansion else "none"
-    if claim := _registry.gradient(op.type):
+    try:
+        claim, gradient = _registry.gradient(op.type), "derived" if op.expansion else "none"
+    except OploomError as conflict:
+        claim, gradient = None, f"in conflict: {conflict}"
+    if claim:
         gradient = f"{'zero' if claim.function is EmptyGradOpMaker else 'written'}, from {claim.provider}"
     gradient += "; first order only" * bool(op.order)
     kernels = [*map(str, _registry.kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]

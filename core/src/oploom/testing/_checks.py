@@ -1,6 +1,7 @@
 """The checks: for each, the inputs that it tries, what must hold, and what to fix if it does not."""
 
 import functools
+import inspect
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,10 +26,10 @@ from .._spec import Array, Spec
 from .._trace_program import trace
 from .._tracing import trace_block
 from ._compare import Mismatch, assert_match, assert_none
-from ._gradients import check_order
+from ._gradients import check_order, first_gradients
 
 Arrays = list[Array]
-_LARGE = 400  # twice this overflows exp in float64
+_LARGE, _LARGE_SINGLE = 400, 50  # twice these overflow exp, in float64 and in float32
 
 
 class Trial:
@@ -37,6 +38,7 @@ class Trial:
     def __init__(self, op: AnyOp, sample: Sample, device: str) -> None:
         self.op, self.sample, self.device = op, sample, device
         self.run, self.on_numpy = jit(self.apply, device), jit(self.apply, "numpy")
+        self._reference = _with_defaults(op)
         self.owns_blocks = bool(owned_blocks(OpDesc(op.type, attrs=sample.attrs)))
 
     def apply(self, *values: Any) -> list[Any]:
@@ -54,7 +56,18 @@ class Trial:
     def reference(self, arrays: Arrays) -> Arrays:
         with warnings.catch_warnings(action="ignore"):
             wide = [a.astype(np.float64) if a.dtype.kind == "f" else a.copy() for a in arrays]
-            return list(map(np.asarray, self.sample.call(self.op.reference, wide)))
+            return list(map(np.asarray, self.sample.call(self._reference, wide)))
+
+
+def _with_defaults(op: AnyOp) -> Any:
+    """The reference, given the op's default for each attribute that it requires."""
+    reference: Any = op.reference
+    wanted = inspect.signature(reference).parameters if inspect.isfunction(reference) else {}
+    required = {name for name, parameter in wanted.items() if parameter.default is parameter.empty}
+    attrs = op.schema.attrs.items()
+    return functools.partial(
+        reference, **{n: a.default for n, a in attrs if n in required and a.default is not a.empty}
+    )
 
 
 @functools.lru_cache(maxsize=4)
@@ -80,8 +93,9 @@ def _strided(trial: Trial) -> Iterator[Arrays]:
 
 
 def _emptied(trial: Trial) -> Iterator[Arrays]:
-    """The first input's first axis, and those of the same size, cut to nothing; if the shape rule allows it."""
-    for size in trial.sample.arrays[0].shape[:1] if trial.sample.arrays else ():
+    """The first input's first axis and then its last, with those of their size, cut to nothing if that is allowed."""
+    shape = trial.sample.arrays[0].shape if trial.sample.arrays else ()
+    for size in dict.fromkeys(shape[:1] + shape[-1:]):
         arrays = [a[tuple(slice(0 if n == size else None) for n in a.shape) or ...] for a in trial.sample.arrays]
         if size and trial.accepts(arrays):
             yield arrays
@@ -90,6 +104,8 @@ def _emptied(trial: Trial) -> Iterator[Arrays]:
 def _extreme(trial: Trial) -> Iterator[Arrays]:
     if not trial.owns_blocks and any(a.dtype.kind == "f" and a.size for a in trial.sample.arrays):  # a loop may not end
         yield [np.asarray(a * _LARGE) if a.dtype.kind == "f" else a for a in trial.sample.arrays]
+        for narrow in list(_in_both_precisions(trial))[1:]:
+            yield [np.asarray(a * _LARGE_SINGLE) if a.dtype.kind == "f" else a for a in narrow]
         arrays = [array.copy() for array in trial.sample.arrays]
         first = next(a for a in arrays if a.dtype.kind == "f" and a.size)
         first.flat[::3] = [np.nan, np.inf, -np.inf, 0]
@@ -126,11 +142,20 @@ def _unusual(trial: Trial, arrays: Arrays) -> None:
         if expected and all(np.isfinite(array).all() for array in arrays + expected):
             raise
         return
-    if trial.op.pure:
+    finite = all(np.isfinite(array).all() for array in arrays)
+    double = all(array.dtype != np.float32 for array in arrays)  # float32 cannot be compared after cancellation
+    if trial.op.pure and double:
         assert_match(actual, on_numpy, "the device numpy", scaled=True)
     for position, (value, wanted) in enumerate(zip(actual, expected, strict=False)):
-        if value.shape == wanted.shape and all(np.isfinite(array).all() for array in arrays):
-            assert_none(np.isfinite(wanted) & ~np.isfinite(value), value, wanted, f"output {position} is not finite")
+        if value.shape == wanted.shape and value.dtype.kind == "f" and finite:
+            fits = np.abs(wanted) < np.sqrt(np.finfo(value.dtype).max)
+            assert_none(fits & ~np.isfinite(value), value, wanted, f"output {position} is not finite")
+            if double and value.size and trial.op.pure:
+                far = ~np.isclose(value, wanted, 1e-3, 1e-3 * np.abs(wanted).max(initial=0, where=fits) + 1e-9)
+                assert_none(fits & far, value, wanted, f"output {position} differs from the reference")
+    if finite and trial.op.grad and _differentiable(1)(trial.op, "") and all(np.isfinite(a).all() for a in actual):
+        for grad in first_gradients(trial.apply, arrays):
+            assert_none(np.isnan(grad), grad, np.nan_to_num(grad), "the gradient is NaN, though the values are finite,")
 
 
 def _untouched(trial: Trial, arrays: Arrays) -> None:
@@ -166,7 +191,13 @@ def _saved(trial: Trial, arrays: Arrays) -> None:
 
 
 def _differentiable(order: int) -> Callable[[AnyOp, str], bool]:
-    return lambda op, _: bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and (op.order or 2) >= order
+    def applies(op: AnyOp, _: str) -> bool:
+        in_double = op.dtypes is None or np.dtype(np.float64) in op.dtypes  # as finite differences need
+        return (
+            bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and in_double and (op.order or 2) >= order
+        )
+
+    return applies
 
 
 def _gradient(order: int) -> Callable[[Trial, Arrays], None]:

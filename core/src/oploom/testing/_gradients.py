@@ -1,5 +1,6 @@
 """Gradients against finite differences."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ._compare import Mismatch
 
 _STEP = 1e-6
 _TOLERANCE = 1e-6
+_NOISE = 1e-14  # what rounding leaves of a gradient that is exactly 0
 
 
 def check_gradients(
@@ -42,17 +44,29 @@ def check_order(function: Callable[..., Any], args: Sequence[Array], device: str
         forward, function = jit(function, device), _weighted_gradient(function, positions, weights)
     for position, grad in zip(positions, jit(function, device)(*args), strict=True):
         direction = rng.normal(size=args[position].shape)
-        after, before = (
-            flatten(forward(*args[:position], np.asarray(args[position] + step * direction), *args[position + 1 :]))[0]
-            for step in (_STEP, -_STEP)
-        )
-        numeric = sum(np.sum((after[i] - before[i]) * weight) for i, weight in weights.items()) / (2 * _STEP)
-        analytic, scale = np.sum(grad * direction), 1 + np.sum(np.abs(grad * direction))
-        if not abs(numeric - analytic) <= _TOLERANCE * scale:
+
+        def weighted(step: float, position: int = position, direction: Array = direction) -> Array:
+            outputs = flatten(
+                forward(*args[:position], np.asarray(args[position] + step * direction), *args[position + 1 :])
+            )[0]
+            return np.concatenate([np.ravel(outputs[i] * weight) for i, weight in weights.items()])
+
+        numeric, coarser = (np.sum(weighted(step) - weighted(-step)) / (2 * step) for step in (_STEP, _STEP * math.e))
+        # The tolerance is relative, so a tiny gradient is checked too; but the differences have errors of their own.
+        rounding = 10 * abs(numeric - coarser) + 4 * np.finfo(float).eps * np.abs(weighted(0)).sum() / _STEP
+        analytic = np.sum(grad * direction)
+        if not abs(numeric - analytic) <= _TOLERANCE * np.abs(grad * direction).sum() + rounding + _NOISE:
             raise Mismatch(
                 f"the gradient of order {order} for argument {position} is wrong along a random direction"
                 f"\n  got:      {analytic}\n  expected: {numeric}, from finite differences"
             )
+
+
+def first_gradients(function: Callable[..., Any], args: Sequence[Array]) -> list[Array]:
+    """The gradients of the outputs' sum, on `numpy`."""
+    positions = [i for i, arg in enumerate(args) if arg.dtype.kind == "f"]
+    weights = {i: np.ones(tuple(map(int, spec.shape)), spec.dtype) for i, spec in _float_outputs(function, args)}
+    return jit(_weighted_gradient(function, positions, weights), "numpy")(*args) if positions and weights else []
 
 
 def _float_outputs(function: Callable[..., Any], args: Sequence[Array]) -> list[tuple[int, Spec]]:

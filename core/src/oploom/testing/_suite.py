@@ -1,9 +1,10 @@
 """Which checks apply to which op on which device."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _catalog, _registry, _selection, _services
+from .._device import get_device
 from .._errors import OploomError, suggest
 from .._op import AnyOp
 from ._checks import CHECKS, trials
@@ -46,15 +47,43 @@ def ops_of(plugin: str) -> list[AnyOp]:
     return list(_registry.ops_of(_catalog.plugins()[name]).values())
 
 
-def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> Iterator[Case]:
-    """Every check for the given ops and plugins, or all that are enabled; on the given devices, or all of them."""
-    selection = _selection.current()
-    chosen = list(ops) or [name for name in _catalog.plugins() if not selection.why_off(name, ops=True)]
-    names = list(devices) or ["numpy", *_services.available("devices")]
-    for op in (op for item in chosen for op in (ops_of(item) if isinstance(item, str) else [item])):
-        for device in names if op.schema.outputs else ():
-            applicable = [name for name, check in CHECKS.items() if check.applies(op, device)]
-            yield from (Case(op, name, device) for name in applicable[: None if op.samples and op.reference else 1])
+def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> list[Case]:
+    """Every check for the given ops, op types and plugins, or all that work; on the given devices, or all of them.
+
+    A plugin that offers a device stands for every op on that device, and one that extends others for their ops too.
+    """
+    found, devices = [], list(devices)
+    for item in list(ops) or [""]:
+        chosen, offered = _scope(item)
+        for device in devices or offered or ["numpy", *_services.available("devices")]:
+            get_device(device)
+            for op in (op for op in chosen if op.schema.outputs):
+                names = [
+                    name for name, check in CHECKS.items() if check.applies(op, device) and name not in op.skip_checks
+                ]
+                found += [Case(op, name, device) for name in names[: None if op.samples and op.reference else 1]]
+    if not found:
+        raise OploomError("there are no ops to check")
+    return found
+
+
+def _scope(item: AnyOp | str) -> tuple[list[AnyOp], list[str]]:
+    if not isinstance(item, str) or "." in item:
+        return [_registry.op(item) if isinstance(item, str) else item], []
+    plugin = _catalog.plugins().get(_catalog.normalized(item))
+    offers = plugin.offers if plugin else {}
+    if not item or offers.get("devices"):
+        return _registry.enabled_ops(), sorted(offers.get("devices", ()))
+    own = ops_of(item)
+    for hook in ("oploom_register_grad_makers", "oploom_register_kernels") if plugin else ():
+        own += map(_registry.op, _registry.claims_of(plugin, hook))  # type: ignore[arg-type]
+    return list(dict.fromkeys(own)), []
+
+
+def left_out(op: AnyOp) -> str:
+    """The checks that do not apply to an op, with its own reasons where it gives any."""
+    names = [name for name, check in CHECKS.items() if not check.applies(op, "") and name not in op.skip_checks]
+    return ", ".join([*names, *(f"{name} ({reason})" for name, reason in op.skip_checks.items())])
 
 
 def check_op(op: AnyOp, device: str = "numpy") -> None:

@@ -18,10 +18,12 @@ def _samples(rng: Rng) -> list[Sample]:
 
 
 def _reference(query: Any, key: Any, value: Any, mask: Any = 0.0, causal: bool = False, scale: float = 0.5) -> Any:
-    weights = np.exp(np.einsum("bqd,bkd->bqk", query, key) * scale) * (
-        mask if np.asarray(mask).dtype == bool else np.exp(mask)
-    )
-    weights = np.tril(weights) if causal else weights
+    with np.errstate(divide="ignore"):
+        scores = np.einsum("bqd,bkd->bqk", query, key) * scale + (
+            np.log(mask * 1.0) if np.asarray(mask).dtype == bool else mask
+        )
+    scores = np.where(np.tri(*scores.shape[1:]), scores, -np.inf) if causal else scores
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     return weights @ value / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
 

@@ -126,6 +126,8 @@ def grid_sample(
     rank = spatial_rank(x)
     if grid.ndim != x.ndim or not dims.same(grid.shape[-1], rank) or {x.dtype.kind, grid.dtype.kind} != {"f"}:
         raise ValueError(f"the input and the grid must be floats of one rank, with {rank} coordinates for each point")
+    if any(dims.same(size, 0) for size in x.shape[2:]):
+        raise ValueError("the input has no pixels to read")
     batch = xp.arange(dims.unify(x.shape[0], grid.shape[0], "the batch sizes"))[(..., *[None] * rank)]
     per_axis = []
     for n, g in zip(x.shape[2:], xp.unstack(widened(grid), axis=-1)[::-1], strict=True):

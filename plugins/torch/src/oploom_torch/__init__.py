@@ -13,7 +13,10 @@ def custom_op(
 
     Positional parameters are tensors, and may default to None. Keyword-only ones are numbers, bools, text or tuples
     of ints. A plain function that returns several tensors says how many in `outputs`. The op differentiates as often
-    as the function does, and works under `torch.compile(fullgraph=True)`. It is registered as `oploom::name`.
+    as the function does, and works under `torch.compile(fullgraph=True)`.
+
+    With a `name` it is `oploom::name`, which torch.compile caches on disk: change it when the outputs' shapes or
+    dtypes change. Without one it gets a new name each time.
     """
     from ._custom_op import define  # Listing plugins should not load PyTorch.
 

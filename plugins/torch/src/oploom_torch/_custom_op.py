@@ -1,6 +1,8 @@
 """Registering with torch.library: one op for the function, and one for all of its derivatives."""
 
 import itertools
+import keyword
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +23,7 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
     if isinstance(function, ol.Op) and not any(slot.many for slot in function.schema.outputs):
         outputs = len(function.schema.outputs)
     schema, derivatives = Schema(function, outputs), Derivatives(function, device)
-    qualified = _unique(name or (function.type if isinstance(function, ol.Op) else getattr(function, "__name__", "op")))
+    qualified = _unique(name, function)
     gradient = _gradient_op(f"{qualified}__gradient", derivatives)
 
     def flat_call(args: Sequence[Any], attrs: dict[str, Any]) -> tuple[str, Tensors]:
@@ -34,6 +36,8 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         return results[0] if outputs == 1 else tuple(results)
 
     def forward(*args: Any, **attrs: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0:  # torch.library would silently drop the tangents
+            raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
         which, tensors = flat_call(args, attrs)
         return packed(run(derivatives.compiled(which), tensors))
 
@@ -89,9 +93,12 @@ def _pull_back(
     return [next(grads) if flag else None for flag in wanted]
 
 
-def _unique(name: str) -> str:
-    """Registering a name again would silently replace the earlier op."""
-    stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).strip("_") or "op"
-    names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
-    _taken.add(chosen := next(candidate for candidate in names if candidate not in _taken))
-    return f"oploom::{chosen}"
+def _unique(name: str | None, function: Callable[..., Any]) -> str:
+    """torch.compile caches on disk by an op's name, so a name that the user did not vouch for is new each time."""
+    if name is None:
+        stem = re.sub(r"\W", "_", getattr(function, "__name__", ""), flags=re.ASCII).strip("_")
+        return f"oploom::{stem or 'op'}_{os.urandom(4).hex()}"
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name) or name in _taken:
+        raise ol.OploomError(f"the name must be an identifier that no other custom op has, got {name!r}")
+    _taken.add(name)
+    return f"oploom::{name}"

@@ -28,7 +28,8 @@ class Derivatives:
         self.compiled = functools.lru_cache(maxsize=256)(lambda name: ol.jit(self.traceable(name), device))
 
     def traceable(self, name: str) -> Flat:
-        present, attrs, steps = json.loads(name)
+        present, listed, steps = json.loads(name)
+        attrs = {key: tuple(value) if isinstance(value, list) else value for key, value in listed.items()}
 
         def call(*arrays: Any) -> list[Any]:
             given = iter(arrays)

@@ -13,22 +13,27 @@ _LISTS = (tuple, list, Sequence)
 
 
 class Schema:
-    """Every attribute with a default is optional to PyTorch, and None leaves it at that default."""
+    """An attribute with a default is optional to PyTorch. None leaves it at that default, unless it is a value too."""
 
     def __init__(self, function: Callable[..., Any], outputs: int) -> None:
         source = function.function if isinstance(function, ol.Op) else function
         hints = typing.get_type_hints(source) if inspect.isfunction(source) else {}
         self.tensors: dict[str, str] = {}
         self._unwrapped: set[str] = set()
+        self._nullable: set[str] = set()
         attrs = []
         for name, parameter in inspect.signature(source).parameters.items():
             hint, required = hints.get(name, type(parameter.default)), parameter.default is parameter.empty
             if parameter.kind is parameter.KEYWORD_ONLY:
-                if kind := self._attribute_type(name, hint):
-                    attrs.append(f"{kind} {name}" if required else f"{kind}? {name}=None")
+                if kind := self._attribute_type(name, hint, parameter.default):
+                    attrs.append(
+                        f"{kind} {name}"
+                        if required
+                        else f"{kind}? {name}={self._default(name, hint, parameter.default)}"
+                    )
                 elif required:
                     raise ol.OploomError(
-                        f"annotate {name!r} as a number, bool, str or tuple of ints, or give it a default"
+                        f"annotate {name!r} as a number, bool, str or tuple of numbers, or give it a default"
                     )
             elif (
                 parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or typing.get_origin(hint) in _LISTS
@@ -48,17 +53,27 @@ class Schema:
     def attrs(self, given: dict[str, Any]) -> dict[str, Any]:
         """Keyword arguments as PyTorch passes them, made into those that the function takes."""
         return {
-            name: value[0] if name in self._unwrapped and len(value) == 1 else value
+            name: value[0] if name in self._unwrapped and value and len(value) == 1 else value
             for name, value in given.items()
-            if value is not None
+            if value is not None or name in self._nullable
         }
 
-    def _attribute_type(self, name: str, hint: Any) -> str | None:
+    def _default(self, name: str, hint: Any, default: Any) -> str:
+        if type(None) not in typing.get_args(hint):
+            return "None"
+        self._nullable.add(name)
+        return repr(list(default) if isinstance(default, tuple) else default)
+
+    def _attribute_type(self, name: str, hint: Any, default: Any) -> str | None:
         union = typing.get_origin(hint) in (typing.Union, types.UnionType)
         options = typing.get_args(hint) if union else [hint]
         if any(typing.get_origin(option) in _LISTS and typing.get_args(option)[0] is int for option in options):
             if int in options:
                 self._unwrapped.add(name)  # `int[1]` takes one number too, and hands it over as a list
             return "int[1]"
+        items = [*(typing.get_args(o)[0] for o in options if typing.get_origin(o) in _LISTS)]
+        items += map(type, default) if isinstance(default, tuple | list) else []
+        if float in items or int in items:
+            return "float[]" if float in items else "int[]"
         kinds = [type(typing.get_args(o)[0]) if typing.get_origin(o) is typing.Literal else o for o in options]
         return next((text for kind, text in _SCALARS.items() if kind in kinds), None)

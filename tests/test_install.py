@@ -1,5 +1,6 @@
 """The ways to install, each in a fresh virtual environment and from a copy of the checkout that is then deleted."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -103,3 +104,30 @@ def test_an_op_from_the_idea_to_a_model_that_needs_it(run, checkout, tmp_path):
     assert "my_ops.squareplus" in run("oploom", "show", "net.oploom")
     run("pip", "uninstall", "--yes", "oploom-my-ops")
     assert "Install: oploom-my-ops" in run("oploom", "show", "net.oploom", succeeds=False)
+
+
+FAULTS = {
+    "unimportable": ("import numpy as np", "import nothing_of_this_name", "No module named"),
+    "halfway": ("    register(squareplus)", "    register(squareplus)\n    raise RuntimeError('gave up')", "gave up"),
+    "future": ("OPLOOM_API = 1", "OPLOOM_API = 2", "targets plugin API 2"),
+    "misspelt": ("oploom_register_ops", "oploom_register_opps", "oploom_register_opps"),
+    "needy": ('"numpy"]', '"numpy", "oploom-absent"]', "requires oploom-absent"),
+    "impostor": ("\nimpostor = ", "\nmath = ", "share the name 'math'"),
+}
+
+
+def test_faulty_plugins_leave_the_rest_working(run, checkout, tmp_path):
+    run("pip", "install", checkout / "core", checkout / "plugins" / "math")
+    for name, (old, new, _) in FAULTS.items():
+        run("oploom", "new", name)
+        for file in ("pyproject.toml", f"src/oploom_{name}/__init__.py"):
+            path = tmp_path / f"oploom-{name}" / file
+            path.write_text(path.read_text().replace(old, new))
+    run("pip", "install", "--no-deps", *(f"./oploom-{name}" for name in FAULTS))
+    assert run("python", "-c", GRADIENT) == "1.0 numpy\n"
+    listed = {row["package"]: row for row in json.loads(run("oploom", "plugins", "--json"))}
+    for name, (_, _, reason) in FAULTS.items():
+        row = listed[f"oploom-{name}"]
+        assert (row["state"], row["version"]) == ("broken", "0.1.0")
+        assert reason in row["reason"]
+        assert reason in run("oploom", "ops", f"{row['name']}.squareplus", succeeds=False)

@@ -149,3 +149,13 @@ def test_powers_have_every_derivative_at_zero(same):
     same([f(np.array(0.0)) for f in (first, second, ol.grad(second, device="numpy"))], list(np.array([1.0, 2, 6])))
     mixed = ol.grad(ol.grad(xp.pow), 1, device="numpy")
     same(mixed(np.array(4.0), np.array(0.0)), 0.25)
+
+
+def test_an_integer_array_that_promotes_float32_warns_once(run_python):
+    code = """
+        import numpy as np, oploom_math as xp
+        print([op(np.ones(2, np.float32), np.arange(2)).dtype.name for op in (xp.add, xp.multiply)])
+    """
+    result = run_python(code=code, PYTHONWARNINGS="always")
+    assert result.stdout == "['float64', 'float64']\n"
+    assert result.stderr.count("RuntimeWarning: An integer array has promoted float32") == 1

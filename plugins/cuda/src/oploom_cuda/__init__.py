@@ -1,0 +1,3 @@
+"""oploom's CUDA device, on CuPy."""
+
+OPLOOM_API = 1

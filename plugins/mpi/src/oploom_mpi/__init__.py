@@ -1,0 +1,3 @@
+"""Data-parallel training for oploom, on MPI."""
+
+OPLOOM_API = 1

@@ -1,0 +1,3 @@
+"""Open, fine-tune, write back and export ONNX models with oploom."""
+
+OPLOOM_API = 1

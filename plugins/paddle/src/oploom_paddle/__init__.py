@@ -1,0 +1,3 @@
+"""Open and fine-tune Paddle inference models with oploom."""
+
+OPLOOM_API = 1

@@ -23,6 +23,8 @@ class ProgramDesc:
 
     The main block's arguments are the inputs and the state. `state` holds each persistable variable's initial value.
     `outputs` maps public names to variables, and `updates` maps state to the variables that replace it after a run.
+    `source` is for a format's `load` to keep what its `save` needs to write the original file back. Copies share
+    it, and `.oploom` files do not store it.
     """
 
     def __init__(self) -> None:
@@ -30,6 +32,7 @@ class ProgramDesc:
         self.state: dict[str, Array] = {}
         self.outputs: dict[str, str] = {}
         self.updates: dict[str, str] = {}
+        self.source: object = None
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -114,4 +117,5 @@ class ProgramDesc:
         program = ProgramDesc()
         program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)
         program.state = {name: value for name, value in self.state.items() if name in block.vars}
+        program.source = self.source
         return program

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ FORMAT_VERSION = 1
 def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
     """Write a program with its state: the values in `scope` where it has them, else the initial ones.
 
-    The suffix is `.oploom`, or that of an installed format. The file is replaced whole or not at all.
+    The suffix is `.oploom`, or that of an installed format. Each file is replaced whole or not at all, and a format
+    that keeps its weights in a second file writes both before it replaces either.
     """
     if not isinstance(program, ProgramDesc):
         raise OploomError(f"save takes a ProgramDesc and then a path, got {type(program).__name__} first")
@@ -54,20 +56,23 @@ def load(path: str | os.PathLike[str]) -> ProgramDesc:
 
 @contextlib.contextmanager
 def written_atomically(path: Path) -> Iterator[Path]:
-    """A temporary path that replaces `path` if the context ends well."""
-    temporary = path.parent / f".{os.urandom(6).hex()}{path.suffix}"
+    """A path of the same name in a temporary folder, which replaces `path` if the context ends well.
+
+    Files that are written beside it come along, and are in place before it is.
+    """
     try:
-        with temporary.open("xb"):
-            pass
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        with tempfile.TemporaryDirectory(prefix=".oploom-", dir=path.parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder, path.name)
+            files = sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name)
+            for file in files:
+                if (target := path.parent / file.name).is_dir():
+                    raise OploomError(f"cannot write {target}: it is a folder")
+                with file.open("r+b") as opened:
+                    os.fsync(opened.fileno())
+            for file in files:
+                file.replace(path.parent / file.name)
     except OSError as error:
         raise OploomError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
 
 
 def _plugin_format(path: Path) -> Any:

@@ -30,7 +30,11 @@ def oploom_register_devices(register: Callable[..., None]) -> None:
 
 @hookspec
 def oploom_register_formats(register: Callable[..., None]) -> None:
-    """`register(suffix, load=..., save=None)`, for a suffix, with no dot, in the group `oploom.formats`."""
+    """`register(suffix, load=..., save=None)`, for a suffix, with no dot, in the group `oploom.formats`.
+
+    `load(path)` returns a program. `save(program, path)` gets the final name in an empty folder, and every file that
+    it writes there is then moved into place.
+    """
 
 
 @hookspec

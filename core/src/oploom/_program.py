@@ -67,6 +67,22 @@ class ProgramDesc:
         """A context in which ops, `parameter` and `update` add to this program."""
         return _tracing.Trace(self.block, program=self)
 
+    def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Var]:
+        """Apply the program inside `trace`, to inputs in order or by name, and return its outputs by name.
+
+        Its state and updates become the outer program's, under the same names. Under `jit` or `grad` alone, its
+        state is constant.
+        """
+        from ._calling import call
+
+        return call(self, inputs, named)
+
+    def prefixed(self, prefix: str) -> ProgramDesc:
+        """A copy with `prefix` before the name of its state, to keep that apart from another model's."""
+        from ._calling import prefixed
+
+        return prefixed(self, prefix)
+
     def clone(self) -> ProgramDesc:
         """A separate copy."""
         return self._with_block(self.block.clone(), self.outputs, self.updates)

@@ -10,7 +10,7 @@ from .._errors import OploomError
 from .._selection import select_plugins
 from ._authoring import check, new
 from ._listing import ops, plugins
-from ._models import run, show
+from ._models import convert, run, show
 
 
 def _select(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
@@ -57,7 +57,7 @@ class _Commands(click.Group):
             raise click.ClickException(f"out of memory; try less data at a time. {error}") from None
 
 
-@click.group(cls=_Commands, params=_selection_options(), commands=[check, new, ops, plugins, run, show])
+@click.group(cls=_Commands, params=_selection_options(), commands=[check, convert, new, ops, plugins, run, show])
 @click.version_option(__version__, prog_name="oploom")
 def main() -> None:
     """Differentiable array programs whose operators all come from plugins."""

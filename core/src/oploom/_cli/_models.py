@@ -1,5 +1,6 @@
 """The commands that open a model."""
 
+import functools
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,12 +13,13 @@ from .._device import get_device
 from .._errors import OploomError
 from .._executor import Executor
 from .._feeds import bind_sizes
-from .._files import written_atomically
+from .._files import save, written_atomically
 from .._profile import Profile
 from .._program import ProgramDesc
 from .._spec import Array, Spec
 from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
+from ._chunks import run_in_chunks
 
 _DATA = click.Path(exists=True, dir_okay=False, path_type=Path)
 _input_option = click.option(
@@ -35,6 +37,7 @@ _device_option = click.option("--device", help="[default: OPLOOM_DEVICE, else cp
 @click.command()
 @click.argument("model")
 @click.argument("data", type=_DATA, required=False)
+@click.option("--parameters", is_flag=True, help="Print only the inputs, the outputs and what training would change.")
 @click.option("--backward", is_flag=True, help="Add the gradient of the output 'loss', or else of all the outputs.")
 @click.option("--plan", is_flag=True, help="Print the device's fused plan, for DATA's sizes or else for sizes of 1.")
 @click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Draw it to this file, through Graphviz.")
@@ -43,6 +46,7 @@ _device_option = click.option("--device", help="[default: OPLOOM_DEVICE, else cp
 def show(
     model: str,
     data: Path | None,
+    parameters: bool,
     backward: bool,
     plan: bool,
     svg: Path | None,
@@ -69,8 +73,20 @@ def show(
         if block.symbols():
             raise OploomError("a size in this model depends on the data, so it has several plans; see OPLOOM_DEBUG")
         click.echo(get_device(device).explain(block))
-    elif svg is None:
+    if parameters:
+        click.echo(_summary(program))
+    elif svg is None and not plan:
         click.echo(program)
+
+
+def _summary(program: ProgramDesc) -> str:
+    rows = [("input", name, spec) for name, spec in program.inputs.items()]
+    rows += [("output", name, program.var(name).spec) for name in program.outputs]
+    rows += [("parameter", name, program.block.spec(name)) for name in program.parameters]
+    width = max((len(name) for _, name, _ in rows), default=0)
+    values = sum(program.state[name].size for name in program.parameters)
+    lines = [f"{role:9}  {name:{width}}  {spec}" for role, name, spec in rows]
+    return "\n".join([*lines, f"{len(program.parameters):,} parameters with {values:,} values"])
 
 
 def _add_gradients(program: ProgramDesc) -> None:
@@ -88,6 +104,7 @@ def _add_gradients(program: ProgramDesc) -> None:
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz.")
 @click.option("--fetch", multiple=True, metavar="NAME", help="Compute only this output or variable.")
+@click.option("--batch-size", type=click.IntRange(1), help="Examples to run at once.  [default: all that it takes]")
 @click.option("--profile", is_flag=True, help="Also print the time of each kernel, on stderr.")
 @_device_option
 @_input_option
@@ -96,6 +113,7 @@ def run(
     data: Path,
     output: Path | None,
     fetch: tuple[str, ...],
+    batch_size: int | None,
     profile: bool,
     device: str | None,
     declared: tuple[str, ...],
@@ -110,17 +128,37 @@ def run(
         raise OploomError(f"writing to {output} would replace the data; choose another name")
     arrays = read_data(data)
     program = as_program(open_model(model), arrays, declared).prune(fetch or None, updates=False)
-    executor, feed = Executor(device), cast_data(program.inputs, arrays)
-    results = executor.run(program, feed)
+    run_batch, feed = functools.partial(Executor(device).run, program), cast_data(program.inputs, arrays)
+    results = run_in_chunks(run_batch, program, feed, batch_size)
     if profile:
         with Profile() as timings:
-            executor.run(program, feed)
+            run_in_chunks(run_batch, program, feed, batch_size)
         click.echo(timings, err=True)
     if output is not None:
         _write_npz(output, results)
     for name, value in results.items():
         shown = "" if output else f"\n{np.array2string(value, threshold=60, precision=5)}"
         click.echo(f"{name}: {Spec.of(value)}{shown}")
+
+
+@click.command()
+@click.argument("model", metavar="IN")
+@click.argument("output", metavar="OUT", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--fetch", multiple=True, metavar="NAME", help="Keep only this output or variable, as an output.")
+@_input_option
+def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[str, ...]) -> None:
+    """Write a model in the format that OUT's suffix names.
+
+    IN is a model file, or file.py:function with its inputs declared by --input.
+    """
+    program = as_program(open_model(model), {}, declared)
+    if fetch:
+        if output.exists() and Path(model).exists() and output.samefile(model):
+            raise OploomError(f"writing to {output} would replace the model with a part of it; choose another name")
+        program = program.prune(fetch, updates=False)
+        program.source = None  # or its format would write the whole of the original back
+    save(program, output)
+    click.echo(f"saved {output}")
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -1,0 +1,36 @@
+"""Running a model on more examples than it takes at once."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from .._errors import OploomError
+from .._program import ProgramDesc
+from .._spec import Array, Spec
+
+Arrays = Mapping[str, Array]
+
+
+def run_in_chunks(run: Callable[[Arrays], Arrays], program: ProgramDesc, feed: Arrays, size: int | None) -> Arrays:
+    """Cut the examples into batches of the model's fixed size, or else of `size`, and join the results."""
+    first = {name: spec.shape[0] for name, spec in program.inputs.items() if spec.ndim and feed[name].ndim == spec.ndim}
+    misfits = [name for name, dim in first.items() if isinstance(dim, int) and len(feed[name]) != dim]
+    free = [name for name, dim in first.items() if not isinstance(dim, int)]
+    if not misfits and not (size and free):
+        return run(feed)
+    count, size = len(feed[(misfits or free)[0]]), int(first[misfits[0]]) if misfits else size
+    if not count or not size:
+        return run(feed)
+    cut = [name for name in misfits + free if len(feed[name]) == count]
+    parts: dict[str, list[Array]] = {name: [] for name in program.outputs}
+    for start in range(0, count, size):
+        real = min(size, count - start)
+        rows = np.minimum(np.arange(start, start + (size if misfits else real)), count - 1)  # repeats fill a batch
+        for name, value in run({**feed, **{name: feed[name][rows] for name in cut}}).items():
+            if value.shape[:1] != rows.shape or (parts[name] and value.shape[1:] != parts[name][0].shape[1:]):
+                raise OploomError(
+                    f"the {count} examples run in batches of {size}, but the output {name!r}, {Spec.of(value)}, "
+                    "does not have one row for each. Choose outputs with --fetch, or give one batch of data."
+                )
+            parts[name].append(value[:real])
+    return {name: np.concatenate(held) for name, held in parts.items()}

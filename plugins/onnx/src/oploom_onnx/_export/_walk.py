@@ -1,0 +1,120 @@
+"""Turning a block's ops into ONNX nodes: by folding, by a converter, or through the op's expansion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+
+from . import _control, _sizes
+from ._graph import Graph
+from ._table import converter_for
+from ._use import NODE, SIZES, Converter, ExportedOp
+
+_COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
+_LARGEST_FOLDED = 256
+
+
+def convert(graph: Graph, block: ol.BlockDesc, args: Sequence[str], *, outermost: bool = False) -> list[str]:
+    """Add a block, applied to the values named `args`. Returns the names of its results."""
+    names = dict(zip(block.args, args, strict=True))
+    for name in block.args:
+        graph.learn_sizes(names[name], block.spec(name))
+    for op in block.ops:
+        if outermost:
+            graph.shared.source = op.type
+        outputs = _converted(graph, op, block, [names[name] for name in op.input_vars])
+        for name, output in zip(op.output_vars, outputs, strict=True):
+            names[name] = output
+            graph.learn_sizes(output, block.spec(name))
+    return [names[name] for name in block.results]
+
+
+def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[str]:
+    specs = list(map(block.spec, op.output_vars))
+    if op.type in _COPIES:
+        return inputs
+    if op.type == NODE:
+        remaining = iter(inputs)
+        inputs = [next(remaining) if given else "" for given in op.attrs["given"]]
+        return graph.add_many(op.attrs["op_type"], inputs, len(specs), op.attrs["attrs"], op.attrs["domain"])
+    if op.type == SIZES:
+        return [_sizes.vector(graph, op.attrs["sizes"])]
+    if op.type == "core.constant":
+        return [graph.constant(op.attrs["value"])]
+    if op.type == "core.dim_value":
+        return [_sizes.scalar(graph, op.attrs["value"])]
+    if op.type in _control.RULES:
+        return _control.RULES[op.type](graph, op, inputs, specs, convert)
+    if all(map(_is_empty, specs)):
+        return [_empty(graph, spec) for spec in specs]
+    if (values := _folded(graph, op, block, inputs)) is not None:
+        return list(map(graph.constant, values))
+    if op.type == "math.reshape":
+        return [_sizes.reshaped(graph, inputs[0], specs[0].shape)]
+    definition, converter = ol.op(op.type), converter_for(op.type)
+    if converter is not None and (traced := _traced(graph, converter, op, block, inputs)) is not None:
+        return convert(graph, traced, inputs)
+    fault = "has no ONNX converter" if converter is None else "is used in a way that its ONNX converter does not cover"
+    if definition.expansion is not None:
+        try:
+            expansion = definition.expand({s: list(map(block.spec, held)) for s, held in op.inputs.items()}, op.attrs)
+        except (ol.OploomError, ValueError) as error:
+            fault = f"cannot be expanded for {block.describe(op)}: {error}"
+        else:
+            return convert(graph.with_own_sizes(), expansion, inputs)
+    return graph.add_fault(op.type, inputs, len(specs), fault)
+
+
+def _is_empty(spec: ol.Spec) -> bool:
+    return any(ol.dims.same(size, 0) for size in spec.shape)
+
+
+def _empty(graph: Graph, spec: ol.Spec) -> str:
+    if not spec.symbols:
+        return graph.constant(np.zeros(tuple(map(int, spec.shape)), spec.dtype))
+    return _sizes.reshaped(graph, graph.constant(np.zeros(0, spec.dtype)), spec.shape)
+
+
+def _folded(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[ol.Array] | None:
+    """The outputs of an op on constants, unless they would make the file larger."""
+    if not all(name in graph.shared.constants for name in inputs) or not ol.op(op.type).pure:
+        return None
+    values, single = [graph.shared.constants[name] for name in inputs], ol.BlockDesc()
+    limit = max([_LARGEST_FOLDED, *(value.size for value in values)])
+    if any(spec.symbols or ol.dims.size(spec.shape) > limit for spec in map(block.spec, op.output_vars)):
+        return None
+    args = {slot: [single.add_arg(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
+    single.results = single.append(op.replace(inputs=args, outputs={})).output_vars
+    if single.symbols() or any(single.spec(name).symbols for name in single.args):
+        return None
+    try:
+        return ol.get_device("numpy").interpret(single)(values)
+    except ol.OploomError:
+        return None  # The op may be in a branch that is never taken.
+
+
+def _traced(
+    graph: Graph, converter: Converter, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]
+) -> ol.BlockDesc | None:
+    specs, constants = list(map(block.spec, op.output_vars)), graph.shared.constants
+
+    def function(*xs: ol.Var) -> list[Any]:
+        known = {
+            x.block: {v.name: constants[n] for v, n in zip(xs, inputs, strict=True) if n in constants} for x in xs[:1]
+        }
+        remaining, args = iter(xs), list[Any]()
+        for slot in ol.op(op.type).schema.inputs:
+            held = [next(remaining) for _ in op.inputs[slot.name]]
+            args += held if slot.starred else [slot.pack(held)]
+        return ol.tree.flatten(converter(ExportedOp(specs, known), *args, **op.attrs))[0]
+
+    traced, _ = ol.trace_block(function, list(map(block.spec, op.input_vars)))
+    if not traced.results:
+        return None
+    try:
+        ol.Spec.check_all("its results", specs, list(map(traced.spec, traced.results)))
+    except ValueError as error:
+        raise ol.OploomError(f"the ONNX converter of {block.describe(op)} is wrong: {error}") from None
+    return traced

@@ -2,26 +2,25 @@
 
 import functools
 import inspect
-import os
 import runpy
 import sys
 import traceback
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ._data_files import read_data
 from ._errors import OploomError, suggest
 from ._feeds import MODE, lost_in_cast
-from ._files import load, read_safetensors
+from ._files import load
+from ._matching import match_inputs
 from ._program import ProgramDesc
 from ._spec import Array, Spec, as_array
 from ._trace_program import trace
 
-__all__ = ["MODE", "as_program", "cast_data", "open_model", "read_data"]
+__all__ = ["MODE", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
 
 
 def open_model(model: str) -> ProgramDesc | Callable[..., Any]:
@@ -58,30 +57,6 @@ def _reporting(file: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return reported
 
 
-def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
-    """The arrays in a `.npz` or `.safetensors` file, by name."""
-    path = Path(path)
-    if path.suffix.lower() == ".safetensors":
-        return read_safetensors(path, "a safetensors file")[0]
-    if path.suffix.lower() != ".npz":
-        raise OploomError(f"cannot read {path}: data is .npz or .safetensors, with arrays named as the model's inputs")
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: _member(archive, name) for name in archive}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None
-
-
-def _member(archive: Mapping[str, Array], name: str) -> Array:
-    """Python objects are never unpickled. Their stand-in is refused only if the model needs that array."""
-    try:
-        return archive[name]
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-        return np.array(None)
-
-
 def as_program(
     model: ProgramDesc | Callable[..., Any], specs: Mapping[str, Any], declared: Sequence[str] = ()
 ) -> ProgramDesc:
@@ -112,12 +87,12 @@ def cast_data(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str
 
     Extra arrays are ignored, a lone unnamed one fills a lone input, and the mode is evaluation unless it is given.
     """
-    if len(names := inputs.keys() - {MODE}) == 1 and list(arrays) == ["arr_0"]:
-        arrays = dict(zip(names, arrays.values(), strict=True))
+    arrays = {**arrays, **{name: arrays[found] for name, found in match_inputs(inputs, arrays).items()}}
     if missing := [name for name in inputs if name not in arrays and name != MODE]:
+        keyword = f"{missing[0]}=..." if missing[0].isidentifier() else f"**{{{missing[0]!r}: ...}}"
         raise OploomError(
             f"the data lacks the array {', '.join(map(repr, missing))}; it has: {', '.join(arrays) or 'none'}. "
-            f"Name the arrays as the model's inputs, as in np.savez(path, {missing[0]}=...)."
+            f"Name the arrays as the model's inputs, as in np.savez(path, {keyword})."
         )
     return {name: _cast(name, arrays.get(name, False), spec) for name, spec in inputs.items()}
 
@@ -127,8 +102,8 @@ def _cast(name: str, value: Any, spec: Spec) -> Array:
         array = as_array(value)
     except OploomError as error:
         raise OploomError(f"cannot use the array {name!r}: {error}") from None
-    if array.dtype == spec.dtype:
-        return array
+    if np.can_cast(array.dtype, spec.dtype, "safe"):
+        return array.astype(spec.dtype, copy=False)
     if (lost := lost_in_cast(array, spec.dtype)).any():
         raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
     return array.astype(spec.dtype)

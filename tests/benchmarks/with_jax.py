@@ -58,7 +58,11 @@ def formula(p, x):
     return linear(p, "head", (jax.nn.mish(u) + jnp.sin(u) ** 2).mean(1))
 
 
-def trainer(model, weights, batches):
+def trainer(model, weights, batches, device="cpu"):
+    jax.config.update("jax_platforms", device)
+    if device != "cpu":
+        jax.config.update("jax_default_matmul_precision", "highest")  # Every contender computes in float32, not TF32.
+
     def loss_of(p, x, labels):
         return -jnp.take_along_axis(jax.nn.log_softmax(globals()[model](p, x)), labels[:, None], 1).mean()
 

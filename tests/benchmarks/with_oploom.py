@@ -71,5 +71,6 @@ def training_program(model, weights, x, labels):
 
 def trainer(model, weights, batches, device="cpu"):
     program, executor = training_program(model, weights, *batches[0]), ol.Executor(device)
-    feeds = [{"x": x, "labels": labels} for x, labels in batches]
+    place = executor.device.place
+    feeds = [{"x": place(x), "labels": place(labels)} for x, labels in batches]
     return lambda batch: float(executor.run(program, feeds[batch])["loss"])

@@ -20,13 +20,13 @@ def lenet(p, x):
 
 
 def lstm(p, x):
-    zeros = torch.zeros(1, x.shape[1], p["wh"].shape[1])
+    zeros = x.new_zeros(1, x.shape[1], p["wh"].shape[1])
     weights = [p["wx"], p["wh"], p["b"], torch.zeros_like(p["b"])]
     return linear(p, "head", torch.lstm(x, (zeros, zeros), weights, True, 1, 0.0, True, False, False)[1][0])
 
 
 def cell(p, x):
-    h = torch.zeros(x.shape[1], p["wh"].shape[1])
+    h = x.new_zeros(x.shape[1], p["wh"].shape[1])
     for row in x:
         g, u = (F.linear(row, p["wx"], p["b"]) + F.linear(h, p["wh"])).chunk(2, -1)
         gate = torch.sigmoid(g)
@@ -51,18 +51,21 @@ def formula(p, x):
     return linear(p, "head", (F.mish(u) + torch.sin(u) ** 2).mean(1))
 
 
-def trainer(model, weights, batches, compiled=False):
+def trainer(model, weights, batches, device="cpu", compiled=False, mode=None):
+    torch.backends.cudnn.allow_tf32 = False  # Every contender computes in float32.
+    torch.backends.cudnn.benchmark = True
     parameters = {
-        name: torch.tensor((w.T if w.ndim == 2 else w).copy(), requires_grad=True) for name, w in weights.items()
+        name: torch.tensor((w.T if w.ndim == 2 else w).copy(), requires_grad=True, device=device)
+        for name, w in weights.items()
     }
     optimizer = torch.optim.Adam(parameters.values(), LEARNING_RATE, fused=True)
-    tensors = [(torch.from_numpy(x), torch.from_numpy(labels)) for x, labels in batches]
+    tensors = [(torch.from_numpy(x).to(device), torch.from_numpy(labels).to(device)) for x, labels in batches]
     forward = globals()[model]
 
     def loss_of(x, labels):
         return F.cross_entropy(forward(parameters, x), labels)
 
-    loss_of = torch.compile(loss_of) if compiled else loss_of
+    loss_of = torch.compile(loss_of, mode=mode) if compiled else loss_of
 
     def step(batch):
         optimizer.zero_grad()

@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     batch_axis: int
     weights: dict
     target: float
+    """The fastest peer's time over oploom's, on the CPU."""
 
 
 def _linear(name, inputs, outputs):
@@ -58,6 +59,10 @@ WORKLOADS = {
     "transformer": Workload("transformer", (16, 64, 128), 0, _transformer(128, 512), 2),
     "formula": Workload("formula", (32, 128, 1024), 0, {"a.scale": (1024,), "b": (1024,)} | _head(1024), 4),
 }
+
+GPU_TARGETS = dict.fromkeys(["mlp_small", "cell", "formula"], ("torch", 3))
+"""A peer, and its time over oploom's. For the other workloads it is the fastest peer and `GPU_TARGET`."""
+GPU_TARGET = 0.8
 
 
 def arrays(workload, batches=1):

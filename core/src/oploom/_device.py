@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from . import _registry, _selection, _services
 from ._block import BlockDesc
@@ -14,7 +16,7 @@ from ._descs import OpDesc
 from ._errors import OploomError, suggest
 from ._interpreter import Interpreter
 from ._operator import KernelOperator, OperatorBase
-from ._spec import Array, DType
+from ._spec import Array, DType, as_array
 from ._staging import make_plan
 
 Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -23,9 +25,19 @@ Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 class Device:
     """Turns blocks into plans. This base class runs them op by op, which is the reference device `numpy`."""
 
+    on_host = True
+    """False if the device has memory of its own. Its plans then take and give NumPy's arrays or those of `place`."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._plans: weakref.WeakKeyDictionary[BlockDesc, tuple[object, Plan]] = weakref.WeakKeyDictionary()
+
+    def place(self, array: Any, *, copy: bool = False) -> Array:
+        """A NumPy array or a DLPack producer as one of this device's arrays, which shares its memory if it can.
+
+        With `copy` it is a new one, in C order. It has a NumPy `dtype`, `shape`, `ndim`, `astype` and DLPack's methods.
+        """
+        return np.array(as_array(array), order="C") if copy else as_array(array)
 
     def compile(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
         """A function from the arguments to the results of a block whose shapes are all known.
@@ -45,7 +57,8 @@ class Device:
         known = self._plans.get(block)
         if known is None or known[0] != selection:
             known = self._plans[block] = selection, make_plan(self, block)
-        return known[1](args)
+        results = known[1](args)
+        return results if self.on_host else self._returned(results, args)
 
     def explain(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> str:
         """What the plan for a block does, for people to read."""
@@ -69,9 +82,13 @@ class Device:
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
-    def _kernel(self, op_type: str, dtype: DType | None) -> Any:
+    def _returned(self, results: Iterable[Array], given: Iterable[Array]) -> list[Array]:
+        """Results stay on the device if any of the caller's arrays is there. Otherwise they are NumPy's."""
+        return list(map(as_array if all(type(array) is np.ndarray for array in given) else self.place, results))
+
+    def _kernel(self, op_type: str, dtype: DType | None) -> _registry.Claim:
         if found := _claim(op_type, self.name, dtype) or _claim(op_type, "numpy", dtype):
-            return found.function
+            return found
         known = "; ".join(map(str, _registry.kernels(op_type)))
         raise OploomError(f"there is no kernel for ({op_type}, {self.name}, {dtype}). Its kernels are: {known}")
 

@@ -14,7 +14,7 @@ from ._feeds import bind_sizes, checked_feed
 from ._plan_cache import PlanCache
 from ._program import ProgramDesc
 from ._scope import Scope
-from ._spec import Array
+from ._spec import Array, as_array
 from ._staging import make_plan
 from ._var import Var
 
@@ -48,7 +48,8 @@ class Executor:
     ) -> dict[str, Array]:
         """Compute the outputs, or the outputs and variables in `fetch`, and return them by name.
 
-        The program's updates are then applied, unless `update` is false. If the run fails, none is.
+        The program's updates are then applied, unless `update` is false. If the run fails, none is. The results
+        are NumPy arrays, unless a fed array is already in the device's own memory; then they stay there.
         """
         if not isinstance(program, ProgramDesc):
             raise OploomError(f"run takes a ProgramDesc, from `trace` or `load`; got {type(program).__name__}")
@@ -57,7 +58,7 @@ class Executor:
         scope = self.scope if scope is None else scope
         if not isinstance(scope, Scope):
             raise OploomError(f"scope must be a Scope, as in Scope(values); got {type(scope).__name__}")
-        arrays = checked_feed(program.inputs, feed or {})
+        arrays = checked_feed(program.inputs, feed or {}, self.device)
         fetched = _fetched(program, fetch)
         key = (
             tuple((name, array.shape, _is_switch(array) and bool(array)) for name, array in arrays.items()),
@@ -69,10 +70,13 @@ class Executor:
             plans = self._plans[program] = PlanCache("a program")
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
         args = [arrays[name] for name in step.inputs]
-        args += [scope._state(name, program.state[name], overwritten=name in step.updated) for name in step.state]
+        device, initial = self.device, program.state
+        args += [scope._state(name, initial[name], device, overwritten=name in step.updated) for name in step.state]
         results = step.plan(args)
         for name, value in zip(step.updated, results[len(fetched) :], strict=True):
             scope._replace(name, value)
+        if not device.on_host:
+            results = device._returned(results[: len(fetched)], arrays.values())
         return dict(zip(fetched, results, strict=False))
 
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
@@ -86,7 +90,7 @@ class Executor:
         if missing:
             wanted = ", ".join(f"{name!r} ({program.inputs[name]})" for name in missing)
             raise OploomError(f"the feed lacks the input {wanted}; it has: {', '.join(arrays) or 'nothing'}")
-        switches = {name: value for name, value in arrays.items() if name in used and _is_switch(value)}
+        switches = {name: as_array(value) for name, value in arrays.items() if name in used and _is_switch(value)}
         block.ops[:0] = [
             OpDesc("core.constant", {}, {"out": name}, {"value": value}) for name, value in switches.items()
         ]

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ._device import NUMPY, Device
 from ._errors import OploomError, suggest
-from ._spec import Array, DType, Spec, as_array
+from ._spec import Array, DType, Spec, as_array, is_remote
 
 MODE = "training"
 """The name of a model's boolean input that tells training from evaluation. It is false unless it is fed."""
 
 
-def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[str, Array]:
+def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any], device: Device = NUMPY) -> dict[str, Array]:
     """The fed values as arrays of the declared dtypes. Nothing is narrowed, except Python's own numbers."""
     arrays = {MODE: np.array(False)} if MODE in inputs and inputs[MODE].dtype == bool and not inputs[MODE].ndim else {}
     for name, value in feed.items():
@@ -21,10 +22,10 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[st
         dtype = inputs[name].dtype
         if type(value) is not np.ndarray or value.dtype != dtype:
             try:
-                array = as_array(value)
+                array = device.place(value) if is_remote(value) else as_array(value)
             except OploomError as error:
                 raise OploomError(f"cannot feed {name!r}: {error}") from None
-            if hasattr(value, "dtype"):
+            if hasattr(value, "dtype") or is_remote(value):
                 fits = np.can_cast(array.dtype, dtype, "safe")
             else:
                 fits = not lost_in_cast(array, dtype).any()
@@ -33,7 +34,7 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any]) -> dict[st
                     f"the input {name!r} is {inputs[name]}, but {Spec.of(array)} was fed. "
                     f"That would lose precision; if you mean it, feed .astype('{dtype}')."
                 )
-            value = array.astype(dtype)
+            value = array if array.dtype == dtype else array.astype(dtype)
         arrays[name] = value
     return arrays
 

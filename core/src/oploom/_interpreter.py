@@ -71,7 +71,8 @@ class Interpreter:
                 for name in step.dead_after:
                     del scope[name]
         taken = {id(arg) for arg in args}
-        return [_unshared(scope[name], taken) for name in self._results]
+        results = map(scope._held, self._results)
+        return [_unshared(a, taken) if type(a) is np.ndarray else self._device.place(a, copy=True) for a in results]
 
     def _run(self, step: _Step, scope: Scope) -> None:
         profile, start, inside = Profile.active(), time.perf_counter(), _inside_composite.get()

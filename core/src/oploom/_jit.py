@@ -15,7 +15,7 @@ from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
 from ._plan_cache import PlanCache
 from ._randomness import next_step
-from ._spec import Array, Spec, as_array
+from ._spec import Array, Spec, as_array, is_remote
 from ._staging import make_plan
 from ._var import Var, is_weak
 from .tree import Structure, flatten, unflatten
@@ -35,6 +35,7 @@ def jit(
 
     Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
     are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
+    They are NumPy arrays, unless an argument is already in the device's own memory; then they stay there.
     Under another trace the function is simply called.
     """
     if not callable(function):
@@ -47,9 +48,9 @@ def jit(
         if _tracing.current() is not None:
             return function(*args, **kwargs)
         leaves, structure = flatten((args, kwargs) if kwargs else args)
-        arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf) for leaf in leaves]
         selection = _selection.current()
         target = resolve_device(device, selection)
+        arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf, target) for leaf in leaves]
         types = tuple(
             [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
         )
@@ -57,6 +58,8 @@ def jit(
             (structure, types, bool(kwargs), selection, target),
             lambda: _compile(function, args, kwargs, donated, target),
         )
+        if not target.on_host:  # Its plans see to donated arguments that share memory.
+            return unflatten(results, target._returned(plan(arrays + next_step() if draws else arrays), arrays))
         if overwritten:
             _copy_unless_exclusive(arrays, overwritten)
         return unflatten(results, plan(arrays + next_step() if draws else arrays))
@@ -64,10 +67,10 @@ def jit(
     return compiled
 
 
-def _array(leaf: Any) -> Array:
+def _array(leaf: Any, device: Device) -> Array:
     if isinstance(leaf, Var):
         raise _tracing.foreign(leaf)
-    return as_array(leaf)
+    return device.place(leaf) if is_remote(leaf) else as_array(leaf)
 
 
 def _compile(
@@ -77,7 +80,7 @@ def _compile(
 
     def declared(tree: Any) -> Any:
         leaves, structure = flatten(tree)
-        traced = (Var(block, block.add_arg(Spec.of(_array(leaf))), weak=is_weak(leaf)) for leaf in leaves)
+        traced = (Var(block, block.add_arg(Spec.of(_array(leaf, device))), weak=is_weak(leaf)) for leaf in leaves)
         return unflatten(structure, traced)
 
     if any(not 0 <= position < len(args) for position in donate):

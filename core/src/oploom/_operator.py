@@ -67,9 +67,14 @@ class KernelOperator(OperatorBase):
     """Calls the function that the device picks for this op and dtype."""
 
     def run(self, scope: Scope, device: Device) -> None:
-        inputs = {slot: [_read_only(scope[name]) for name in names] for slot, names in self.inputs.items()}
-        dtype = next((array.dtype for arrays in inputs.values() for array in arrays), None)
-        outputs = _registry.op(self.type).schema.call(device._kernel(self.type, dtype), inputs, self.attrs)
+        dtype = next((scope._held(name).dtype for names in self.inputs.values() for name in names), None)
+        kernel = device._kernel(self.type, dtype)
+        on_host = device.on_host or kernel.device == "numpy"
+        inputs = {
+            slot: [_read_only(scope[name]) if on_host else device.place(scope._held(name)) for name in names]
+            for slot, names in self.inputs.items()
+        }
+        outputs = _registry.op(self.type).schema.call(kernel.function, inputs, self.attrs)
         for slot, names in self.outputs.items():
             if len(names) != len(outputs[slot]):
                 raise OploomError(f"the kernel returned {len(outputs[slot])} arrays as {slot!r}, not {len(names)}")

@@ -18,7 +18,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "op_check" in metafunc.fixturenames:
-        from .testing import cases
+        from .testing._suite import cases, device_faults
 
         marker = metafunc.definition.get_closest_marker("oploom")
-        metafunc.parametrize("op_check", list(cases(marker.args, **marker.kwargs) if marker else cases()), ids=str)
+        found: list[object] = [*(cases(marker.args, **marker.kwargs) if marker else cases())]
+        for device, fault in {}.items() if marker and marker.kwargs.get("devices") else device_faults().items():
+            found += [pytest.param(None, id=device, marks=pytest.mark.skip(reason=fault))] if fault else []
+        metafunc.parametrize("op_check", found, ids=str)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._errors import OploomError
-from ._spec import Array, Spec, as_array
+from ._spec import Array, Spec, as_array, is_remote
+
+if TYPE_CHECKING:
+    from ._device import Device
 
 
 class Scope(MutableMapping[str, Array]):
     """Arrays by name. A name that is missing here is looked up in the parent; assignment is always local.
 
-    An array that you put in or take out stays yours: later runs never write to it.
+    An array that you put in or take out stays yours: later runs never write to it. State stays on the device that
+    last used it, and reading it gives a NumPy array.
     """
 
     def __init__(self, values: Mapping[str, Any] | None = None, *, parent: Scope | None = None) -> None:
@@ -26,11 +30,13 @@ class Scope(MutableMapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         holder = self._holder(name)
+        if type(value := holder._values[name]) is not np.ndarray:
+            return as_array(value)
         holder._unshared.discard(name)
-        return holder._values[name]
+        return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._values[name] = as_array(value)
+        self._values[name] = value if is_remote(value) and isinstance(value.dtype, np.dtype) else as_array(value)
         self._initial.pop(name, None)
         self._unshared.discard(name)
 
@@ -51,7 +57,11 @@ class Scope(MutableMapping[str, Array]):
     def __repr__(self) -> str:
         return f"Scope({', '.join(self)})"
 
-    def _state(self, name: str, initial: Array, *, overwritten: bool) -> Array:
+    def _held(self, name: str) -> Array:
+        """The value, on whichever device it is."""
+        return self._holder(name)._values[name]
+
+    def _state(self, name: str, initial: Array, device: Device, *, overwritten: bool) -> Array:
         """The value for a run. Programs share state by name, but only if they agree on how it starts."""
         holder = self._holder(name)
         if name not in holder._values:
@@ -66,7 +76,11 @@ class Scope(MutableMapping[str, Array]):
                     "its own Executor or Scope; or, to use the other's state, pass scope=Scope(executor.scope)."
                 )
             known[1:] = [initial]
-        return np.array(value, order="C") if overwritten and name not in holder._unshared else value
+        if overwritten and name not in holder._unshared:
+            return device.place(value, copy=True)
+        if not device.on_host or type(value) is not np.ndarray:
+            value = holder._values[name] = device.place(value)
+        return value
 
     def _replace(self, name: str, value: Array) -> None:
         holder = self._holder(name)

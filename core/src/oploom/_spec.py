@@ -21,6 +21,7 @@ DType: TypeAlias = np.dtype[Any]
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
 _DTYPES = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in _NAMES for order in ("<", ">")}
+_HOST_MEMORY = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
 
 UNKNOWN = Symbol("_")
 """Stands for `None` in a shape until the variable is declared, when the axis gets a symbol of its own."""
@@ -33,11 +34,18 @@ def as_dtype(dtype: DTypeLike) -> DType:
         raise OploomError(f"the dtype {dtype} is not supported; use one of {', '.join(_NAMES)}") from None
 
 
-def as_array(value: object) -> Array:
+def is_remote(value: Any) -> bool:
+    """Whether DLPack says that `value` is an array in an accelerator's memory."""
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return False
+    return value.__dlpack_device__()[0] not in _HOST_MEMORY
+
+
+def as_array(value: Any) -> Array:
     """`value` as a NumPy array of a supported dtype, in the machine's byte order."""
     try:
-        array = np.asarray(value)
-    except ValueError as error:
+        array = np.from_dlpack(value, device="cpu") if is_remote(value) else np.asarray(value)
+    except (ValueError, BufferError) as error:
         raise OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
     if array.dtype.kind in "OUS":
         raise OploomError(f"expected an array of numbers, got {type(value).__name__} (dtype {array.dtype})")

@@ -48,14 +48,14 @@ def ops_of(plugin: str) -> list[AnyOp]:
 
 
 def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> list[Case]:
-    """Every check for the given ops, op types and plugins, or all that work; on the given devices, or all of them.
+    """Every check for the given ops, op types and plugins, or all that work; on the given devices, or all that start.
 
     A plugin that offers a device stands for every op on that device, and one that extends others for their ops too.
     """
     found, devices = [], list(devices)
     for item in list(ops) or [""]:
         chosen, offered = _scope(item)
-        for device in devices or offered or ["numpy", *_services.available("devices")]:
+        for device in devices or offered or [name for name, fault in device_faults().items() if not fault]:
             get_device(device)
             for op in (op for op in chosen if op.schema.outputs):
                 names = [
@@ -65,6 +65,17 @@ def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> list[
     if not found:
         raise OploomError("there are no ops to check")
     return found
+
+
+def device_faults() -> dict[str, str]:
+    """Every device on offer, with the reason that it cannot start on this machine, if there is one."""
+    faults = dict.fromkeys(["numpy", *_services.available("devices")], "")
+    for name in faults:
+        try:
+            get_device(name)
+        except OploomError as error:
+            faults[name] = str(error)
+    return faults
 
 
 def _scope(item: AnyOp | str) -> tuple[list[AnyOp], list[str]]:

@@ -52,6 +52,14 @@ def _comparison(op_type: str) -> Converter:
     return convert
 
 
+def _not_equal(op: ExportedOp, a: ol.Var, b: ol.Var) -> ol.Var:
+    return ~xp.equal(a, b)
+
+
+def _isnan(op: ExportedOp, x: ol.Var) -> Any:
+    return op.node("IsNaN", x) if x.dtype.kind == "f" else xp.zeros(x.shape, dtype=bool)
+
+
 def _where(op: ExportedOp, condition: ol.Var, a: ol.Var, b: ol.Var) -> ol.Var:
     (out,) = op.outputs
     a, b = xp.astype(a, out.dtype), xp.astype(b, out.dtype)
@@ -90,9 +98,10 @@ def _floored(a: ol.Var, b: ol.Var) -> tuple[ol.Var, ol.Var]:
 def _power(op: ExportedOp, base: ol.Var, exponent: ol.Var) -> ol.Var:
     (out,), known = op.outputs, op.constant(exponent)
     base, exponent = xp.astype(base, out.dtype), xp.astype(exponent, out.dtype)
-    single = known.item() if known is not None and known.size == 1 else None
+    single = known.item() if known is not None and known.size == 1 else np.nan
     if out.dtype.kind == "f":
-        return xp.broadcast_to(xp.sqrt(base), out.shape) if single == 0.5 else elementwise("Pow", base, exponent)
+        root = single == 0.5 and out.dtype != np.float16  # As in NumPy. It differs from `Pow` at -0.0 and -inf.
+        return xp.broadcast_to(xp.sqrt(base), out.shape) if root else elementwise("Pow", base, exponent)
     if single in range(1, 5):
         return xp.broadcast_to(functools.reduce(xp.multiply, [base] * int(single)), out.shape)
 
@@ -115,6 +124,9 @@ def _nextafter(start: ol.Var, target: ol.Var) -> ol.Var:
     eps, one = float(limits.eps), np.ones((), x.dtype)
     scale, towards = xp.where(abs(x) < 1, one / eps**2, one), xp.where(x < y, one, -one)
     moved = (x * scale + towards * (abs(x) * scale * (eps / 2 * (1 + eps)))) / scale
+    if start.dtype != x.dtype:  # Veltkamp's rounding, as ONNX Runtime may skip a cast to float16.
+        spread = moved * (eps / float(np.finfo(x.dtype).eps) + 1)
+        moved = xp.where(abs(moved) > float(limits.max), moved * np.inf, spread - (spread - moved))
     moved = xp.where(abs(x) < 2 * float(limits.tiny), x + towards * float(limits.smallest_subnormal), moved)
     moved = xp.where(xp.isinf(x), -towards * float(limits.max), moved)
     return xp.where((x == y) | xp.isnan(y), y, moved)
@@ -152,9 +164,9 @@ CONVERTERS: dict[str, Converter] = {
     "math.copysign": promoted(_copysign),
     "math.nextafter": promoted(_nextafter),
     "math.equal": _comparison("Equal"),
-    "math.not_equal": lambda op, a, b: ~xp.equal(a, b),
+    "math.not_equal": _not_equal,
     "math.less": _comparison("Less"),
     "math.less_equal": _comparison("LessOrEqual"),
-    "math.isnan": lambda op, x: op.node("IsNaN", x) if x.dtype.kind == "f" else xp.zeros(x.shape, dtype=bool),
+    "math.isnan": _isnan,
     "math.where": _where,
 }

@@ -1,5 +1,8 @@
 """Bitwise ops, and the cipher behind random draws."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
 import oploom as ol
@@ -15,17 +18,28 @@ _PARITY = 0x1BD11BDA
 
 def _shifted(x: ol.Var, count: ol.Var, direction: str) -> ol.Var:
     """`BitShift` takes only unsigned integers, and counts below their width. Any other count shifts all out."""
+    if x.dtype.kind == "i" and direction == "RIGHT":
+        sign = -xp.astype(x < 0, x.dtype)
+        return xp.astype(_shifted(xp.astype(x ^ sign, f"u{x.dtype.itemsize}"), count, direction), x.dtype) ^ sign
     unsigned, width = np.dtype(f"u{x.dtype.itemsize}"), 8 * x.dtype.itemsize
     count = xp.astype(count, unsigned)
     moved = elementwise("BitShift", xp.astype(x, unsigned), count & (width - 1), direction=direction)
-    return xp.astype(xp.where(count < width, moved, 0), x.dtype)
+    return xp.where(count < width, moved, 0)
 
 
-def _shifted_right(x: ol.Var, count: ol.Var) -> ol.Var:
-    if x.dtype.kind == "u":
-        return _shifted(x, count, "RIGHT")
-    sign = -xp.astype(x < 0, x.dtype)
-    return _shifted(x ^ sign, count, "RIGHT") ^ sign
+def _shift(direction: str) -> Converter:
+    def convert(op: ExportedOp, x: ol.Var, count: ol.Var) -> Any:
+        known = op.constant(count)
+        if (
+            x.dtype == count.dtype
+            and x.dtype.kind == "u"
+            and known is not None
+            and (known < 8 * x.dtype.itemsize).all()
+        ):
+            return op.node("BitShift", x, count, direction=direction)
+        return promoted(functools.partial(_shifted, direction=direction))(op, x, count)
+
+    return convert
 
 
 def _random_bits(op: ExportedOp, key: ol.Var, counter: ol.Var) -> ol.Var:
@@ -46,7 +60,7 @@ CONVERTERS: dict[str, Converter] = {
     "math.bitwise_or": direct("BitwiseOr", "Or"),
     "math.bitwise_xor": direct("BitwiseXor", "Xor"),
     "math.bitwise_invert": direct("BitwiseNot", "Not"),
-    "math.bitwise_left_shift": promoted(lambda x, count: _shifted(x, count, "LEFT")),
-    "math.bitwise_right_shift": promoted(_shifted_right),
+    "math.bitwise_left_shift": _shift("LEFT"),
+    "math.bitwise_right_shift": _shift("RIGHT"),
     "math.random_bits": _random_bits,
 }

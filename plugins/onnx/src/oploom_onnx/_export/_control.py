@@ -14,7 +14,7 @@ Convert: TypeAlias = Callable[[Graph, ol.BlockDesc, Sequence[str]], list[str]]
 _COUNTER, _FLAG = ol.Spec((), np.int64), ol.Spec((), bool)
 
 
-def flipped(graph: Graph, value: str) -> str:
+def _flipped(graph: Graph, value: str) -> str:
     return graph.add("Slice", value, *(_sizes.vector(graph, [n]) for n in (-1, -(2**63), 0, -1)))
 
 
@@ -40,7 +40,7 @@ def _scan(graph: Graph, op: ol.OpDesc, inputs: list[str], specs: list[ol.Spec], 
     )
     # After no steps, a runtime cannot know the other sizes of what it stacks.
     stacked = [_sizes.reshaped(graph, y, spec.shape) for y, spec in zip(outputs[count:], specs[count:], strict=True)]
-    return outputs[:count] + [flipped(graph, y) if reverse else y for y in stacked]
+    return outputs[:count] + [_flipped(graph, y) if reverse else y for y in stacked]
 
 
 def _while_loop(graph: Graph, op: ol.OpDesc, inputs: list[str], specs: list[ol.Spec], convert: Convert) -> list[str]:

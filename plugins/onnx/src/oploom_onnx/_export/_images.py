@@ -54,7 +54,7 @@ def _conv_transpose(
     )
     if dims.same(x.size, 0) or any(extra >= stride for extra, stride in zip(extras, strides, strict=True)):
         return None
-    attrs = {"strides": strides, "pads": pads * 2, "output_padding": extras, "dilations": dilations}
+    attrs: dict[str, Any] = {"strides": strides, "pads": pads * 2, "output_padding": extras, "dilations": dilations}
     return op.node("ConvTranspose", x, weight, bias, group=groups, **attrs)
 
 

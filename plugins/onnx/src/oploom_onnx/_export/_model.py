@@ -7,12 +7,13 @@ import onnx
 from onnx import helper
 
 import oploom as ol
+from oploom.inputs import MODE
 
 from ._graph import Graph, Node, Shared, all_nodes, needed_nodes, node_proto, value_info
 from ._walk import convert
 
 OPSET, _IR_VERSION = 18, 8
-_MODE, _NEXT = "training", ".next"
+_NEXT = ".next"
 
 
 def export(program: ol.ProgramDesc) -> onnx.ModelProto:
@@ -26,7 +27,7 @@ def export(program: ol.ProgramDesc) -> onnx.ModelProto:
     if not program.outputs and not program.updates:
         raise ol.OploomError("cannot export the program: it has no outputs")
     block = program.block.prune([*program.outputs.values(), *program.updates.values()])
-    inputs = {name: spec for name, spec in program.inputs.items() if (name, spec) != (_MODE, ol.Spec((), bool))}
+    inputs = {name: spec for name, spec in program.inputs.items() if (name, spec) != (MODE, ol.Spec((), bool))}
     graph = Graph(Shared({*block.args, *program.outputs, *(name + _NEXT for name in program.updates)}))
     args = [name if name in inputs or name in program.state else graph.constant(np.array(False)) for name in block.args]
     results = convert(graph, block, args, outermost=True)

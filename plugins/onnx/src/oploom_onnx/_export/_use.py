@@ -20,14 +20,14 @@ class ExportedOp:
     or None to leave this use to the op's expansion.
     """
 
-    def __init__(self, outputs: Sequence[ol.Spec], known: Mapping[ol.BlockDesc, Mapping[str, ol.Array]]) -> None:
+    def __init__(self, outputs: Sequence[ol.Spec], known: Sequence[tuple[ol.Var, ol.Array]]) -> None:
         self.outputs = list(outputs)
         """The shape and dtype of each of the op's outputs."""
         self._known = known
 
     def constant(self, x: ol.Var) -> ol.Array | None:
         """The value of one of the op's inputs, if it is fixed in the exported model. A parameter is not."""
-        return self._known.get(x.block, {}).get(x.name)
+        return next((value for var, value in self._known if var is x), None)
 
     def node(
         self,
@@ -48,24 +48,25 @@ class ExportedOp:
 
 
 def node(op_type: str, /, *inputs: Any, out: ol.Spec | Sequence[ol.Spec], domain: str = "", **attrs: Any) -> Any:
-    given = list(inputs)
+    block, given = ol.op("core.dim_value")(value=0).block, list(inputs)  # the block that is being traced
     while given and given[-1] is None:
         given.pop()
-    names = [_lifted(value).name for value in given if value is not None]
+    names = [_lifted(block, value).name for value in given if value is not None]
     fields = {"op_type": op_type, "domain": domain, "given": [value is not None for value in given], "attrs": attrs}
-    outputs = _appended(NODE, names, [out] if isinstance(out, ol.Spec) else out, fields)
+    outputs = _appended(block, NODE, names, [out] if isinstance(out, ol.Spec) else out, fields)
     return outputs[0] if isinstance(out, ol.Spec) else outputs
 
 
-def _lifted(value: Any) -> ol.Var:
+def _lifted(block: ol.BlockDesc, value: Any) -> ol.Var:
     if isinstance(value, list | tuple):
-        return _appended(SIZES, [], [ol.Spec([len(value)], "int64")], {"sizes": tuple(value)})[0]
-    return ol.op("core.identity")(value)  # type: ignore[no-any-return]
+        return _appended(block, SIZES, [], [ol.Spec([len(value)], "int64")], {"sizes": tuple(value)})[0]
+    return value if isinstance(value, ol.Var) and value.block is block else ol.op("core.identity")(value)
 
 
-def _appended(type: str, inputs: Sequence[str], specs: Sequence[ol.Spec], attrs: Mapping[str, Any]) -> list[ol.Var]:
+def _appended(
+    block: ol.BlockDesc, type: str, inputs: Sequence[str], specs: Sequence[ol.Spec], attrs: Mapping[str, Any]
+) -> list[ol.Var]:
     """No plugin defines these ops, so they bypass the checks of `BlockDesc.append`."""
-    block = ol.op("core.dim_value")(value=0).block
     names = [block.fresh_name() for _ in specs]
     block.vars.update((name, ol.VarDesc(name, spec)) for name, spec in zip(names, specs, strict=True))
     block.ops.append(ol.OpDesc(type, {"inputs": inputs}, {"outputs": names}, attrs))

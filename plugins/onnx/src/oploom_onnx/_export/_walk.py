@@ -55,7 +55,7 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
         return [_sizes.reshaped(graph, inputs[0], specs[0].shape)]
     definition, converter = ol.op(op.type), converter_for(op.type)
     if converter is not None and (traced := _traced(graph, converter, op, block, inputs)) is not None:
-        return convert(graph, traced, inputs)
+        return convert(graph.with_own_sizes(), traced, inputs)
     fault = "has no ONNX converter" if converter is None else "is used in a way that its ONNX converter does not cover"
     if definition.expansion is not None:
         try:
@@ -98,20 +98,22 @@ def _folded(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str])
 def _traced(
     graph: Graph, converter: Converter, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]
 ) -> ol.BlockDesc | None:
-    specs, constants = list(map(block.spec, op.output_vars)), graph.shared.constants
+    """What a converter makes of this use of its op, or None if it declines. Uses that look alike share it."""
+    constants, specs = graph.shared.constants, list(map(block.spec, op.output_vars))
 
     def function(*xs: ol.Var) -> list[Any]:
-        known = {
-            x.block: {v.name: constants[n] for v, n in zip(xs, inputs, strict=True) if n in constants} for x in xs[:1]
-        }
+        known = [(x, constants[name]) for x, name in zip(xs, inputs, strict=True) if name in constants]
         remaining, args = iter(xs), list[Any]()
         for slot in ol.op(op.type).schema.inputs:
             held = [next(remaining) for _ in op.inputs[slot.name]]
             args += held if slot.starred else [slot.pack(held)]
         return ol.tree.flatten(converter(ExportedOp(specs, known), *args, **op.attrs))[0]
 
-    traced, _ = ol.trace_block(function, list(map(block.spec, op.input_vars)))
-    if not traced.results:
+    slots = {slot: [str(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
+    key = op.replace(inputs=slots, outputs={}), tuple(name if name in constants else None for name in inputs)
+    if key not in graph.shared.traced:
+        graph.shared.traced[key] = ol.trace_block(function, list(map(block.spec, op.input_vars)))[0]
+    if not (traced := graph.shared.traced[key]).results:
         return None
     try:
         ol.Spec.check_all("its results", specs, list(map(traced.spec, traced.results)))

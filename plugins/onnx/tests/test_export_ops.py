@@ -1,0 +1,106 @@
+"""Every installed op's samples, and their gradients, exported and run in ONNX Runtime against the `numpy` device."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+from oploom import testing
+from oploom._samples import samples_of
+from oploom_onnx._export import export
+
+ort = pytest.importorskip("onnxruntime")
+
+OPS = list(dict.fromkeys(case.op for case in testing.cases(devices=["numpy"])))
+CANNOT = {
+    "ctc.losses": "a kernel op, and ONNX has no CTC loss",
+    "ctc.losses_grad": "a kernel op, and ONNX has no CTC loss",
+}
+TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+
+
+def session(model):
+    onnx.checker.check_model(model, full_check=True)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def assert_close(actual, expected, what="", scaled=True):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), what
+    if tolerance := TOLERANCE.get(expected.dtype.name):
+        scale = np.abs(expected).max(initial=1, where=np.isfinite(expected)) if scaled else np.finfo(actual.dtype).tiny
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance * float(scale), err_msg=what)
+    else:
+        np.testing.assert_array_equal(actual, expected, what)
+
+
+def agree(program, *feeds, scaled=True):
+    """Exports a program, which must then give what `numpy` does for each feed. Returns the model."""
+    runner = session(model := export(program))
+    for feed in feeds:
+        expected = ol.Executor("numpy").run(program, feed, update=False)
+        for name, actual in zip(expected, runner.run(list(expected), feed), strict=True):
+            assert_close(actual, expected[name], name, scaled)
+    return model
+
+
+class Uses:
+    """Many uses of ops in one program, as a session costs more than a small op does."""
+
+    def __init__(self):
+        self.program, self.feed = ol.ProgramDesc(), {}
+
+    def add(self, label, function, arrays, specs=None):
+        """Returns false if oploom refuses these arguments."""
+        names = [f"x{len(self.feed) + position}" for position in range(len(arrays))]
+        try:
+            block, _ = ol.trace_block(function, specs or list(map(ol.Spec.of, arrays)))
+        except ol.OploomError:
+            return False
+        with self.program.edit():
+            args = [self.program.add_input(name, block.spec(arg)) for name, arg in zip(names, block.args, strict=True)]
+            self.program.outputs |= {f"{label}.{n}": y.name for n, y in enumerate(ol.inline(block, args))}
+        self.feed |= zip(names, arrays, strict=True)
+        return True
+
+
+def with_gradients(op, sample):
+    def function(*xs):
+        floats = [position for position, x in enumerate(xs) if x.dtype.kind == "f"]
+
+        def of_floats(values):
+            replaced = dict(zip(floats, values, strict=True))
+            ys = sample.call(op, [replaced.get(position, x) for position, x in enumerate(xs)])
+            return [y for y in ys if y.dtype.kind == "f"]
+
+        ys = sample.call(op, xs)
+        seeds = [xp.reshape(xp.cos(xp.arange(y.size, dtype=y.dtype)), y.shape) for y in ys if y.dtype.kind == "f"]
+        if not floats or not seeds or (op.grad is None and op.expansion is None):
+            return ys
+        return ys + ol.vjp(of_floats)([xs[position] for position in floats], seeds)[1]
+
+    return function
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)
+def test_samples_and_gradients(op):
+    """In float64 as they come, and in float32 both with fixed sizes and with every axis that can be symbolic."""
+    uses = Uses()
+    for number, sample in enumerate(samples_of(op)):
+        function = with_gradients(op, sample)
+        assert uses.add(f"given{number}", function, sample.arrays)
+        arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in sample.arrays]
+        if any(a.dtype == np.float32 for a in arrays):
+            uses.add(f"single{number}", function, arrays)
+        for axes in (slice(None), slice(1)):
+            symbolic = {n for a in arrays[: axes.stop] for n in a.shape[axes]}
+            specs = [ol.Spec([f"n{n}" if n in symbolic else n for n in a.shape], a.dtype) for a in arrays]
+            if symbolic and uses.add(f"symbolic{number}", function, arrays, specs):
+                break
+    if op.type in CANNOT:
+        with pytest.raises(ol.OploomError, match=f"{op.type} has no ONNX converter"):
+            export(uses.program)
+    else:
+        agree(uses.program, uses.feed)

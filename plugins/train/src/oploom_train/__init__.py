@@ -8,6 +8,7 @@ from . import schedules
 from ._demo import digits
 from ._fit import FitResult, fit
 from ._optimizers import SGD, Adam, AdamW, RMSprop
+from ._ranks import Ranks
 from ._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "AdamW",
     "FitResult",
     "RMSprop",
+    "Ranks",
     "adam",
     "clip_by_global_norm",
     "digits",

@@ -1,57 +1,56 @@
-"""Splitting a data set, and cutting it into batches."""
+"""Cutting an epoch into steps, a step into batches, and a batch into the ranks' shares."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-
-import numpy as np
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import oploom as ol
 
-Data = Mapping[str, ol.Array]
+from ._examples import Examples
+from ._ranks import Ranks
+from ._reading import prefetched
 
 
-def example_count(data: Data) -> int:
-    counts = {name: len(array) if array.ndim else None for name, array in data.items()}
-    if len(set(counts.values())) != 1 or not (count := next(iter(counts.values()))):
-        found = ", ".join(f"{name} has {'no axes' if count is None else count}" for name, count in counts.items())
-        raise ol.OploomError(
-            f"the arrays must have the same number of examples, one or more, on their first axis: {found}"
-        )
-    return count
+class Share(NamedTuple):
+    """This rank's part of one batch: `feed` has the examples from `start` of its `total`, or is empty."""
+
+    feed: dict[str, ol.Array]
+    start: int
+    total: int
+    step: ol.Array | None
+    """With a step's last batch, the numbers of all the step's examples."""
 
 
-def split(data: Data, fraction: float, rng: "np.random.Generator") -> tuple[Data, Data | None]:
-    """The examples to train on, and a random `fraction` held out."""
-    count = example_count(data)
-    held = max(round(count * fraction), 1) if 0 < fraction < 1 else 0
-    if not 0 <= fraction < 1 or held == count:
-        raise ol.OploomError(
-            f"the validation share must be from 0 to below 1 and leave some of {count}, got {fraction}"
-        )
-    if not held:
-        return data, None
-    order = rng.permutation(count)
-    kept, held_out = (
-        {name: array[np.sort(part)] for name, array in data.items()} for part in (order[held:], order[:held])
-    )
-    return kept, held_out
+class Batches(NamedTuple):
+    size: int
+    in_a_step: int
+    divisible: bool
+    """Whether the model takes a part of a batch. If not, the ranks take whole batches in turn."""
 
+    def step_count(self, examples: Examples) -> int:
+        return -(-examples.count // (self.size * self.in_a_step))
 
-def whole_batches(data: Data, size: int) -> Data:
-    """For a model whose batch size is fixed, the examples that fill whole batches."""
-    count = example_count(data)
-    if count < size:
-        raise ol.OploomError(f"the model takes batches of exactly {size}, but there are only {count} examples")
-    if count % size:
-        message = f"the model takes batches of exactly {size}, so the last {count % size} examples are left out"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return {name: array[: count - count % size] for name, array in data.items()}
+    def shares(self, examples: Examples, ranks: Ranks, key: str, skip: int) -> Iterator[Share]:
+        """Those of an epoch that `key` shuffles, after `skip` steps."""
 
+        def read() -> Iterator[Share]:
+            for step in examples.groups(self.size * self.in_a_step, key, skip):
+                for turn, first in enumerate(range(0, len(step), self.size)):
+                    batch = step[first : first + self.size]
+                    start, stop = self._span(len(batch), turn, ranks)
+                    feed = examples.read(batch[start:stop]) if start < stop else {}
+                    yield Share(feed, start, len(batch), step if first + self.size >= len(step) else None)
 
-def batches(data: Data, size: int, rng: "np.random.Generator | None" = None) -> Iterator[tuple[Data, int]]:
-    """Each batch with its number of examples, shuffled if there is a generator. The last may be short."""
-    count = example_count(data)
-    order = np.arange(count) if rng is None else rng.permutation(count)
-    for start in range(0, count, size):
-        chosen = order[start : start + size]
-        yield {name: array[chosen] for name, array in data.items()}, len(chosen)
+        return prefetched(read()) if examples.mapped else read()
+
+    def whole(self, examples: Examples, ranks: Ranks) -> Iterator[tuple[dict[str, ol.Array], int]]:
+        """Feeds and their sizes, for the whole batches that fall to this rank in turn."""
+        batches = enumerate(examples.groups(self.size))
+        feeds = ((examples.read(batch), len(batch)) for turn, batch in batches if turn % ranks.size == ranks.rank)
+        return prefetched(feeds) if examples.mapped else feeds
+
+    def _span(self, count: int, turn: int, ranks: Ranks) -> tuple[int, int]:
+        if not self.divisible:
+            return 0, count if turn % ranks.size == ranks.rank else 0
+        each, spare = divmod(count, ranks.size)
+        start = ranks.rank * each + min(ranks.rank, spare)
+        return start, start + each + (ranks.rank < spare)

@@ -1,8 +1,11 @@
 """`oploom demo` and `oploom train`."""
 
+import contextlib
 import math
 import os
+import signal
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +16,38 @@ from oploom.inputs import open_model, read_data
 
 from . import _reporting, schedules
 from ._demo import train_classifier
-from ._fit import fit
+from ._examples import fixed_batch_size
+from ._fit import fit_program
 from ._objective import LOSSES, traced
 from ._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from ._options import Options
+from ._ranks import Ranks, current_ranks
 
 _OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "adamw": AdamW, "sgd": SGD, "rmsprop": RMSprop}
-_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 _COUNT = click.IntRange(1)
 
 
-class _Destination(click.Path):
-    """A file to write. It is checked before training, so that no run is lost for want of a folder."""
+@contextlib.contextmanager
+def _on_every_rank(distributed: bool = True) -> Iterator[Ranks]:
+    """An error on any rank ends them all, and rank 0 alone prints it."""
+    ranks = current_ranks(distributed)
+    try:
+        with ranks.together():
+            yield ranks
+    except ol.OploomError:
+        if ranks.rank:
+            raise click.exceptions.Exit(1) from None
+        raise
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(128 + signal.SIGINT) from None
 
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, path_type=Path)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        folder = Path(value).parent
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            self.fail(f"{folder} is not a folder that can be written to", param, ctx)
-        return super().convert(value, param, ctx)
+def _check_folders(*paths: Path | None) -> None:
+    """No run is to be lost for want of a folder."""
+    for path in filter(None, paths):
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ol.OploomError(f"cannot write {path}: {path.parent} is not a folder that can be written to")
 
 
 def _check_can_save(program: ol.ProgramDesc, path: Path) -> None:
@@ -48,21 +63,25 @@ _device_option = click.option("--device", help="The device to run on.  [default:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("-o", "--output", type=_Destination(), default="digits.oploom", help="Where to save the model.")
+@click.option("-o", "--output", type=_OUTPUT, default="digits.oploom", help="Where to save the model.")
 @_device_option
 def demo(output: Path, device: str | None) -> None:
     """Train a classifier of handwritten digits, and save it."""
-    chosen = ol.get_device(device)
-    _check_can_save(ol.ProgramDesc(), output)
-    result = train_classifier(chosen)
-    ol.save(result.program, output)
-    click.echo(f"accuracy {result.history[-1]['val_accuracy']:.3f}\ndevice {chosen.name}\nsaved {output}")
+    with _on_every_rank() as ranks:
+        chosen = ranks.device(device)
+        if ranks.rank == 0:
+            _check_folders(output)
+            _check_can_save(ol.ProgramDesc(), output)
+        result = train_classifier(chosen)
+        if ranks.rank == 0:
+            ol.save(result.program, output)
+            click.echo(f"accuracy {result.history[-1]['val_accuracy']:.3f}\ndevice {chosen.name}\nsaved {output}")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("model")
-@click.argument("data", type=_INPUT)
-@click.option("-o", "--output", "destination", type=_Destination(), default="trained.oploom", help="Where to save it.")
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option("-o", "--output", "destination", type=_OUTPUT, default="trained.oploom", help="Where to save it.")
 @click.option("--loss", type=click.Choice(list(LOSSES)), help="[default: the model's own output 'loss']")
 @click.option("--prediction", help="The output that the loss is taken on, if that is in doubt.")
 @click.option("--target", help="The array that it is compared with, if that is in doubt.")
@@ -70,7 +89,8 @@ def demo(output: Path, device: str | None) -> None:
     "--input", "declared", multiple=True, metavar="NAME=SPEC", help="As in x='float32[batch,64]', for a function."
 )
 @click.option("--epochs", type=_COUNT, default=10, help="Passes over the data.")
-@click.option("--batch-size", type=_COUNT, default=32, help="Examples in a step.")
+@click.option("--batch-size", type=_COUNT, default=32, help="Examples in a batch, over all ranks.")
+@click.option("--accumulate", type=_COUNT, default=1, help="Batches whose gradients make one step.")
 @click.option("--validation", type=click.FloatRange(0, 1, max_open=True), default=0.0, help="The share to hold out.")
 @click.option("--shuffle/--no-shuffle", default=True, help="Take the examples in a new order each epoch.")
 @click.option("--optimizer", type=click.Choice(list(_OPTIMIZERS)), default="adam")
@@ -92,34 +112,66 @@ def demo(output: Path, device: str | None) -> None:
     default=0,
     help="For the initial weights, the split, the order and dropout.",
 )
-@click.option("--log", type=_Destination(), help="Write each epoch's metrics here, as a line of JSON.")
-@click.option("--plot", type=_Destination(), help="Draw the curves here. Needs matplotlib.")
+@click.option("--log", type=_OUTPUT, help="Write each epoch's metrics here, as a line of JSON.")
+@click.option("--plot", type=_OUTPUT, help="Draw the curves here. Needs matplotlib.")
+@click.option("--checkpoint", type=_OUTPUT, help="The file to resume from.  [default: the output's name and .ckpt]")
+@click.option("--checkpoint-every", type=_COUNT, help="Steps between checkpoints.  [default: 10 s or more]")
+@click.option("--no-checkpoint", is_flag=True, help="Write none.")
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
+@click.option("--distributed/--no-distributed", default=True, help="Under mpiexec or srun, train one model together.")
 @_device_option
-def train(
-    model: str, data: Path, destination: Path, plot: Path | None, declared: tuple[str, ...], **options: Any
-) -> None:
+def train(distributed: bool, **arguments: Any) -> None:
     """Train a model on the arrays in DATA.
 
-    MODEL is a model file or file.py:function. DATA is .npz or .safetensors, with the model's inputs and a target.
+    MODEL is a model file or file.py:function. DATA is .npz, .safetensors or a folder of .npy files, with the model's
+    inputs and a target. Under mpiexec, the processes share each batch.
     """
+    with _on_every_rank(distributed) as ranks:
+        _train(ranks, **arguments)
+
+
+def _train(
+    ranks: Ranks,
+    model: str,
+    data: Path,
+    destination: Path,
+    plot: Path | None,
+    declared: tuple[str, ...],
+    no_checkpoint: bool,
+    **options: Any,
+) -> None:
+    if no_checkpoint and (options["checkpoint"] or options["checkpoint_every"] or options["resume"]):
+        raise ol.OploomError("--no-checkpoint does not go with --checkpoint, --checkpoint-every or --resume")
+    if not no_checkpoint and not options["checkpoint"]:
+        options["checkpoint"] = destination.with_name(f"{destination.name}.ckpt")
     source = Path(model if Path(model).is_file() else model.rpartition(":")[0]).resolve()
-    written = [path.resolve() for path in (destination, plot, options["log"]) if path]
+    paths = destination, plot, options["log"], options["checkpoint"]
+    written = [path.resolve() for path in paths if path]
     if len({*written, data.resolve()}) <= len(written) or source in written[1:]:
-        raise ol.OploomError("the output, the log and the plot must differ from each other, the data and the model")
-    if plot:
-        _reporting.check_can_plot(plot)
+        raise ol.OploomError(
+            "the output, the checkpoint, the log and the plot must differ from each other, the data and the model"
+        )
+    if ranks.rank == 0:
+        _check_folders(*paths)
+        if plot:
+            _reporting.check_can_plot(plot)
     arrays = read_data(data)
-    examples = max((len(array) for array in arrays.values() if array.ndim), default=0) * (1 - options["validation"])
-    optimizer = _optimizer(options, options["epochs"] * math.ceil(examples / options["batch_size"]))
     ol.seed(options["seed"])
-    program = traced(open_model(model), arrays, declared)
-    _check_can_save(program, destination)
-    result = fit(program, arrays, optimizer=optimizer, progress=True, **options)
-    ol.save(result.program, destination)
-    if plot:
-        _reporting.plot(result.history, plot)
-    lines = [f"{name} {value:.4g}" for name, value in result.history[-1].items() if name not in ("epoch", "seconds")]
-    click.echo("\n".join([*lines, f"saved {destination}"]))
+    opened = open_model(model)
+    program = traced(opened, arrays, declared)
+    if ranks.rank == 0:
+        _check_can_save(program, destination)
+    examples = max((len(array) for array in arrays.values() if array.ndim), default=0) * (1 - options["validation"])
+    in_a_step = (fixed_batch_size(program) or options["batch_size"]) * options["accumulate"]
+    optimizer = _optimizer(options, options["epochs"] * math.ceil(examples / in_a_step))
+    chosen = Options(optimizer=optimizer, progress=True, **options)
+    result = fit_program(program, arrays, chosen, ranks, own_weights=isinstance(opened, ol.ProgramDesc))
+    if ranks.rank == 0:
+        ol.save(result.program, destination)
+        if plot:
+            _reporting.plot(result.history, plot)
+        last = {name: value for name, value in result.history[-1].items() if name not in ("epoch", "seconds")}
+        click.echo("\n".join([*(f"{name} {value:.4g}" for name, value in last.items()), f"saved {destination}"]))
 
 
 def _optimizer(options: dict[str, Any], steps: int) -> Optimizer:

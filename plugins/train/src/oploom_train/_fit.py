@@ -1,23 +1,25 @@
-"""The training loop."""
+"""`fit`: from a model, its data and the options to a trained model."""
 
-import math
 import os
-import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import oploom as ol
-from oploom.inputs import MODE, cast_data
 
-from ._batches import Data, batches, example_count, split, whole_batches
+from ._batches import Batches
+from ._examples import Data, Examples, as_arrays, fixed_batch_size
+from ._identity import Identity
+from ._loop import Loop
 from ._objective import Loss, Model, traced, with_loss
 from ._optimizers import Adam, Optimizer
-from ._reporting import metrics_log, progress_bar
-
-_RANDOM_SEED = "random.seed"
+from ._options import Options
+from ._ranks import Ranks, current_ranks
+from ._saving import FileSaver, Saver
+from ._steps import SummedSteps, WholeSteps
 
 
 class FitResult(NamedTuple):
@@ -36,6 +38,7 @@ def fit(
     optimizer: Optimizer | None = None,
     epochs: int = 10,
     batch_size: int = 32,
+    accumulate: int = 1,
     validation: float | Mapping[str, Any] = 0.0,
     shuffle: bool = True,
     frozen: str | Sequence[str] = (),
@@ -45,95 +48,94 @@ def fit(
     device: str | ol.Device | None = None,
     progress: bool = False,
     log: str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    resume: bool = False,
+    distributed: bool = True,
 ) -> FitResult:
     """Train a model, a function or a program, on arrays that are named as its inputs and have examples first.
 
     `loss` compares the output `prediction` with the array `target`; both are found if they are not in doubt. It is
     `cross_entropy`, `binary_cross_entropy`, `mse`, `huber`, `kl` or a function. With none, the model's own output
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
-    for the steps and false for validation. The optimizer defaults to Adam.
+    for the steps and false for validation. The optimizer defaults to Adam, and takes a step every `accumulate` batches.
+
+    The file `checkpoint` is written from time to time, or `checkpoint_every` so many steps, and on Ctrl-C. With
+    `resume`, the run goes on from it if it is there. Under an MPI launcher the ranks share each batch and all return
+    the same model, unless `distributed` is false.
     """
-    for name, value, least in [("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)]:
-        if not isinstance(value, int | np.integer) or value < least:
-            raise ol.OploomError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    if not isinstance(optimizer, Optimizer | None):
-        raise ol.OploomError(f"the optimizer must be an object such as Adam(1e-3), got {optimizer!r}")
-    if not isinstance(validation, Mapping | int | float):
-        raise ol.OploomError(f"validation is a share or a dict of arrays, got {type(validation).__name__}")
-    data = _arrays(data)
-    model = traced(model, data)
-    program, sources = with_loss(model, data, loss, prediction, target)
-    with program.edit():
-        (optimizer or Adam()).minimize(program.var("loss"), frozen=frozen or ())
+    ranks = current_ranks(distributed)
+    with ranks.together():
+        options = Options(
+            loss=loss,
+            optimizer=Adam() if optimizer is None else optimizer,
+            epochs=epochs,
+            batch_size=batch_size,
+            accumulate=accumulate,
+            validation=validation,
+            shuffle=shuffle,
+            frozen=[frozen] if isinstance(frozen, str) and frozen else frozen or (),
+            prediction=prediction,
+            target=target,
+            seed=seed,
+            device=device,
+            progress=progress,
+            log=log,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+        )
+        arrays = as_arrays(data)
+        return fit_program(traced(model, arrays), arrays, options, ranks, own_weights=isinstance(model, ol.ProgramDesc))
 
-    def cast(arrays: Data) -> Data:
-        return cast_data({source: program.inputs[name] for name, source in sources.items()}, arrays)
 
-    rng, held_out = np.random.default_rng(seed), None
-    if isinstance(validation, Mapping):
-        training, held_out = cast(data), cast(_arrays(validation))
+def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Ranks, *, own_weights: bool) -> FitResult:
+    """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
+    objective, sources = with_loss(model, data, options.loss, options.prediction, options.target)
+    training, held_out = _examples(objective, sources, data, options)
+    batches = _batches(objective, options, ranks)
+    if options.checkpoint is not None or ranks.size > 1:
+        identity = Identity.of(objective, training, held_out, options)
+    if ranks.size > 1:
+        plan = {"the number of epochs": str(options.epochs), "checkpointing": "on" if options.checkpoint else "off"}
+        ranks.check_same(objective, identity.settings | identity.data | plan)
+    steps = (WholeSteps if options.accumulate == ranks.size == 1 else SummedSteps)(objective, ranks, options)
+    saver = Saver()
+    if options.checkpoint is not None:
+        saver = FileSaver(Path(options.checkpoint), identity, steps, ranks, options, own_weights=own_weights)
+    history = Loop(training, held_out, batches, steps, saver, ranks, options).run()
+    return FitResult(_with_state(model, steps.state()), history)
+
+
+def _examples(
+    objective: ol.ProgramDesc, sources: Mapping[str, str], data: Data, options: Options
+) -> tuple[Examples, Examples | None]:
+    training = Examples(data, objective, sources)
+    if isinstance(options.validation, Mapping):
+        held_out: Examples | None = Examples(as_arrays(options.validation), objective, sources)
     else:
-        training, held_out = split(cast(data), validation, rng)
-    if fixed := next((n for name in sources for n in program.inputs[name].shape[:1] if isinstance(n, int)), 0):
-        batch_size, training = fixed, whole_batches(training, fixed)
-        held_out = held_out and whole_batches(held_out, fixed)
-    executor = ol.Executor(device)
-    if _RANDOM_SEED in program.state:
-        executor.scope[_RANDOM_SEED] = np.uint64((int(program.state[_RANDOM_SEED]) + seed) % 2**64)
+        training, held_out = training.split(options.validation, options.seed)
+    if fixed := fixed_batch_size(objective):
+        for examples in filter(None, (training, held_out)):
+            examples.keep_whole_batches(fixed)
+    return training, held_out
 
-    def runs(arrays: Data, train: bool) -> Iterator[tuple[dict[str, float], int]]:
-        mode = {MODE: np.array(train)} if MODE in program.inputs else {}
-        for batch, size in batches(arrays, batch_size, rng if train and shuffle else None):
-            results = executor.run(
-                program, {name: batch[source] for name, source in sources.items()} | mode, update=train
-            )
-            yield {name: float(value) for name, value in results.items()}, size
 
-    history, steps = [], math.ceil(example_count(training) / batch_size)
-    with metrics_log(log) as write, progress_bar(steps * epochs, epochs, progress) as advance:
-        for epoch in range(1, epochs + 1):
-            start, seen = time.perf_counter(), list[tuple[Mapping[str, float], int]]()
-            for metrics, size in runs(training, True):
-                if not math.isfinite(metrics["loss"]):
-                    raise _diverged(metrics["loss"], epoch, len(seen) + 1, data, sources.values())
-                advance(epoch, metrics["loss"], size)
-                seen.append((metrics, size))
-            row = {"epoch": epoch, **_means(seen), **_means(runs(held_out, False) if held_out else (), "val_")}
-            history.append(row | {"seconds": time.perf_counter() - start})
-            write(history[-1])
-            if not math.isfinite(row.get("val_loss", 0)):
-                raise ol.OploomError(f"the validation loss became {row['val_loss']} in epoch {epoch}; check its data")
+def _batches(objective: ol.ProgramDesc, options: Options, ranks: Ranks) -> Batches:
+    fixed = fixed_batch_size(objective)
+    if fixed and options.accumulate < ranks.size and ranks.rank == 0:
+        message = (
+            f"the model takes batches of exactly {fixed}, which ranks cannot share, so {options.accumulate} of the "
+            f"{ranks.size} have work. Accumulate a multiple of {ranks.size} batches to use them all."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return Batches(fixed or options.batch_size, options.accumulate, divisible=not fixed)
+
+
+def _with_state(model: ol.ProgramDesc, state: Data) -> ol.ProgramDesc:
     trained = model.clone()
-    trained.state.update((name, executor.scope[name]) for name in trained.state if name in executor.scope)
+    trained.state.update((name, state[name]) for name in trained.state if name in state)
     for name in trained.parameters:
         if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
             raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")
-    return FitResult(trained, history)
-
-
-def _arrays(data: Mapping[str, Any]) -> dict[str, ol.Array]:
-    if not isinstance(data, Mapping):
-        raise ol.OploomError(f"data is a dict of arrays, named as the model's inputs; got {type(data).__name__}")
-    try:
-        return {name: np.asarray(array) for name, array in data.items()}
-    except ValueError as error:
-        raise ol.OploomError(f"the data must be rectangular arrays; pad sequences to one length. {error}") from None
-
-
-def _means(results: Iterable[tuple[Mapping[str, float], int]], prefix: str = "") -> dict[str, float]:
-    totals: dict[str, float] = defaultdict(float)
-    count = 0
-    for metrics, size in results:
-        count += size
-        for name, value in metrics.items():
-            totals[name] += value * size
-    return {prefix + name: total / count for name, total in totals.items()}
-
-
-def _diverged(loss: float, epoch: int, step: int, data: Data, used: Iterable[str]) -> ol.OploomError:
-    bad = [name for name in used if not np.isfinite(data[name]).all()]
-    cause = (
-        f"The array {bad[0]!r} holds NaN or infinity." if bad else "Try a lower learning rate, or clip the gradients."
-    )
-    value = "NaN" if math.isnan(loss) else loss
-    return ol.OploomError(f"the loss became {value} at step {step} of epoch {epoch}, so training has stopped. {cause}")
+    return trained

@@ -1,6 +1,6 @@
 """Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from typing import TypeAlias
@@ -38,9 +38,15 @@ class Optimizer:
         """Make each run take one step on the trainable parameters, but for those that match a `frozen` pattern."""
         if not isinstance(loss, ol.Var) or loss.ndim:
             raise ol.OploomError(f"minimize takes a scalar variable, inside `trace` or `program.edit()`; got {loss!r}")
-        gradients = ol.append_backward(loss, _trained(loss.block, [frozen] if isinstance(frozen, str) else frozen))
+        self._descend(loss.block, self._gradients(loss, [frozen] if isinstance(frozen, str) else frozen))
+
+    def _gradients(self, loss: ol.Var, frozen: Sequence[str]) -> dict[str, ol.Var]:
+        gradients = ol.append_backward(loss, _trained(loss.block, frozen))
         if not gradients:
             raise ol.OploomError("there is nothing to train: the loss depends on no parameter that is not frozen")
+        return gradients
+
+    def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var]) -> None:
         values = list(gradients.values())
         if self.max_grad_norm is not None:
             values, _ = _updates.clip_by_global_norm(values, max_norm=self.max_grad_norm)
@@ -49,7 +55,7 @@ class Optimizer:
         rate = rate if self.schedule is None else rate * self.schedule(taken)
         ol.update(taken, step := taken + 1)
         for name, gradient in zip(gradients, values, strict=True):
-            param = ol.Var(loss.block, name)
+            param = ol.Var(block, name)
             wide = np.result_type(param.dtype, np.float32)  # float16 is too narrow for squared gradients
             zeros = np.zeros(tuple(map(int, param.shape)), wide)
             state = [ol.parameter(f"{STATE}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]

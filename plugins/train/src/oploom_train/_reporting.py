@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import oploom as ol
 
@@ -16,8 +17,8 @@ _REDRAW_SECONDS = 0.1
 
 
 @contextlib.contextmanager
-def progress_bar(steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int, float, int], None]]:
-    """Gives a function to call after each step, with the epoch, the loss and the batch's size."""
+def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int, float, int], None]]:
+    """Gives a function to call after each step, with the epoch, its loss so far and the step's examples."""
     if not shown:
         yield lambda epoch, loss, size: None
         return
@@ -32,39 +33,31 @@ def progress_bar(steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int
     )
     # Drawing happens here, not in a thread of its own, which would compete with the kernels for a core.
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
-        task = bar.add_task("compiling", total=steps, status="")
+        task = bar.add_task("compiling", total=steps, completed=done, status="")
         bar.refresh()
-        done, examples, drawn = 0, 0, time.perf_counter()
-        losses: dict[int, tuple[float, int]] = {}
+        examples, drawn = 0, time.perf_counter()
 
         def advance(epoch: int, loss: float, size: int) -> None:
-            """The loss shown is the epoch's so far, and the speed is that since the last drawing."""
+            """The speed shown is that since the last drawing."""
             nonlocal done, examples, drawn
-            total, count = losses.get(epoch, (0.0, 0))
-            total, count = losses[epoch] = total + loss * size, count + size
             done, examples = done + 1, examples + size
             if (elapsed := time.perf_counter() - drawn) > _REDRAW_SECONDS or done == steps:
-                status = f"loss {total / count:.4f}  {examples / elapsed:,.0f} examples/s"
+                status = f"loss {loss:.4f}  {examples / elapsed:,.0f} examples/s"
                 bar.update(task, completed=done, description=f"epoch {epoch}/{epochs}", status=status, refresh=True)
                 examples, drawn = 0, time.perf_counter()
 
         yield advance
 
 
-@contextlib.contextmanager
-def metrics_log(path: str | os.PathLike[str] | None) -> Iterator[Callable[[Metrics], object]]:
-    """Gives a function that writes one line of JSON, at once, so that a run that fails keeps its log."""
+def write_log(path: str | os.PathLike[str] | None, rows: Sequence[Metrics], mode: Literal["w", "a"]) -> None:
+    """One line of JSON for each row. It is written at once, so that a run that fails keeps its log."""
     if path is None:
-        yield lambda metrics: None
         return
     try:
-        file = Path(path).open("w", encoding="utf-8", buffering=1)  # noqa: SIM115 - closed below
+        with Path(path).open(mode, encoding="utf-8") as file:
+            file.writelines(json.dumps({k: v if math.isfinite(v) else None for k, v in r.items()}) + "\n" for r in rows)
     except OSError as error:
         raise ol.OploomError(f"cannot write the log {path}: {error.strerror}") from None
-    with file:
-        yield lambda metrics: file.write(
-            json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}) + "\n"
-        )
 
 
 def check_can_plot(path: Path) -> None:

@@ -1,0 +1,124 @@
+"""The checkpoint file. docs/training.md gives its format, and every later release must go on reading version 1."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import oploom as ol
+
+from ._identity import Identity
+
+_VERSION = "1"
+_STATE = "state/"
+
+
+@dataclass
+class Position:
+    """How far a run has come: `step` steps into `epoch`, whose metrics so far are `sums` over `examples`."""
+
+    epoch: int = 1
+    step: int = 0
+    examples: int = 0
+    sums: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    finished: bool = False
+
+    def __str__(self) -> str:
+        if self.step:
+            return f"step {self.step} of epoch {self.epoch}"
+        return f"the end of epoch {self.epoch - 1}" if self.history else "the start"
+
+
+class Checkpoint(NamedTuple):
+    identity: Identity
+    position: Position
+    state: Mapping[str, ol.Array]
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    """Replace the file whole or not at all, even if the power fails."""
+    import safetensors.numpy
+
+    tensors = {_STATE + name: np.asarray(value, order="C") for name, value in checkpoint.state.items()}
+    texts = [json.dumps(dataclasses.asdict(part)) for part in (checkpoint.identity, checkpoint.position)]
+    metadata = {"checkpoint": _VERSION, "run": texts[0], "position": texts[1], "crc32": _checksum(texts, tensors)}
+    contents = safetensors.numpy.save(tensors, {f"oploom.{name}": text for name, text in metadata.items()})
+    with _partial(path) as partial:
+        with partial.open("r+b") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def check_can_write(path: Path) -> None:
+    with _partial(path):
+        pass
+
+
+@contextlib.contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    """An empty file beside `path`. Its name is fixed, so that killed runs do not fill the disk with them."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        partial.touch(exist_ok=False)
+        yield partial
+    except OSError as error:
+        last = ". The last one is whole: mend that, and resume from it." if path.exists() else ""
+        raise ol.OploomError(f"cannot write the checkpoint {path}: {error.strerror or error}{last}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def read_position(path: Path) -> Position:
+    with _opened(path) as (_, metadata):
+        return Position(**json.loads(metadata["oploom.position"]))
+
+
+def read(path: Path) -> Checkpoint:
+    with _opened(path) as (file, metadata):
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        texts = [metadata["oploom.run"], metadata["oploom.position"]]
+        if _checksum(texts, tensors) != metadata["oploom.crc32"]:
+            raise ValueError("its checksum is wrong")
+        state = {name.removeprefix(_STATE): value for name, value in tensors.items()}
+        return Checkpoint(Identity(**json.loads(texts[0])), Position(**json.loads(texts[1])), state)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if (version := metadata.get("oploom.checkpoint")) is None:
+                raise ol.OploomError(
+                    f"{path} is not a checkpoint, and was left as it is. Give the checkpoint its own path."
+                )
+            if version != _VERSION:
+                raise ol.OploomError(f"the checkpoint {path} has format {version!r}, which is newer; upgrade oploom")
+            yield file, metadata
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ol.OploomError(
+            f"cannot read {path}: it is truncated, damaged or not a checkpoint ({error}). "
+            "To start afresh, move it away or give another path."
+        ) from None
+
+
+def _checksum(texts: list[str], tensors: Mapping[str, ol.Array]) -> str:
+    crc = zlib.crc32("".join(texts).encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].data, zlib.crc32(name.encode(), crc))
+    return f"{crc:08x}"

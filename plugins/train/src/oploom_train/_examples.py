@@ -1,0 +1,112 @@
+"""A data set as a program takes it: split, put in order, and read a batch at a time."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+import oploom as ol
+from oploom.inputs import cast_data, match_inputs
+
+from ._order import permuted
+from ._reading import Rows, parts
+
+Data = Mapping[str, ol.Array]
+_ORDERED_AT_ONCE = 1 << 14
+
+
+def as_arrays(data: Mapping[str, Any]) -> dict[str, ol.Array]:
+    if not isinstance(data, Mapping):
+        raise ol.OploomError(f"data is a dict of arrays, named as the model's inputs; got {type(data).__name__}")
+    try:
+        return {name: np.asarray(array) for name, array in data.items()}
+    except ValueError as error:
+        raise ol.OploomError(f"the data must be rectangular arrays; pad sequences to one length. {error}") from None
+
+
+def fixed_batch_size(program: ol.ProgramDesc) -> int:
+    """The one size of batch that a program takes, or 0 if it takes any."""
+    return next((size for spec in program.inputs.values() for size in spec.shape[:1] if isinstance(size, int)), 0)
+
+
+class Examples:
+    """The examples for a program's inputs. `sources` names the array behind each input."""
+
+    def __init__(self, data: Data, program: ol.ProgramDesc, sources: Mapping[str, str]) -> None:
+        found = match_inputs(dict.fromkeys(sources.values()), data)
+        specs = {source: program.inputs[name] for name, source in sources.items()}
+        cast_data(specs, {name: array[:0] if array.ndim else array for name, array in data.items()})  # all there?
+        self._inputs = {name: (found[source], program.inputs[name]) for name, source in sources.items()}
+        self._rows = {source: Rows(data[source]) for source, _ in self._inputs.values()}
+        self._total = self.count = _example_count({name: rows.array for name, rows in self._rows.items()})
+        self._split_key, self._kept = "", range(self._total)
+        self.mapped = any(rows.mapped for rows in self._rows.values())
+        for source, spec in self._inputs.values():
+            if spec.dtype.kind != "f" and not np.can_cast(data[source].dtype, spec.dtype):
+                for part in parts(data[source]):  # A bad label is best found before training.
+                    cast_data({source: spec}, {source: part})
+
+    def split(self, fraction: float, seed: int) -> tuple[Self, Self | None]:
+        """The examples to train on, and a random `fraction` held out."""
+        held = max(round(self.count * fraction), 1) if 0 < fraction < 1 else 0
+        if not 0 <= fraction < 1 or held == self.count:
+            raise ol.OploomError(
+                f"the validation share must be from 0 to below 1 and leave some of {self.count}, got {fraction}"
+            )
+        if not held:
+            return self, None
+        kept, held_out = copy.copy(self), copy.copy(self)
+        for part, places in [(kept, range(held, self.count)), (held_out, range(held))]:
+            part._split_key, part._kept, part.count = f"split {seed}", places, len(places)
+        return kept, held_out
+
+    def keep_whole_batches(self, size: int) -> None:
+        if self.count < size:
+            raise ol.OploomError(f"the model takes batches of exactly {size}, but there are only {self.count} examples")
+        if spare := self.count % size:
+            message = f"the model takes batches of exactly {size}, so the last {spare} examples are left out"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        self.count -= spare
+
+    def groups(self, size: int, key: str = "", skip: int = 0) -> Iterator[ol.Array]:
+        """The examples' numbers, `size` at a time and shuffled if there is a `key`. The last group may be short."""
+        return itertools.islice(self._groups(size, key), skip, None)
+
+    def _groups(self, size: int, key: str) -> Iterator[ol.Array]:
+        waiting, left = np.empty(0, np.int64), self.count
+        for start in range(0, self._total, _ORDERED_AT_ONCE):
+            numbers = np.arange(start, min(start + _ORDERED_AT_ONCE, self._total))
+            numbers = permuted(numbers, self._total, key) if key else numbers
+            if self._split_key:
+                places = permuted(numbers, self._total, self._split_key)
+                numbers = numbers[(self._kept.start <= places) & (places < self._kept.stop)]
+            waiting = np.concatenate([waiting, numbers])
+            while left and len(waiting) >= (taken := min(size, left)):
+                yield waiting[:taken]
+                waiting, left = waiting[taken:], left - taken
+
+    def read(self, numbers: ol.Array) -> dict[str, ol.Array]:
+        """Those examples, as a feed."""
+        arrays = {source: rows[numbers] for source, rows in self._rows.items()}
+        return {name: _cast(source, arrays[source], spec) for name, (source, spec) in self._inputs.items()}
+
+    def arrays(self) -> Iterator[tuple[str, ol.Array, ol.Spec]]:
+        """For each input: its array's name, the whole array, and the spec that it is fed as."""
+        return ((source, self._rows[source].array, spec) for source, spec in self._inputs.values())
+
+
+def _cast(name: str, array: ol.Array, spec: ol.Spec) -> ol.Array:
+    return array if array.dtype == spec.dtype else cast_data({name: spec}, {name: array})[name]
+
+
+def _example_count(data: Data) -> int:
+    counts = {name: len(array) if array.ndim else None for name, array in data.items()}
+    if len(set(counts.values())) != 1 or not (count := next(iter(counts.values()))):
+        found = ", ".join(f"{name} has {'no axes' if count is None else count}" for name, count in counts.items())
+        raise ol.OploomError(
+            f"the arrays must have the same number of examples, one or more, on their first axis: {found}"
+        )
+    return count

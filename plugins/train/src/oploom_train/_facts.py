@@ -1,0 +1,79 @@
+"""Programs and data as short named facts, so that a difference between two runs can be named.
+
+Checkpoints store these, so the names and the texts of all but `op_facts` must never change.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import oploom as ol
+
+from ._reading import parts
+
+Facts: TypeAlias = dict[str, str]
+_MOST_HASHED = 1 << 26
+_MOST_NAMED = 3
+
+
+def differences(old: Facts, new: Facts, there: str, here: str) -> list[str]:
+    """A clause for each of the first few facts that differ."""
+    names = [name for name in new | old if old.get(name) != new.get(name)]
+    return [
+        f"{name} is {old.get(name, 'absent')} {there} and {new.get(name, 'absent')} {here}"
+        for name in names[:_MOST_NAMED]
+    ]
+
+
+def digest(pieces: Iterable[ol.Array | str]) -> str:
+    result = hashlib.sha256()
+    for piece in pieces:
+        result.update(piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data)
+    return f"#{result.hexdigest()[:16]}"
+
+
+def array_fact(array: ol.Array, dtype: np.dtype[Any]) -> str:
+    """The shape, and a hash of the values in `dtype`. A very large array is hashed at evenly spaced examples."""
+    step = max(math.ceil(array.size / _MOST_HASHED), 1)
+    with np.errstate(all="ignore"):
+        return f"{ol.Spec(array.shape, dtype)} {digest(part.astype(dtype, copy=False) for part in parts(array, step))}"
+
+
+def interface_facts(program: ol.ProgramDesc) -> Facts:
+    facts = {f"the state {name!r}": str(program.block.spec(name)) for name in program.state}
+    return facts | {f"the input {name!r}": str(spec) for name, spec in program.inputs.items()}
+
+
+def op_facts(program: ol.ProgramDesc, whose: str = "the model") -> Facts:
+    known = {name for spec in program.inputs.values() for name in spec.symbols}
+    facts = {f"op {place} of {whose}": text for place, text in enumerate(_op_texts(program.block, known), 1)}
+    ends = {"outputs": program.outputs, "updates": program.updates, "parameters": program.parameters}
+    return facts | {f"the list of {whose}'s {name}": digest([repr(value)]) for name, value in ends.items()}
+
+
+def _op_texts(block: ol.BlockDesc, known: Collection[str]) -> Iterator[str]:
+    for op in block.ops:
+        definition, name = ol.op(op.type), op.type
+        if name.startswith("local."):  # Its type changes if it is defined twice, and its code may change at any time.
+            name = f"local.{definition.name}"
+            if definition.shape_rule is None:
+                specs = {slot: list(map(block.spec, held)) for slot, held in op.inputs.items()}
+                name += _attr_text(definition.expand(specs, op.attrs), known)
+        attrs = (f"{key}={_attr_text(value, known)}" for key, value in op.attrs.items())
+        yield f"{name}({', '.join([*op.input_vars, *attrs])})"
+
+
+def _attr_text(value: Any, known: Collection[str]) -> str:
+    match value:
+        case tuple():
+            return f"[{','.join(_attr_text(item, known) for item in value)}]"
+        case ol.BlockDesc():
+            return digest([*_op_texts(value, known), *value.results])
+        case ol.dims.Symbol() if value.names.difference(known):  # A size that depends on the data has a random name.
+            return "?"
+        case np.ndarray():
+            return repr(value.item()) if value.size == 1 else digest([str(ol.Spec.of(value)), value])
+    return str(value)

@@ -1,0 +1,73 @@
+"""What makes a run the run that it is: all that a checkpoint, or another rank, must agree with."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import oploom as ol
+
+from ._examples import Examples
+from ._facts import Facts, array_fact, differences, digest, interface_facts, op_facts
+from ._options import Options
+
+
+@dataclass(frozen=True)
+class Identity:
+    release: str
+    settings: Facts
+    model: Facts
+    data: Facts
+    weights: Facts
+    ops: Facts
+
+    @classmethod
+    def of(cls, objective: ol.ProgramDesc, training: Examples, held_out: Examples | None, options: Options) -> Self:
+        sets = {"the array": training}
+        if held_out and isinstance(options.validation, Mapping):
+            sets["the validation array"] = held_out
+        data = {
+            f"{kind} {name!r}": array_fact(array, spec.dtype)
+            for kind, examples in sets.items()
+            for name, array, spec in examples.arrays()
+        }
+        weights = {f"the initial value of {name!r}": digest([value]) for name, value in objective.state.items()}
+        ops = op_facts(objective) | _schedule_facts(options)
+        return cls(ol.__version__, _settings(options), interface_facts(objective), data, weights, ops)
+
+    def changes_since(self, saved: Self, *, weights: bool) -> list[str]:
+        """How this differs from a checkpoint's. The initial `weights` count only if the model came with them."""
+        # A later release may have more settings, and may trace the same function to other ops.
+        pairs = [(saved.settings, {name: self.settings.get(name, "absent") for name in saved.settings})]
+        pairs += [(saved.model, self.model), (saved.data, self.data)]
+        pairs += [(saved.weights, self.weights)] if weights else []
+        places = "in the checkpoint", "now"
+        for old, new in pairs:
+            if found := differences(old, new, *places):
+                return found
+        return differences(saved.ops, self.ops, *places)[:1] if saved.release == self.release else []
+
+
+def _settings(options: Options) -> Facts:
+    optimizer = options.optimizer
+    settings = {
+        "the optimizer": type(optimizer).__name__,
+        "the loss": "a function" if callable(options.loss) else options.loss or "the model's own",
+        "the batch size": options.batch_size,
+        "the number of batches in a step": options.accumulate,
+        "the validation share": "other data" if isinstance(options.validation, Mapping) else float(options.validation),
+        "shuffling": "on" if options.shuffle else "off",
+        "the seed": options.seed,
+        "what is frozen": ", ".join(sorted(options.frozen)) or "nothing",
+    }
+    for name in (field.name for field in dataclasses.fields(optimizer) if field.name != "schedule"):
+        value = getattr(optimizer, name)
+        settings[f"the optimizer's {name}"] = value if isinstance(value, bool | None) else float(value)
+    return {name: str(value) for name, value in settings.items()}
+
+
+def _schedule_facts(options: Options) -> Facts:
+    if (schedule := options.optimizer.schedule) is None:
+        return {}
+    ops = op_facts(ol.trace(lambda taken: schedule(taken), taken="int64[]"))
+    return {"the schedule (which may depend on the number of epochs)": digest(ops.values())}

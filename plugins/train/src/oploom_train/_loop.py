@@ -1,0 +1,97 @@
+"""The loop over epochs and steps."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+import oploom as ol
+
+from ._batches import Batches
+from ._checkpoint import Position
+from ._examples import Examples
+from ._options import Options
+from ._ranks import Ranks
+from ._reading import Rows
+from ._reporting import progress_bar, write_log
+from ._saving import Saver
+from ._steps import Steps
+
+
+@dataclass
+class Loop:
+    training: Examples
+    held_out: Examples | None
+    batches: Batches
+    steps: Steps
+    saver: Saver
+    ranks: Ranks
+    options: Options
+
+    def run(self) -> list[dict[str, float]]:
+        """Train to the last epoch, and return the history."""
+        options, reports = self.options, self.ranks.rank == 0
+        position, count = self.saver.start(), self.batches.step_count(self.training)
+        done = (position.epoch - 1) * count + position.step
+        log = options.log if reports else None
+        write_log(log, position.history, "w")  # A killed run's log may be ahead of its checkpoint.
+        with (
+            self.saver.watching(),
+            progress_bar(done, count * options.epochs, options.epochs, options.progress and reports) as advance,
+        ):
+            while position.epoch <= options.epochs:
+                row = self._epoch(position, advance)
+                write_log(log, [row], "a")
+                if not math.isfinite(loss := row.get("val_loss", 0)):
+                    raise ol.OploomError(f"the validation loss became {loss} in epoch {position.epoch}; check its data")
+                position = Position(position.epoch + 1, history=[*position.history, row])
+            position.finished = True
+            self.saver.save(position)
+        return position.history
+
+    def _epoch(self, position: Position, advance: Callable[[int, float, int], None]) -> dict[str, float]:
+        start = time.perf_counter() - position.seconds
+        key = f"epoch {self.options.seed} {position.epoch}" if self.options.shuffle else ""
+        for share in self.batches.shares(self.training, self.ranks, key, position.step):
+            metrics = self.steps.take(share)
+            if share.step is None:
+                continue
+            position.step += 1
+            if not math.isfinite(metrics["loss"]):
+                raise _diverged(metrics["loss"], position, self.training, share.step)
+            _add(position.sums, metrics, len(share.step))
+            position.examples += len(share.step)
+            position.seconds = time.perf_counter() - start
+            advance(position.epoch, position.sums["loss"] / position.examples, len(share.step))
+            self.saver.pause(position, stepped=True)
+        row = {"epoch": position.epoch} | {name: total / position.examples for name, total in position.sums.items()}
+        validation = self._validation(self.held_out, position) if self.held_out else {}
+        return row | validation | {"seconds": time.perf_counter() - start}
+
+    def _validation(self, examples: Examples, position: Position) -> dict[str, float]:
+        mine: dict[str, float] = {}
+        for feed, size in self.batches.whole(examples, self.ranks):
+            if self.saver.signal:
+                break
+            _add(mine, self.steps.evaluate(feed), size)
+        self.saver.pause(position, stepped=False)
+        sums: dict[str, float] = {}
+        for theirs in self.ranks.gathered(mine, "the validation metrics"):
+            _add(sums, theirs, 1)
+        return {f"val_{name}": total / examples.count for name, total in sums.items()}
+
+
+def _add(sums: dict[str, float], metrics: Mapping[str, float], weight: int) -> None:
+    for name, value in metrics.items():
+        sums[name] = sums.get(name, 0.0) + value * weight
+
+
+def _diverged(loss: float, position: Position, examples: Examples, numbers: ol.Array) -> ol.OploomError:
+    bad = [name for name, array, _ in examples.arrays() if not np.isfinite(Rows(array)[numbers]).all()]
+    cause = (
+        f"The array {bad[0]!r} holds NaN or infinity." if bad else "Try a lower learning rate, or clip the gradients."
+    )
+    value = "NaN" if math.isnan(loss) else loss
+    return ol.OploomError(f"the loss became {value} at {position}, so training has stopped. {cause}")

@@ -1,0 +1,81 @@
+"""The processes that train one model together."""
+
+import contextlib
+import importlib.metadata
+import os
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import oploom as ol
+
+from ._facts import Facts, differences, interface_facts, op_facts
+
+T = TypeVar("T")
+# An MPI launcher's own count comes before Slurm's, inside whose step it may run.
+_LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+class Ranks:
+    """What `fit` needs from a group of processes. This class is a group of one, and oploom-mpi subclasses it.
+
+    Every rank calls the same methods in the same order. `what` names an exchange, for the error if they do not.
+    """
+
+    rank = 0
+    size = 1
+
+    @staticmethod
+    def launched() -> int:
+        """How many processes a launcher says that it started, this one included."""
+        return next((int(text) for name in _LAUNCHERS if (text := os.environ.get(name, "")).isdecimal()), 1)
+
+    def together(self) -> AbstractContextManager[object]:
+        """A context that fails on every rank if it fails on one."""
+        return contextlib.nullcontext()
+
+    def gathered(self, value: T, what: str) -> list[T]:
+        """Each rank's value."""
+        return [value]
+
+    def first(self, value: T, what: str) -> T:
+        """Rank 0's value."""
+        return value
+
+    def device(self, name: str | ol.Device | None = None) -> ol.Device:
+        """This rank's own device of that kind."""
+        return ol.get_device(name)
+
+    def averaged(self, values: Sequence[ol.Var], weight: ol.Var) -> list[ol.Var]:
+        """Adds ops for the weighted means over the ranks. A value that is no float is taken from rank 0."""
+        return list(values)
+
+    def share_draws(
+        self, block: ol.BlockDesc, batch: Collection[str], start: ol.dims.Dim, total: ol.dims.Dim
+    ) -> ol.BlockDesc:
+        """A block whose random draws, along the dimensions named in `batch`, are from `start` in those for `total`."""
+        return block
+
+    def check_same(self, program: ol.ProgramDesc, facts: Facts | None = None) -> None:
+        """Raise on every rank unless all have this program and these other facts."""
+        mine = interface_facts(program) | (facts or {}), op_facts(program)
+        theirs = self.first(mine, "the program")
+        found = differences(theirs[0], mine[0], "on rank 0", f"on rank {self.rank}")
+        found = found or differences(theirs[1], mine[1], "on rank 0", f"on rank {self.rank}")[:1]
+        for listed in filter(None, self.gathered(found, "the programs' differences")):
+            raise ol.OploomError(f"the ranks must train the same model in the same way, but {'; '.join(listed)}")
+
+
+def current_ranks(distributed: bool = True) -> Ranks:
+    """The processes that were launched with this one."""
+    if not distributed or (count := Ranks.launched()) < 2:
+        return Ranks()
+    for point in importlib.metadata.entry_points(group="oploom_train.ranks", name="mpi"):
+        ol.op("mpi.all_reduce")  # says why, if the plugin is broken or switched off
+        ranks: Ranks = point.load()()
+        return ranks
+    raise ol.OploomError(
+        f"this is one of {count} processes that were launched together. To train one model on them, install the "
+        "package oploom-mpi. To train in each by itself, give each its own files, and pass --no-distributed or "
+        "distributed=False."
+    )

@@ -1,0 +1,158 @@
+"""The programs that take an optimizer step, and the state that they share."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+from oploom.inputs import MODE
+
+from ._batches import Share
+from ._objective import _IGNORED, _TARGET
+from ._options import Options
+from ._ranks import Ranks
+
+_RANDOM_SEED, _RANDOM_STEP = "random.seed", "random.step"
+_WEIGHT, _PLACE, _SUM = "fit.weight", "fit.place", "fit.sum/"
+
+
+class Steps:
+    """Runs an objective, whose outputs are `loss` and other means over a batch. A subclass trains it."""
+
+    def __init__(
+        self, objective: ol.ProgramDesc, initial: Mapping[str, ol.Array], ranks: Ranks, options: Options
+    ) -> None:
+        self._objective, self._names = objective, list(initial)
+        self._executor = ol.Executor(ranks.device(options.device))
+        state = ranks.first(objective.state, "the initial weights")
+        if _RANDOM_SEED in state:
+            state = state | {_RANDOM_SEED: np.array((int(state[_RANDOM_SEED]) + options.seed) % 2**64, np.uint64)}
+        self.restore({**initial, **state})
+
+    def take(self, share: Share) -> dict[str, float]:
+        """Train on one batch. With the last of a step, update the weights and return the step's metrics."""
+        raise NotImplementedError
+
+    def evaluate(self, feed: Mapping[str, ol.Array]) -> dict[str, float]:
+        return _floats(self._executor.run(self._objective, {**feed, **self._mode(False)}, update=False))
+
+    def state(self) -> dict[str, ol.Array]:
+        """All that the next step depends on. It is the same on every rank, and for any number of them."""
+        return {name: np.asarray(self._executor.scope[name]) for name in self._names}
+
+    def restore(self, state: Mapping[str, ol.Array]) -> None:
+        if missing := [name for name in self._names if name not in state]:
+            raise ol.OploomError(f"the checkpoint lacks the state {missing[0]!r}, so it is of another model")
+        self._executor.scope.update((name, state[name]) for name in self._names)
+
+    def _mode(self, training: bool) -> dict[str, ol.Array]:
+        return {MODE: np.array(training)} if MODE in self._objective.inputs else {}
+
+
+class WholeSteps(Steps):
+    """One program takes the whole step, on one batch in one process."""
+
+    def __init__(self, objective: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
+        self._program = objective.clone()
+        with self._program.edit():
+            options.optimizer.minimize(self._program.var("loss"), frozen=options.frozen)
+        super().__init__(objective, self._program.state, ranks, options)
+        self._training = self._mode(True)
+
+    def take(self, share: Share) -> dict[str, float]:
+        return _floats(self._executor.run(self._program, share.feed | self._training))
+
+
+class SummedSteps(Steps):
+    """One program adds a batch's gradients to sums, and another averages those over the ranks and applies them.
+
+    Only the second has collectives, and it takes no data. So each rank issues the same ones whatever its share is,
+    whichever branches its model takes, and even if it has no examples.
+    """
+
+    def __init__(self, objective: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
+        self._add, gradients = _adding(objective, options)
+        self._placed = _share_draws(self._add, ranks)
+        self._apply = _applying(objective, self._add, gradients, ranks, options)
+        initial = {name: value for name, value in self._apply.state.items() if not name.startswith(_SUM)}
+        self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[_TARGET].dtype.kind == "i"
+        super().__init__(objective, initial, ranks, options)
+        self._training = self._mode(True)
+
+    def take(self, share: Share) -> dict[str, float]:
+        if weight := self._weight(share.feed):
+            feed = share.feed | self._training | {_WEIGHT: np.array(weight, np.float64)}
+            if self._placed:
+                feed[_PLACE] = np.empty((share.start, share.total, 0), bool)
+            self._executor.run(self._add, feed)
+        elif _RANDOM_STEP in self._objective.updates:  # It counts the batches, those that a rank sits out too.
+            self._executor.scope[_RANDOM_STEP] = np.asarray(self._executor.scope[_RANDOM_STEP]) + 1
+        return {} if share.step is None else _floats(self._executor.run(self._apply))
+
+    def _weight(self, feed: Mapping[str, ol.Array]) -> int:
+        """What the loss is a mean over."""
+        if feed and self._ignores_labels:
+            return int(np.count_nonzero(feed[_TARGET] != _IGNORED))
+        return len(next(iter(feed.values()), ()))
+
+
+def _adding(objective: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc, list[str]]:
+    """A program that adds its weighted gradients and metrics to their sums, and the parameters that have gradients."""
+    for op in (op for op in objective.block.ops if op.type.startswith("mpi.")):
+        raise ol.OploomError(
+            f"the model uses {op.type}, but `fit` runs it on different ranks at different times. "
+            "Write the loop yourself, with oploom_mpi.data_parallel."
+        )
+    program = objective.clone()
+    with program.edit():
+        gradients = options.optimizer._gradients(program.var("loss"), options.frozen)
+        weight = program.add_input(_WEIGHT, "float64[]")
+        terms = {f"gradient/{name}": value for name, value in gradients.items()}
+        terms |= {f"output/{name}": xp.astype(program.var(name), np.float64) for name in objective.outputs}
+        for name, value in (terms | {"weight": xp.ones_like(weight)}).items():
+            wide = np.result_type(value.dtype, np.float32)
+            total = ol.parameter(_SUM + name, np.zeros(tuple(map(int, value.shape)), wide), trainable=False)
+            ol.update(total, total + xp.astype(weight, wide) * value)
+    program.outputs = {}
+    return program, list(gradients)
+
+
+def _share_draws(program: ol.ProgramDesc, ranks: Ranks) -> bool:
+    """Give this rank its share of the random bits. If there are any, the shape of a new input says which."""
+    batch = {str(size) for spec in program.inputs.values() for size in spec.shape[:1] if not isinstance(size, int)}
+    start, total = ol.dims.Symbol("share_start"), ol.dims.Symbol("share_of")
+    program.block = ranks.share_draws(program.block, batch, start, total)
+    if placed := not program.block.symbols().isdisjoint({str(start), str(total)}):
+        program.add_input(_PLACE, ol.Spec((start, total, 0), bool))
+    return placed
+
+
+def _applying(
+    objective: ol.ProgramDesc, adding: ol.ProgramDesc, trained: list[str], ranks: Ranks, options: Options
+) -> ol.ProgramDesc:
+    """A program that takes the optimizer's step from the sums, clears them, and outputs the step's metrics."""
+    program = ol.ProgramDesc()
+    state = {name: program.add_state(name, value) for name, value in adding.state.items()}
+    sums = {name.removeprefix(_SUM): var for name, var in state.items() if name.startswith(_SUM)}
+    # Running statistics and the like would drift apart. In float64, averaging equal values gives the same value.
+    moved = [name for name in objective.updates if name != _RANDOM_STEP and ranks.size > 1]
+    with program.edit():
+        for var in sums.values():
+            ol.update(var, xp.zeros_like(var))
+        weight = sums.pop("weight")
+        local = {name: var / xp.astype(weight, var.dtype) for name, var in sums.items()}
+        for name in moved:
+            local[f"state/{name}"] = (
+                xp.astype(state[name], np.float64) if state[name].dtype.kind == "f" else state[name]
+            )
+        means = dict(zip(local, ranks.averaged(list(local.values()), weight), strict=True))
+        for name in moved:
+            ol.update(state[name], xp.astype(means[f"state/{name}"], state[name].dtype))
+        options.optimizer._descend(program.block, {name: means[f"gradient/{name}"] for name in trained})
+    program.outputs = {name: means[f"output/{name}"].name for name in objective.outputs}
+    return program
+
+
+def _floats(results: Mapping[str, ol.Array]) -> dict[str, float]:
+    return {name: float(value) for name, value in results.items()}

@@ -1,3 +1,18 @@
-"""Open and fine-tune Paddle inference models with oploom."""
+"""Open and fine-tune Paddle inference models, through `oploom.load` and `oploom.save`."""
+
+from collections.abc import Callable
+
+import oploom as ol
 
 OPLOOM_API = 1
+
+__all__: list[str] = []
+
+
+@ol.hookimpl
+def oploom_register_formats(register: Callable[..., None]) -> None:
+    from ._files import load, load_json, save, save_json
+
+    register("pdmodel", load=load, save=save)
+    register("pdiparams", load=load, save=save)
+    register("json", load=load_json, save=save_json)

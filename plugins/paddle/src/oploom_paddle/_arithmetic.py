@@ -1,0 +1,202 @@
+"""Activations, elementwise ops, reductions and products."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import oploom as ol
+import oploom_activations as activations
+import oploom_math as xp
+from oploom import dims
+
+from ._node import Node, Results, converts
+from ._proto import dtype_of
+
+
+def _unary(kind: str, function: Callable[..., ol.Var], **defaults: Any) -> None:
+    """`function` takes the input, then each of these attributes."""
+    converts(kind)(lambda node: function(node["X"], *(node.attr(name, value) for name, value in defaults.items())))
+
+
+def _round(x: ol.Var) -> ol.Var:
+    """Halves go away from zero."""
+    return xp.where(abs(x - xp.trunc(x)) == 0.5, x + xp.copysign(0.5, x), xp.round(x))
+
+
+def _hard_swish(x: ol.Var, threshold: float, scale: float, offset: float) -> ol.Var:
+    usual = (threshold, scale, offset) == (6, 6, 3)
+    result: ol.Var = (
+        activations.hard_swish(x) if usual else x * activations.relu6(x + offset, threshold=threshold) / scale
+    )
+    return result
+
+
+def _softplus(x: ol.Var, beta: float, threshold: float) -> ol.Var:
+    return xp.where(beta * x > threshold, x, activations.softplus(x, beta=beta))
+
+
+def _number(value: float, x: ol.Var) -> float:
+    """Paddle casts an attribute to the dtype of the tensor that it meets."""
+    return value if x.dtype.kind == "f" else int(value)
+
+
+for _name in "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p log2".split():  # noqa: SIM905
+    _unary(_name, getattr(xp, _name))
+for _name in ("logical_not", "reciprocal", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh"):
+    _unary(_name, getattr(xp, _name))
+for _name in ("logsigmoid", "mish", "relu", "sigmoid", "silu", "softsign", "tanh_shrink"):
+    _unary(_name, getattr(activations, _name))
+_unary("brelu", lambda x, low, high: activations.brelu(x, t_min=low, t_max=high), t_min=0.0, t_max=24.0)
+_unary("cast", lambda x, code: xp.astype(x, dtype_of(code)), out_dtype=-1)
+_unary("celu", lambda x, alpha: activations.celu(x, alpha=alpha), alpha=1.0)
+_unary("elu", lambda x, alpha: activations.elu(x, alpha=alpha), alpha=1.0)
+_unary("gelu", lambda x, tanh: activations.gelu(x, approximate="tanh" if tanh else "none"), approximate=False)
+_unary("hard_shrink", lambda x, t: activations.hard_shrink(x, threshold=t), threshold=0.5)
+_unary("hard_sigmoid", lambda x, a, b: activations.hard_sigmoid(x, slope=a, offset=b), slope=0.2, offset=0.5)
+_unary("hard_swish", _hard_swish, threshold=6.0, scale=6.0, offset=3.0)
+_unary("leaky_relu", lambda x, alpha: activations.leaky_relu(x, alpha=alpha), alpha=0.02)
+_unary("log_softmax", lambda x, axis: activations.log_softmax(x, axis=axis), axis=-1)
+_unary("relu6", lambda x, t: activations.relu6(x, threshold=t), threshold=6.0)
+_unary("round", _round)
+_unary("rsqrt", lambda x: 1 / xp.sqrt(x))
+_unary("selu", lambda x, s, a: s * activations.elu(x, alpha=a), scale=1.0507009873554805, alpha=1.6732632423543772)
+_unary("soft_relu", lambda x, t: activations.soft_relu(x, threshold=t), threshold=40.0)
+_unary("softmax", lambda x, axis: activations.softmax(x, axis=axis), axis=-1)
+_unary("softplus", _softplus, beta=1.0, threshold=20.0)
+_unary("softshrink", lambda x, t: activations.softshrink(x, threshold=t), **{"lambda": 0.5})
+_unary("stanh", lambda x, a, b: activations.stanh(x, scale_a=a, scale_b=b), scale_a=0.67, scale_b=1.7159)
+_unary("swish", lambda x, beta: activations.swish(x, beta=beta), beta=1.0)
+_unary("thresholded_relu", lambda x, t: activations.thresholded_relu(x, threshold=t), threshold=1.0)
+_unary("mean", xp.mean)
+
+
+def _scalar(node: Node, slot: str, attr: str, default: float) -> Any:
+    """An operand that is either a tensor of one element or an attribute."""
+    x, given = node["X"], node.get(slot)
+    return _number(node.attr(attr, default), x) if given is None else xp.astype(xp.reshape(given, ()), x.dtype)
+
+
+@converts("pow")
+def _pow(node: Node) -> Results:
+    return xp.pow(node["X"], _scalar(node, "FactorTensor", "factor", 1.0))
+
+
+@converts("clip")
+def _clip(node: Node) -> Results:
+    return xp.clip(node["X"], _scalar(node, "Min", "min", -float("inf")), _scalar(node, "Max", "max", float("inf")))
+
+
+@converts("scale")
+def _scale(node: Node) -> Results:
+    x, scale = node["X"], _scalar(node, "ScaleTensor", "scale", 1.0)
+    bias, after = _number(node.attr("bias", 0.0), x), node.attr("bias_after_scale", True)
+    x = x + bias if bias and not after else x
+    x = x * scale if isinstance(scale, ol.Var) or scale != 1 else x
+    return x + bias if bias and after else x
+
+
+def _divide(x: ol.Var, y: ol.Var) -> ol.Var:
+    """Integers are divided as in C, towards zero."""
+    return x / y if x.dtype.kind == "f" else xp.sign(x) * xp.sign(y) * (abs(x) // abs(y))
+
+
+_BINARY: dict[str, Callable[..., ol.Var]] = {
+    "elementwise_add": xp.add,
+    "elementwise_sub": xp.subtract,
+    "elementwise_mul": xp.multiply,
+    "elementwise_div": _divide,
+    "elementwise_floordiv": xp.floor_divide,
+    "elementwise_mod": xp.remainder,
+    "elementwise_pow": xp.pow,
+    "elementwise_max": xp.maximum,
+    "elementwise_min": xp.minimum,
+    "minus": xp.subtract,
+    "equal": xp.equal,
+    "not_equal": xp.not_equal,
+    "less_than": xp.less,
+    "less_equal": xp.less_equal,
+    "greater_than": xp.greater,
+    "greater_equal": xp.greater_equal,
+    "logical_and": xp.logical_and,
+    "logical_or": xp.logical_or,
+    "logical_xor": xp.logical_xor,
+}
+
+
+@converts(*_BINARY)
+def _binary(node: Node) -> Results:
+    """The operand of lower rank lines up with the other from `axis` on, or by default with its last axes."""
+    x, y, axis = node["X"], node["Y"], node.attr("axis", -1)
+    rank = max(x.ndim, y.ndim)
+
+    def aligned(operand: ol.Var) -> ol.Var:
+        if axis < 0 or operand.ndim == rank:
+            return operand
+        return xp.reshape(operand, (*operand.shape, *[1] * rank)[: max(rank - axis, 0)])
+
+    return _BINARY[node.op.type](aligned(x), aligned(y))
+
+
+@converts("sum")
+def _sum(node: Node) -> Results:
+    return functools.reduce(operator.add, node.inputs("X"))
+
+
+@converts("where")
+def _where(node: Node) -> Results:
+    return xp.where(node["Condition"], node["X"], node["Y"])
+
+
+@converts(*(f"reduce_{name}" for name in ("sum", "mean", "max", "min", "prod", "all", "any")))
+def _reduce(node: Node) -> Results:
+    x, code = node["X"], node.attr("out_dtype", -1)
+    x = x if code < 0 else xp.astype(x, dtype_of(code))
+    axes = None if node.attr("reduce_all", False) or not x.ndim else tuple(node.sizes("dim", default=[0])) or None
+    result = getattr(xp, node.op.type.removeprefix("reduce_"))(x, axis=axes, keepdims=node.attr("keep_dim", False))
+    return result if x.dtype.kind == "b" else xp.astype(result, x.dtype)
+
+
+@converts("p_norm")
+def _norm(node: Node) -> Results:
+    axis = None if node.attr("asvector", False) else node.attr("axis", -1)
+    return xp.linalg.vector_norm(node["X"], axis=axis, keepdims=node.attr("keepdim", False), ord=node.attr("porder", 2))
+
+
+@converts("cumsum")
+def _cumsum(node: Node) -> Results:
+    x, axis = (xp.reshape(node["X"], -1), 0) if node.attr("flatten", False) else (node["X"], node.attr("axis", -1))
+    flipped = [axis] if node.attr("reverse", False) else []
+    exclusive = node.attr("exclusive", False)
+    sums = xp.cumulative_sum(xp.flip(x, axis=flipped), axis=axis, dtype=x.dtype, include_initial=exclusive)
+    return xp.flip(sums[(*[slice(None)] * (axis % x.ndim), slice(-1))] if exclusive else sums, axis=flipped)
+
+
+@converts("arg_max", "arg_min")
+def _arg_extreme(node: Node) -> Results:
+    x, axis = (xp.reshape(node["X"], -1), 0) if node.attr("flatten", False) else (node["X"], node.attr("axis"))
+    found = (xp.argmax if node.op.type == "arg_max" else xp.argmin)(x, axis=axis, keepdims=node.attr("keepdims", False))
+    return xp.astype(found, xp.int32) if node.attr("dtype", -1) == 2 else found
+
+
+@converts("top_k", "top_k_v2")
+def _top_k(node: Node) -> Results:
+    (k,) = node.sizes("k", "K", default=1)
+    values, indices = xp.top_k(node["X"], k, axis=node.attr("axis", -1), largest=node.attr("largest", True))
+    return {"Out": values, "Indices": indices}
+
+
+@converts("matmul", "matmul_v2", "bmm")
+def _matmul(node: Node) -> Results:
+    x, y = (
+        node[slot].mT if node[slot].ndim > 1 and (node.attr(old, False) or node.attr(new, False)) else node[slot]
+        for slot, old, new in [("X", "transpose_X", "trans_x"), ("Y", "transpose_Y", "trans_y")]
+    )
+    return x @ y if (alpha := node.attr("alpha", 1.0)) == 1 else x @ y * alpha
+
+
+@converts("mul")
+def _mul(node: Node) -> Results:
+    x, y, i, j = node["X"], node["Y"], node.attr("x_num_col_dims", 1), node.attr("y_num_col_dims", 1)
+    left, right = (xp.reshape(v, (dims.size(v.shape[:n]), dims.size(v.shape[n:]))) for v, n in [(x, i), (y, j)])
+    return xp.reshape(left @ right, (*x.shape[:i], *y.shape[j:]))

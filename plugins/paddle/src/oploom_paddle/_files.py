@@ -1,0 +1,107 @@
+"""Reading a .pdmodel with its .pdiparams, and writing the two back."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import oploom as ol
+
+from . import _proto, _weights
+from ._importer import imported
+
+_PROGRAM, _WEIGHTS = ".pdmodel", ".pdiparams"
+
+
+@dataclass(frozen=True, repr=False)
+class Original:
+    """The bytes of the two files."""
+
+    program: bytes
+    weights: bytes
+
+
+def load(path: Path) -> ol.ProgramDesc:
+    program_path, weights_path = _pair(path)
+    if not program_path.exists() and path.with_suffix(".json").is_file():
+        load_json(path.with_suffix(".json"))
+    with _reading(program_path):
+        text = program_path.read_bytes()
+        _refuse_json(text)
+        message = _proto.parse("Program", text)
+        if not message.blocks or not message.blocks[0].ops:
+            raise ol.OploomError("it holds no program: it is empty, or not a file of Paddle's")
+    declared = _persistable(message)
+    with _reading(weights_path):
+        data = weights_path.read_bytes() if declared else b""
+        weights = _weights.views(data, declared)
+    with _reading(program_path):
+        program = imported(message, weights)
+    program.source = Original(text, data)
+    return program
+
+
+def save(program: ol.ProgramDesc, path: Path) -> None:
+    if not isinstance(original := program.source, Original):
+        raise ol.OploomError(
+            f"cannot write {path.name}: only a model that was loaded from Paddle's files can be written as them. "
+            "Save this one in another format, or its weights with `save(load(original), path, program.state)`."
+        )
+    message = _proto.parse("Program", original.program)
+    known = {var.name for var in message.blocks[0].vars}
+    if added := [name for name, held in program.outputs.items() if held not in known]:
+        raise ol.OploomError(
+            f"cannot write {path.name}: it would hold the original graph, which lacks the output {added[0]!r}. "
+            "Save this model in another format, or `prune` it to outputs of the original."
+        )
+    data = bytearray(original.weights)
+    for name, view in _weights.views(data, _persistable(message)).items():
+        if name in program.state:
+            view[...] = program.state[name]
+    program_path, weights_path = _pair(path)
+    program_path.write_bytes(original.program)
+    if data or path == weights_path:
+        weights_path.write_bytes(data)
+
+
+def load_json(path: Path) -> NoReturn:
+    with _reading(path):
+        _refuse_json(path.read_bytes())
+        raise ol.OploomError("it is not a model of an installed format")
+
+
+def save_json(program: ol.ProgramDesc, path: Path) -> NoReturn:
+    raise ol.OploomError(f"cannot write {path.name}: Paddle 3's JSON format is not supported; use {_PROGRAM}")
+
+
+def _refuse_json(text: bytes) -> None:
+    if text.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") and b'"base_code"' in text:
+        raise ol.OploomError(
+            f"it is one of Paddle 3's JSON programs, and only the earlier {_PROGRAM} format is read. "
+            "Export the model again with FLAGS_enable_pir_api=0 in the environment, or convert it with paddle2onnx."
+        )
+
+
+def _pair(path: Path) -> tuple[Path, Path]:
+    program, weights = (path if path.suffix.lower() == s else path.with_suffix(s) for s in (_PROGRAM, _WEIGHTS))
+    return program, weights
+
+
+def _persistable(message: Any) -> dict[str, Any]:
+    variables = (var for block in message.blocks for var in block.vars)
+    return {v.name: v.type.dense.tensor for v in variables if v.persistable and v.type.kind == _proto.DENSE_TENSOR}
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ol.OploomError(
+            f"cannot open {path}: there is no such file. A Paddle model is a {_PROGRAM} and a {_WEIGHTS} of one name."
+        ) from None
+    except OSError as error:
+        raise ol.OploomError(f"cannot read {path}: {error.strerror}") from None
+    except (ol.OploomError, ValueError) as error:
+        raise ol.OploomError(f"cannot load {path}: {error}") from None

@@ -1,0 +1,84 @@
+"""One op of a Paddle program as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import oploom as ol
+
+from . import _proto
+from ._sizes import known_values
+
+Values: TypeAlias = dict[str, ol.Var]
+Results: TypeAlias = ol.Var | Mapping[str, ol.Var | Sequence[ol.Var]]
+"""What a converter returns: the value of the slot `Out`, or values by slot."""
+
+_REQUIRED: Any = object()
+
+
+@dataclass
+class Node:
+    op: Any
+    values: Values
+    state: dict[str, ol.Array]
+    run_block: Callable[[int, Values], Values]
+
+    def names(self, slot: str, *, output: bool = False) -> list[str]:
+        return [name for s in (self.op.outputs if output else self.op.inputs) if s.name == slot for name in s.vars]
+
+    def inputs(self, slot: str) -> list[ol.Var]:
+        return [self._value(name) for name in self.names(slot)]
+
+    def get(self, slot: str) -> ol.Var | None:
+        return next(iter(self.inputs(slot)), None)
+
+    def __getitem__(self, slot: str) -> ol.Var:
+        if (var := self.get(slot)) is None:
+            raise ol.OploomError(f"it lacks the input {slot}")
+        return var
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """Paddle leaves out many attributes that have their default values."""
+        for attr in self.op.attrs:
+            if attr.name == name:
+                value = _proto.attr_value(attr)
+                if isinstance(value, _proto.VarName):
+                    held = self._known([value], name)
+                    return held[0] if len(held) == 1 else held
+                return self._known(value, name) if attr.vars else value
+        if default is _REQUIRED:
+            raise ol.OploomError(f"it lacks the attribute {name}")
+        return default
+
+    def sizes(self, attr: str, *slots: str, default: Any = _REQUIRED) -> list[Any]:
+        """Numbers and symbols from the first of the input slots that is filled, or else from the attribute."""
+        for slot in slots:
+            if names := self.names(slot):
+                return self._known(names, slot)
+        value = self.attr(attr, default)
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    def _value(self, name: str) -> ol.Var:
+        if name not in self.values:
+            raise ol.OploomError(f"it reads {name!r}, which no earlier op computes in inference")
+        return self.values[name]
+
+    def _known(self, names: Sequence[str], what: str) -> list[Any]:
+        found = []
+        for name in names:
+            if (values := known_values(self._value(name), self.state)) is None:
+                raise ol.OploomError(f"its {what}, {name!r}, must be whole-number arithmetic on shapes and constants")
+            found += values
+        return found
+
+
+Converter: TypeAlias = Callable[[Node], Results]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*types: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(types, converter))
+        return converter
+
+    return register

@@ -6,6 +6,7 @@ import pytest
 import safetensors.numpy
 
 import oploom as ol
+import oploom_math as xp
 from oploom_train import digits
 
 MODEL = """
@@ -58,6 +59,37 @@ def test_data_as_people_save_it(cli, files, tmp_path, name, write):
         np.testing.assert_array_equal(results["file"], 2 * files["x"])
 
 
+def test_a_fixed_batch_model_takes_any_number_of_examples(cli, files, tmp_path):
+    def model(x, scale):
+        return {"y": x * scale, "total": xp.sum(x)}
+
+    ol.save(ol.trace(model, x="float32[8,4]", scale="float32[4]"), tmp_path / "fixed.oploom")
+    for count in (101, 8, 3):
+        np.savez(tmp_path / "some.npz", x=files["x"][:count], scale=np.arange(4))
+        assert cli("run", "fixed.oploom", "some.npz", "--fetch", "y", "-o", "out.npz") == f"y: float32[{count},4]\n"
+        with np.load(tmp_path / "out.npz") as results:
+            np.testing.assert_array_equal(results["y"], files["x"][:count] * np.arange(4, dtype=np.float32))
+    cli("run", "fixed.oploom", "some.npz", fails="the output 'total', float32[], does not have one row for each")
+
+
+def test_a_batch_size_does_not_change_the_results(cli, files):
+    assert cli("run", "double.oploom", "data.npz", "--batch-size", "32") == cli("run", "double.oploom", "data.npz")
+
+
+def test_converting_and_listing_parameters(cli, files):
+    assert cli("convert", "net.py:model", "net.oploom", "--input", "x=float32[n,4]") == "saved net.oploom\n"
+    assert cli("show", "net.oploom", "--parameters").splitlines() == [
+        "input      training   bool[]",
+        "input      x          float32[n,4]",
+        "output     logits     float32[n,3]",
+        "parameter  fc.weight  float32[4,3]",
+        "parameter  fc.bias    float32[3]",
+        "2 parameters with 15 values",
+    ]
+    cli("convert", "net.oploom", "part.oploom", "--fetch", "fc.bias")
+    assert cli("run", "part.oploom", "data.npz").startswith("fc.bias: float32[3]")
+
+
 def test_a_function_is_a_model(cli, files):
     assert "nn.linear" in cli("show", "net.py:model", "--input", "x=float32[batch,4]")
     assert cli("run", "net.py:model", "data.npz") == cli("run", "net.py:model", "data.npz", "--device", "numpy")
@@ -90,7 +122,7 @@ def test_listing_plugins_and_ops(cli):
     assert "nn." not in cli("--disable-plugins", "nn", "ops", "--device", "numpy")
     assert "softplus(x, beta: float = 1.0) -> (out)" in cli("ops", "softplus")
     on_numpy = {line.split()[0].removeprefix("math.") for line in cli("ops").splitlines() if " NumPy  " in line}
-    assert on_numpy == {
+    assert {name for name in on_numpy if not name.startswith("mpi.")} == {
         "core.nop",
         "core.narrow",
         "ctc.losses",
@@ -127,7 +159,10 @@ def test_listing_plugins_and_ops(cli):
         ("demo -o nowhere/m.oploom", "not a folder"),
         ("demo --plugins math", "is not selected"),
         ("train double.oploom data.npz --loss mse --log double.oploom", "must differ"),
-        ("train net.py:model data.npz --loss cross_entropy -o m.onnx", "format .onnx"),
+        ("train net.py:model data.npz --loss cross_entropy -o m.h5", "format .h5"),
+        ("convert double.oploom m.h5", "format .h5"),
+        ("convert double.oploom nowhere/m.oploom", "cannot write nowhere/m.oploom"),
+        ("convert double.oploom double.oploom --fetch x", "would replace the model"),
         ("train net.py:model data.npz", "choose a loss"),
         ("train net.py:model data.npz --loss mse", "same shape"),
         ("train net.py:model data.npz --loss cross_entropy --log data.npz", "must differ"),

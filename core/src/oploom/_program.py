@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,9 +63,19 @@ class ProgramDesc:
             raise OploomError(f"the program has no output or variable {name!r}. {suggest(name, known)}")
         return Var(self.block, self.outputs.get(name, name))
 
-    def edit(self) -> AbstractContextManager[object]:
-        """A context in which ops, `parameter` and `update` add to this program."""
-        return _tracing.Trace(self.block, program=self)
+    @contextlib.contextmanager
+    def edit(self) -> Iterator[None]:
+        """A context in which ops, `parameter` and `update` add to this program. If it fails, nothing is added."""
+        block = self.block
+        args, ops, variables = list(block.args), list(block.ops), dict(block.vars)
+        state, outputs, updates = dict(self.state), dict(self.outputs), dict(self.updates)
+        try:
+            with _tracing.Trace(block, program=self):
+                yield
+        except BaseException:
+            block.args, block.ops, block.vars = args, ops, variables
+            self.state, self.outputs, self.updates = state, outputs, updates
+            raise
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Var]:
         """Apply the program inside `trace`, to inputs in order or by name, and return its outputs by name.

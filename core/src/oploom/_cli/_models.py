@@ -21,7 +21,7 @@ from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 from ._chunks import run_in_chunks
 
-_DATA = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DATA = click.Path(exists=True, path_type=Path)
 _input_option = click.option(
     "--input",
     "declared",
@@ -120,7 +120,8 @@ def run(
 ) -> None:
     """Run a model on the arrays in DATA.
 
-    MODEL is a model file or file.py:function. DATA is .npz or .safetensors, with arrays named as the model's inputs.
+    MODEL is a model file or file.py:function. DATA is .npz, .safetensors or a folder of .npy files, with arrays
+    named as the model's inputs.
     """
     if output is not None and output.suffix.lower() != ".npz":
         raise OploomError(f"the outputs are written as .npz, so {output} should end in that")

@@ -9,10 +9,11 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom.inputs import MODE, as_program
-from oploom_activations import log_softmax
+from oploom.inputs import MODE, as_program, match_inputs
+from oploom_activations import log_softmax, sigmoid, softmax
 
 from ._optimizers import STATE
+from ._reading import parts
 
 Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
 Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]
@@ -24,6 +25,8 @@ LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
     "huber": nn.huber_loss,
     "kl": lambda logits, target: nn.kl_div(log_softmax(logits), target, reduction="batchmean"),
 }
+_LOGITS_OF = {"cross_entropy": softmax.type, "kl": softmax.type, "binary_cross_entropy": sigmoid.type}
+_REARRANGING = ("core.identity", "math.reshape", "math.permute_dims", "math.astype")
 _USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 _IGNORED = -100
 _TARGET = "fit.target"
@@ -50,7 +53,7 @@ def with_loss(
     model: ol.ProgramDesc, data: Mapping[str, ol.Array], loss: Loss | None, chosen: str | None, target: str | None
 ) -> tuple[ol.ProgramDesc, dict[str, str]]:
     """A copy whose outputs are `loss` and perhaps `accuracy`, and the array in the data behind each of its inputs."""
-    program, sources = model.clone(), {name: name for name in model.inputs if name != MODE}
+    program, sources = model.clone(), _sources(model, data, [target] if target else _USUAL_TARGETS)
     if f"{STATE}step" in program.state:
         raise ol.OploomError("this program already has an optimizer; train `program.prune(updates=False)` instead")
     if MODE not in program.inputs and any(op.type == "nn.dropout" for op in program.block.ops):
@@ -63,13 +66,17 @@ def with_loss(
     if loss is None:
         raise ol.OploomError(f"the model has no output named 'loss', so choose a loss: {', '.join(LOSSES)}")
 
-    prediction = program.var(chosen or _only(list(program.outputs), "prediction", ("logits",)))
-    target = target or _only([name for name in data if name not in program.inputs], "target", _USUAL_TARGETS)
+    scores = [name for name in program.outputs if program.var(name).dtype.kind == "f"]
+    prediction = program.var(chosen or _only(scores, "prediction", ("logits",)))
+    target = target or _only([name for name in data if name not in {MODE, *sources.values()}], "target", _USUAL_TARGETS)
     if target not in data:
         raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
     if not (callable(loss) or loss in LOSSES):
         raise ol.OploomError(f"there is no loss {loss!r}; choose from: {', '.join(LOSSES)}")
     array = data[target]
+    with program.edit():
+        prediction = _as_logits(prediction, _LOGITS_OF[loss]) if loss in _LOGITS_OF else prediction
+        prediction = _classes_last(prediction, array) if loss == "cross_entropy" else prediction
     classes = loss == "cross_entropy" and (array.ndim != prediction.ndim or array.shape[-1] == 1)
     shape = prediction.shape[:-1] if classes else prediction.shape
     _check_targets(loss, classes, target, array, prediction)
@@ -107,14 +114,49 @@ def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, predic
     if classes and isinstance(count, int):
         if count < 2:
             raise ol.OploomError("cross_entropy needs a score for each class; for one score use binary_cross_entropy")
-        if (bad := ((array < 0) | (array >= count)) & (array != _IGNORED)).any():
-            raise ol.OploomError(f"{name!r} holds {array[bad][0]}, but the model's classes are 0 to {count - 1}")
-    elif (
-        not classes
-        and loss in ("cross_entropy", "binary_cross_entropy", "kl")
-        and (bad := (array < 0) | (array > 1)).any()
-    ):
-        raise ol.OploomError(f"{name!r} holds {array[bad][0]}, but {loss} takes probabilities, from 0 to 1")
+        for part in parts(array):
+            if (bad := ((part < 0) | (part >= count)) & (part != _IGNORED)).any():
+                raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but the model's classes are 0 to {count - 1}")
+    elif not classes and loss in _LOGITS_OF:
+        for part in parts(array):
+            if (bad := (part < 0) | (part > 1)).any():
+                raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but {loss} takes probabilities, from 0 to 1")
+
+
+def _as_logits(prediction: ol.Var, activation: str) -> ol.Var:
+    """What a loss on logits needs: an inference model often ends in the very activation that the loss applies."""
+    block = prediction.block
+    makers = {name: op for op in block.ops for name in op.output_vars}
+    rearrangements, op = [], makers.get(prediction.name)
+    while op is not None and op.type in _REARRANGING:
+        rearrangements.append(op)
+        op = makers.get(op.input_vars[0])
+    if op is None or op.type != activation:
+        return prediction
+    logits = ol.Var(block, op.input_vars[0])
+    logits = log_softmax(logits, **op.attrs) if activation == softmax.type else logits
+    for op in reversed(rearrangements):
+        logits = ol.op(op.type)(logits, **op.attrs)
+    return logits
+
+
+def _classes_last(prediction: ol.Var, labels: ol.Array) -> ol.Var:
+    """Models of images give `[batch, classes, ...]`, for labels of `[batch, ...]`."""
+    if prediction.ndim < 3 or labels.ndim != prediction.ndim - 1 or not isinstance(prediction.shape[1], int):
+        return prediction
+
+    def fit(shape: ol.dims.Shape) -> bool:
+        return all(not isinstance(dim, int) or dim == n for dim, n in zip(shape, labels.shape[1:], strict=True))
+
+    already = isinstance(prediction.shape[-1], int) and fit(prediction.shape[1:-1])
+    return xp.moveaxis(prediction, 1, -1) if not already and fit(prediction.shape[2:]) else prediction
+
+
+def _sources(model: ol.ProgramDesc, data: Mapping[str, ol.Array], targets: Sequence[str]) -> dict[str, str]:
+    """The array behind each input. One that has none keeps its name, for the message that it is missing."""
+    inputs = [name for name in model.inputs if name != MODE]
+    found = match_inputs(inputs, [name for name in data if name not in targets or name in inputs])
+    return {name: found.get(name, name) for name in inputs}
 
 
 def _share(hits: ol.Var, counted: ol.Var) -> ol.Var:

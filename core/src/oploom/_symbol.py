@@ -7,6 +7,7 @@ import keyword
 import math
 import operator
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ._var import Var
 
 Dim: TypeAlias = "int | Symbol"
+_Bounds: TypeAlias = tuple[float, float]
 
 
 @dataclass(frozen=True, order=True)
@@ -28,6 +30,7 @@ class _Atom:
     text: str
     function: Callable[[Dim, Dim], Dim] | None = field(default=None, compare=False)
     args: tuple[Dim, ...] = field(default=(), compare=False)
+    bounds: _Bounds = field(default=(0, math.inf), compare=False)
 
 
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
@@ -180,29 +183,75 @@ def _from_terms(terms: _Terms) -> Dim:
     return symbol
 
 
-def _opaque(text: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
-    return _from_terms({(_Atom(text, function, (a, b)),): 1})
+def _bounds(dim: Dim) -> _Bounds:
+    """Limits that hold whatever sizes the names stand for."""
+    least: float = 0
+    most: float = 0
+    for monomial, factor in _terms(dim).items():
+        ends: _Bounds = (factor, factor)
+        for atom in monomial:
+            products = [a * b if a and b else 0 for a in ends for b in atom.bounds]
+            ends = min(products), max(products)
+        least, most = least + ends[0], most + ends[1]
+    return least, most
+
+
+def _opaque(text: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim, bounds: _Bounds) -> Dim:
+    return _from_terms({(_Atom(text, function, (a, b), bounds),): 1})
+
+
+def _operands(dim: Dim, function: Callable[[Dim, Dim], Dim]) -> tuple[Dim, ...]:
+    """`a` and `b` if the dimension is just `function(a, b)`, and otherwise nothing."""
+    match list(_terms(dim).items()):
+        case [((atom,), 1)] if atom.function is function:
+            return atom.args
+    return ()
+
+
+def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """Polynomials `q` and `r` with `a == q*b + r`."""
+
+    def leading(terms: _Terms) -> tuple[_Atom, ...]:
+        return max(terms, key=lambda monomial: (len(monomial), monomial[::-1]))
+
+    divisor = leading(_terms(b))
+    scale = _terms(b)[divisor]
+    quotient: _Terms = {}
+    rest: _Terms = {}
+    while not same(a, 0):
+        monomial = leading(_terms(a))
+        factor, left = _terms(a)[monomial], Counter(monomial)
+        left.subtract(divisor)
+        if factor % scale or min(left.values(), default=0) < 0:
+            rest[monomial] = factor
+            a = a - _from_terms({monomial: factor})
+        else:
+            term = {tuple(left.elements()): factor // scale}
+            quotient |= term
+            a = a - _from_terms(term) * b
+    return _from_terms(quotient), _from_terms(rest)
 
 
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
-    if same(a, b):
-        return 1
-    quotient: _Terms = {}
-    rest = dict(_terms(a))
-    if len(_terms(b)) == 1:
-        ((divisor, scale),) = _terms(b).items()
-        for monomial, factor in _terms(a).items():
-            if factor % scale == 0 and all(monomial.count(atom) >= divisor.count(atom) for atom in divisor):
-                left = list(monomial)
-                for atom in divisor:
-                    left.remove(atom)
-                quotient[tuple(left)] = rest.pop(monomial) // scale
-    remainder = _from_terms(rest)
+    if same(b, 0):
+        raise ZeroDivisionError(f"the dimension {a} is divided by 0")
+    quotient, remainder = _long_division(a, b)
     if isinstance(remainder, int) and (remainder == 0 or isinstance(b, int)):
-        return _from_terms(quotient) + (remainder and remainder // b)
-    return _from_terms(quotient) + _opaque(f"(({remainder}) // ({b}))", _floor_divide, remainder, b)
+        return quotient + (remainder and remainder // b)
+    if len(_terms(b)) > 1:
+        quotient, remainder = 0, a
+    least, most = _bounds(remainder)
+    if isinstance(b, int) and b > 0:
+        constant = _terms(remainder).get((), 0)
+        match _operands(remainder - constant, _floor_divide):
+            case (top, int(bottom)) if bottom > 0:  # one strided layer after another
+                return quotient + (top + constant * bottom) // (bottom * b)
+        least, most = (end // b if math.isfinite(end) else end for end in (least, most))
+    else:
+        least, most = (min(least, 0), max(most, 0)) if _bounds(b)[0] >= 0 else (-math.inf, math.inf)
+    return quotient + _opaque(f"(({remainder}) // ({b}))", _floor_divide, remainder, b, (least, most))
 
 
 def same(a: Dim | tuple[Dim, ...], b: Dim | tuple[Dim, ...]) -> bool:
@@ -210,23 +259,40 @@ def same(a: Dim | tuple[Dim, ...], b: Dim | tuple[Dim, ...]) -> bool:
     return repr(a) == repr(b)
 
 
-def _commutative(name: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
+def _commutative(name: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim, bounds: _Bounds) -> Dim:
+    """For a function that is also associative and idempotent. Dropping repeats keeps a deep model's sizes short."""
+
+    def members(dim: Dim) -> set[str]:
+        return set().union(*map(members, parts)) if (parts := _operands(dim, function)) else {repr(dim)}
+
     a, b = sorted((a, b), key=repr)
-    return _opaque(f"{name}({a}, {b})", function, a, b)
+    if members(a) >= members(b) or members(b) >= members(a):
+        return a if members(a) >= members(b) else b
+    return _opaque(f"{name}({a}, {b})", function, a, b, bounds)
+
+
+def _at_least(a: Dim, b: Dim) -> bool:
+    return _bounds(a - b)[0] >= 0
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     """The larger of two dimensions."""
     if isinstance(gap := a - b, int):
         return a if gap >= 0 else b
-    return _commutative("max", maximum, a, b)
+    if _at_least(a, b) or _at_least(b, a):
+        return a if _at_least(a, b) else b
+    least, most = map(max, _bounds(a), _bounds(b))
+    return _commutative("max", maximum, a, b, (least, most))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
     """The smaller of two dimensions."""
     if isinstance(gap := a - b, int):
         return b if gap >= 0 else a
-    return _commutative("min", minimum, a, b)
+    if _at_least(a, b) or _at_least(b, a):
+        return b if _at_least(a, b) else a
+    least, most = map(min, _bounds(a), _bounds(b))
+    return _commutative("min", minimum, a, b, (least, most))
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -238,7 +304,11 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         raise ValueError(f"sizes {a} and {b} do not broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    return _commutative("broadcast", broadcast, a, b)
+    for whole, part in ((a, b), (b, a)):  # as when a table of positions is cut to a sequence's length
+        limits = [limit for limit in _operands(part, minimum) if not same(limit, whole)]
+        if len(limits) == 1 and _at_least(limits[0], 1):
+            return whole
+    return _commutative("broadcast", broadcast, a, b, (0, math.inf))
 
 
 _OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {

@@ -1,0 +1,25 @@
+"""The built-in converters, by family. Importing a module adds its own to the table."""
+
+from . import (  # noqa: F401
+    _activations,
+    _branches,
+    _convolution,
+    _detection,
+    _elementwise,
+    _gathering,
+    _linear,
+    _loops,
+    _norms,
+    _pooling,
+    _quantization,
+    _random,
+    _recurrent,
+    _reductions,
+    _resize,
+    _scattering,
+    _sequences,
+    _shapes,
+    _signal,
+    _slicing,
+    _text,
+)

@@ -1,0 +1,85 @@
+"""What the converters share."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+from oploom import dims
+from oploom.dims import Dim
+
+from .._import._node import BuiltInNode as Node
+from .._import._table import converts
+from .._import._tensors import as_dtype
+
+__all__ = ["Node", "Optional", "as_dtype", "converts"]
+
+Optional: TypeAlias = ol.Var | None
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis {axis} is out of range for rank {ndim}")
+    return axis % ndim
+
+
+def choice(node: Node, attribute: str, options: Sequence[str], default: str | None = None) -> str:
+    if (value := node.attrs.get(attribute, default)) not in options:
+        raise ValueError(f"{attribute} must be one of {', '.join(options)}; got {value!r}")
+    return str(value)
+
+
+def scalar(x: ol.Var) -> ol.Var:
+    """Files often give a scalar as a vector of one element."""
+    return xp.reshape(x, ())
+
+
+def vector(sizes: Sequence[Dim]) -> ol.Var:
+    """Dimensions as an int64 variable."""
+    if all(isinstance(size, int) for size in sizes):
+        return xp.asarray(np.array(sizes, np.int64))
+    return xp.stack([xp.asarray(size) for size in sizes])
+
+
+def along(values: ol.Var, axis: int, ndim: int) -> ol.Var:
+    """A vector, shaped to broadcast along one axis."""
+    return xp.reshape(values, [values.size if a == axis else 1 for a in range(ndim)])
+
+
+def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
+    return (*values[:axis], value, *values[axis + 1 :])
+
+
+def region(x: ol.Var, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[int] | None = None) -> ol.Var:
+    """A slice that is known to fit. Unlike `x[a:b]` it does not clamp, so its symbolic sizes stay simple."""
+    steps = tuple(steps or [1] * x.ndim)
+    if dims.same(tuple(sizes), x.shape):
+        return x
+    part: ol.Var = ol.op("math.slice")(x, starts=tuple(starts), sizes=tuple(sizes), steps=steps)
+    return part
+
+
+def part(x: ol.Var, axis: int, start: Dim, size: Dim) -> ol.Var:
+    return region(x, replaced([0] * x.ndim, axis, start), replaced(x.shape, axis, size))
+
+
+def resized(x: ol.Var, shape: Sequence[Dim]) -> ol.Var:
+    """Cut, or padded with zeros, at the far end of each axis."""
+    kept = list(map(dims.minimum, x.shape, shape))
+    padded = xp.pad(region(x, [0] * x.ndim, kept), [(0, want - have) for want, have in zip(shape, kept, strict=True)])
+    return xp.reshape(padded, shape)
+
+
+def lowest(dtype: np.dtype[Any]) -> Any:
+    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+
+
+def highest(dtype: np.dtype[Any]) -> Any:
+    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
+
+
+def floats(x: ol.Var) -> ol.Var:
+    """In a floating-point dtype of at least 32 bits."""
+    return xp.astype(x, np.result_type(x.dtype, np.float32))

@@ -1,0 +1,106 @@
+"""Arithmetic, comparisons, bits and casts."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+from ._common import Node, Optional, as_dtype, choice, converts, scalar
+
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Round Sign"
+_UNARY: dict[str, Callable[..., ol.Var]] = {
+    **{name: getattr(xp, name.lower()) for name in f"{_SAME_NAME} Sin Sinh Sqrt Tan Tanh".split()},
+    "Neg": xp.negative,
+    "Not": xp.logical_not,
+    "BitwiseNot": xp.bitwise_invert,
+}
+_DIRECT: dict[str, Callable[..., ol.Var]] = {
+    "Add": xp.add,
+    "Sub": xp.subtract,
+    "Mul": xp.multiply,
+    "And": xp.logical_and,
+    "Or": xp.logical_or,
+    "Xor": xp.logical_xor,
+    "BitwiseAnd": xp.bitwise_and,
+    "BitwiseOr": xp.bitwise_or,
+    "BitwiseXor": xp.bitwise_xor,
+    "Equal": xp.equal,
+    "Greater": xp.greater,
+    "GreaterOrEqual": xp.greater_equal,
+    "Less": xp.less,
+    "LessOrEqual": xp.less_equal,
+    "IsNaN": xp.isnan,
+    "Where": xp.where,
+}
+_VARIADIC: dict[str, Callable[..., ol.Var]] = {"Max": xp.maximum, "Min": xp.minimum, "Sum": xp.add, "Mean": xp.add}
+
+
+@converts(*_UNARY)
+def unary(node: Node, x: ol.Var) -> ol.Var:
+    return xp.astype(_UNARY[node.op_type](x), x.dtype)
+
+
+@converts(*_DIRECT)
+def direct(node: Node, *xs: ol.Var) -> ol.Var:
+    return _DIRECT[node.op_type](*xs)
+
+
+@converts(*_VARIADIC)
+def variadic(node: Node, *xs: ol.Var) -> ol.Var:
+    total = functools.reduce(_VARIADIC[node.op_type], xs)
+    return total / len(xs) if node.op_type == "Mean" else total
+
+
+@converts("Div")
+def divide(node: Node, a: ol.Var, b: ol.Var) -> ol.Var:
+    """Integers round towards zero."""
+    if a.dtype.kind != "i":
+        return a / b if a.dtype.kind == "f" else a // b
+    return (a + xp.where((a < 0) != (b < 0), b - xp.sign(b), 0)) // b
+
+
+@converts("Mod")
+def mod(node: Node, a: ol.Var, b: ol.Var) -> ol.Var:
+    """The result has the sign of `b`, or with `fmod` that of `a`."""
+    if not node.attrs["fmod"]:
+        return a % b
+    return xp.copysign(abs(a) % abs(b), a) if a.dtype.kind == "f" else a - b * divide(node, a, b)
+
+
+@converts("Pow")
+def power(node: Node, x: ol.Var, y: ol.Var) -> ol.Var:
+    known = node.known(y)
+    if known is not None and known.size == 1 and y.ndim <= x.ndim and known.item() in (2, 3):
+        return x * x if known.item() == 2 else x * x * x
+    return xp.astype(x ** (xp.astype(y, x.dtype) if x.dtype.kind == "f" else y), x.dtype)
+
+
+@converts("BitShift")
+def bit_shift(node: Node, x: ol.Var, y: ol.Var) -> ol.Var:
+    return x << y if choice(node, "direction", ("LEFT", "RIGHT")) == "LEFT" else x >> y
+
+
+@converts("IsInf")
+def is_inf(node: Node, x: ol.Var) -> ol.Var:
+    positive, negative = (bool(node.attrs[f"detect_{side}"]) for side in ("positive", "negative"))
+    return ((x == np.inf) & positive) | ((x == -np.inf) & negative)
+
+
+@converts("Clip")
+def clip(node: Node, x: ol.Var, low: Optional = None, high: Optional = None) -> ol.Var:
+    if node.opset < 11:
+        return xp.clip(x, node.attrs["min"], node.attrs["max"])
+    return xp.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
+
+
+@converts("Cast")
+def cast(node: Node, x: ol.Var) -> ol.Var:
+    return xp.astype(x, as_dtype(node.attrs["to"]))
+
+
+@converts("CastLike")
+def cast_like(node: Node, x: ol.Var, like: ol.Var) -> ol.Var:
+    return xp.astype(x, like.dtype)

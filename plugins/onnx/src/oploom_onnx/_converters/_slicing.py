@@ -1,0 +1,88 @@
+"""Slice and Pad, whose bounds may be numbers, dimensions or data."""
+
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+from oploom import dims
+from oploom.dims import Dim
+
+from .._import._arithmetic import Arithmetic, Runtime
+from ._common import Node, Optional, choice, converts, one_axis, region, scalar
+
+_ENDLESS = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
+
+
+@converts("Slice")
+def slice_(
+    node: Node, x: ol.Var, starts: Optional = None, ends: Optional = None, axes: Optional = None, steps: Optional = None
+) -> ol.Var:
+    if starts is None or ends is None:
+        starts, ends = (xp.asarray(node.attrs[name], dtype=np.int64) for name in ("starts", "ends"))
+    bounds = list(zip(node.elements(starts), node.elements(ends), strict=True))
+    listed = [one_axis(axis, x.ndim) for axis in node.ints("axes", axes) or range(len(bounds))]
+    ranges: list[tuple[Dim, Dim, int]] = [(0, size, 1) for size in x.shape]
+    flipped = []
+    for i, (axis, step) in enumerate(zip(listed, node.ints("steps", steps) or [1] * len(bounds), strict=True)):
+        if not step:
+            raise ValueError("a step cannot be 0")
+        step = max(min(step, _ENDLESS), -_ENDLESS)
+        if any(isinstance(bound, Runtime) for bound in bounds[i]):
+            x = xp.take(x, _indices(node, x.shape[axis], starts[i], ends[i], step), axis=axis)
+            ranges[axis] = (0, x.shape[axis], 1)
+        else:
+            ranges[axis] = _range(node.scope.folder.arithmetic, x.shape[axis], *bounds[i], step)
+            flipped += [axis] * (step < 0)
+    return region(xp.flip(x, axis=flipped), *zip(*ranges, strict=True)) if ranges else x
+
+
+def _range(facts: Arithmetic, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
+    """Start, count and step. With a negative step, the start counts along the flipped axis."""
+
+    def position(bound: Dim) -> Dim:
+        if isinstance(bound, int) and isinstance(size, dims.Symbol) and abs(bound) >= _ENDLESS:
+            return size if (bound > 0) == (step > 0) else 0
+        bound = bound + facts.less(bound, 0) * size
+        return facts.maximum(bound if step > 0 else size - 1 - bound, 0)
+
+    first, stop = position(start), facts.minimum(position(end), size)
+    first = first if step > 0 else facts.minimum(first, facts.maximum(size - 1, 0))
+    extent = facts.maximum(stop - first, 0)
+    if step > 0 and isinstance(start, int) and start < 0 and dims.same(stop, size):
+        extent = facts.minimum(-start, size) if start > -_ENDLESS else extent
+    return facts.minimum(first, size), (extent + abs(step) - 1) // abs(step), abs(step)
+
+
+def _indices(node: Node, size: Dim, start: ol.Var, end: ol.Var, step: int) -> ol.Var:
+    (a,), (b,) = node.elements(start), node.elements(end)
+    start, end = (xp.astype(bound, np.int64) for bound in (start, end))
+    if node.scope.in_loop and isinstance(a, Runtime) and isinstance(b, Runtime) and a.source == b.source:
+        return start + xp.arange(0, b.offset - a.offset, step)  # as in x[i:i+1], where a loop needs one size
+    start, end = (xp.where(bound < 0, bound + size, bound) for bound in (start, end))
+    last = size if step > 0 else size - 1
+    start, end = xp.clip(start, 0, last), xp.clip(end, 0 if step > 0 else -1, last)
+    return start + step * xp.arange(node.size(xp.maximum(-((start - end) // step), 0)))
+
+
+@converts("Pad")
+def pad(node: Node, x: ol.Var, pads: Optional = None, value: Optional = None, axes: Optional = None) -> ol.Var:
+    """Negative widths cut."""
+    pads = xp.asarray(node.attrs["pads"], dtype=np.int64) if pads is None else pads
+    listed = [one_axis(axis, x.ndim) for axis in node.ints("axes", axes) or range(x.ndim)]
+
+    def pairs(widths: list[Any]) -> list[tuple[Any, Any]]:
+        given = dict(zip(listed, zip(widths[: len(listed)], widths[len(listed) :], strict=True), strict=True))
+        return [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+
+    added, cut = pairs(node.sizes(xp.maximum(pads, 0))), pairs(node.sizes(xp.maximum(-pads, 0)))
+    kept = region(x, [a for a, _ in cut], [n - a - b for n, (a, b) in zip(x.shape, cut, strict=True)])
+    mode: Any = choice(node, "mode", ("constant", "reflect", "edge", "wrap"))
+    fill = np.array(node.attrs.get("value", 0)) if value is None or dims.same(value.size, 0) else node.known(value)
+    out = xp.pad(kept, added, mode, constant_values=0 if fill is None else fill.astype(x.dtype).item())
+    if fill is None and value is not None and mode == "constant":
+        out = xp.where(xp.pad(xp.ones_like(kept, dtype=bool), added), out, scalar(value))
+    if any(isinstance(width, Runtime) for width in node.elements(pads)):
+        return out
+    return xp.reshape(out, [n + a + b for n, (a, b) in zip(x.shape, pairs(node.elements(pads)), strict=True)])

@@ -1,0 +1,72 @@
+"""The format `.onnx`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+import oploom as ol
+
+from . import _files
+from ._export import export
+from ._import._program import import_model
+from ._source import Source
+
+
+def load(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> ol.ProgramDesc:
+    """As `oploom.load`, for a file or a model in memory, with three options.
+
+    `inputs` replaces declared types, with specs such as `"float32[batch,3,32,100]"`. `constants` fixes inputs to
+    values. `outputs` names the values to compute, and the nodes that they do not need are never converted.
+    """
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    try:
+        proto, external = (_copy(model), set[int]()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
+        program = import_model(proto, inputs or {}, constants or {}, outputs)
+    except ol.OploomError as error:
+        if not isinstance(model, onnx.ModelProto):
+            error.args = (f"cannot load {model}: {error.args[0]}",)
+        raise
+    imported = program.clone()
+    if constants or outputs is not None:  # It is then another model than the file's, and saving it exports it.
+        imported.outputs = {}
+    program.source = Source(proto, external, imported)
+    return program
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def save(program: ol.ProgramDesc, path: Path) -> None:
+    if isinstance(source := program.source, Source) and source.describes(program):
+        _files.write(source.with_state(program), path, source.external)
+    else:
+        _files.write(export(program), path)
+
+
+def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
+    """Write the model that `program` was loaded from, with the program's weights, even if it has been cut or extended.
+
+    Weights that it has dropped keep their old values, and those that it has gained are left out.
+    """
+    if not isinstance(source := getattr(program, "source", None), Source):
+        raise ol.OploomError(
+            "write_back takes a program that was loaded from an ONNX model; for others, use oploom.save"
+        )
+    if Path(path).suffix.lower() != ".onnx":
+        raise ol.OploomError(f"cannot write {path}: write_back needs a name that ends in .onnx")
+    original = source.imported.clone()
+    original.state.update((name, value) for name, value in program.state.items() if name in original.state)
+    original.source = source
+    ol.save(original, path, scope)

@@ -1,0 +1,120 @@
+"""What a converter is given."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+import oploom as ol
+import oploom_math as xp
+from oploom.dims import Dim
+
+from ._arithmetic import Runtime
+from ._graph import Step
+from ._table import schema
+from ._tensors import as_array
+
+if TYPE_CHECKING:
+    from ._scope import Scope
+
+
+class NotConstant(ol.OploomError):
+    """A value that fixes the program's structure, such as a list of axes, depends on the model's inputs."""
+
+    def __init__(self, node: Node, var: ol.Var) -> None:
+        known, shared = node._scope.folder.known(var), node._scope.shared
+        sources = [var] if known is None else [element.var for element in known.flat if isinstance(element, Runtime)]
+        needed = shared.main.prune(source.name for source in sources if source.block is shared.main)
+        used = {*needed.results, *(name for op in needed.ops for name in op.input_vars)}
+        self.inputs = {name for name in needed.args if name in used and not needed.vars[name].persistable}
+        super().__init__(
+            "a value that decides a rank, an axis or a step must be constant, but it depends on "
+            f"{', '.join(map(repr, sorted(self.inputs))) or 'the data or its sizes'}. "
+            "Fix that when the model is opened, with oploom_onnx.load(path, constants={name: value}) or inputs=."
+        )
+
+
+class Node:
+    """An ONNX node. Its converter is called as `converter(node, *inputs)`, with None for an input that is left out."""
+
+    def __init__(self, step: Step, scope: Scope) -> None:
+        self.op_type = step.op_type
+        self.opset = step.opset
+        """The version of the node's domain that the model imports."""
+        self.output_count = len(step.outputs)
+        self._step, self._scope = step, scope
+
+    @functools.cached_property
+    def attrs(self) -> dict[str, Any]:
+        """Numbers, text, lists and arrays, with the defaults of the op's schema if it has one."""
+        found = schema(self.op_type, self._step.domain, self.opset) or schema(self.op_type, self._step.domain, 0)
+        defaults = {name: entry.default_value for name, entry in (found.attributes if found else {}).items()}
+        return {name: _python(value) for name, value in (defaults | self._step.attributes).items() if value.type}
+
+    def constant(self, value: ol.Var) -> ol.Array:
+        """The value of a small input that must not depend on the data."""
+        known = self._scope.folder.known(value)
+        if known is None or known.dtype == object:
+            raise NotConstant(self, value)
+        return known
+
+    def sizes(self, value: ol.Var) -> list[Dim]:
+        """The elements of an input, none negative, as dimensions. They may depend on shapes, and even on the data."""
+        elements = _elements(self, xp.astype(value, np.int64))
+        return [
+            self._scope.folder.settled(element) if isinstance(element, Runtime) else element for element in elements
+        ]
+
+
+def _python(attribute: AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    match attribute.type:
+        case AttributeProto.STRING:
+            return value.decode()
+        case AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+            return as_array(value)
+    return value
+
+
+def _elements(node: Node, value: ol.Var) -> list[Any]:
+    if (known := node._scope.folder.known(value)) is None:
+        raise NotConstant(node, value)
+    return list(known.ravel().tolist())
+
+
+class BuiltInNode(Node):
+    """With what only the built-in converters need."""
+
+    @property
+    def scope(self) -> Scope:
+        return self._scope
+
+    @property
+    def step(self) -> Step:
+        return self._step
+
+    def elements(self, value: ol.Var) -> list[Any]:
+        """Each as a number, a dimension, a `Ratio` or a `Runtime`."""
+        return _elements(self, value)
+
+    def known(self, value: ol.Var) -> ol.Array | None:
+        """The value, if it is small and constant."""
+        known = self._scope.folder.known(value)
+        return None if known is None or known.dtype == object else known
+
+    def size(self, value: ol.Var) -> Dim:
+        (size,) = self.sizes(value)
+        return size
+
+    def ints(self, attribute: str, value: ol.Var | None) -> list[int] | None:
+        """A list that older opsets give as an attribute, and newer ones as an input."""
+        return self.attrs.get(attribute) if value is None else self.constant(value).ravel().tolist()
+
+    def wants(self, output: int) -> bool:
+        return any(self._step.outputs[output : output + 1])

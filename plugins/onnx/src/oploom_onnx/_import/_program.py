@@ -1,0 +1,80 @@
+"""From an ONNX model to a program."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+import oploom as ol
+import oploom_math as xp
+
+from .. import _converters as _converters
+from ._graph import Flattener, Graph
+from ._inputs import input_specs
+from ._scope import Import, Scope
+from ._table import check_supported
+from ._tensors import as_array, is_sparse
+from ._weights import find_state
+
+
+def import_model(
+    model: onnx.ModelProto, inputs: Mapping[str, Any], constants: Mapping[str, Any], outputs: Sequence[str] | None
+) -> ol.ProgramDesc:
+    try:
+        flat = Flattener(model)
+        graph = _cut(flat, outputs)
+        check_supported(graph)
+        declared = {value.name: value for value in model.graph.input}
+        _check_names("input", [*inputs, *constants], declared)
+        fed = [name for name in declared if name in inputs or (name in graph.inputs and name not in constants)]
+        used = {*Graph([], graph.steps, graph.outputs).captures}
+        fed = fed if outputs is None else [name for name in fed if name in used]
+        specs = input_specs(declared[name] for name in fed if name not in inputs) | dict(inputs)
+        arrays = {name: as_array(stored) for name, stored in flat.constants.items() if name in used - specs.keys()}
+    except (ValueError, TypeError, LookupError) as error:
+        raise ol.OploomError(f"the model is damaged: {error}") from None
+    state = find_state(graph, {name: array for name, array in arrays.items() if name not in constants})
+    for name, value in constants.items():
+        arrays[name] = np.asarray(
+            value, onnx.helper.tensor_dtype_to_np_dtype(declared[name].type.tensor_type.elem_type)
+        )
+
+    program = ol.ProgramDesc()
+    with program.edit():
+        values = {name: program.add_input(name, specs[name]) for name in fed}
+        for name, trained in state.items():
+            trainable = trained and not is_sparse(flat.constants[name])
+            values[name] = program.add_state(name, arrays.pop(name), trainable=trainable)
+        results = Scope(Import(flat, arrays, program.block), values).convert(graph)
+        for name, result in zip(graph.outputs, results, strict=True):
+            if not isinstance(result, ol.Var):
+                raise ol.OploomError(
+                    f"the output {name!r} is a sequence or an optional, and a program gives only tensors. "
+                    "Choose others with oploom_onnx.load(path, outputs=[...])."
+                )
+            program.outputs[name] = xp.asarray(result).name
+    program.block = _without_scaffolding(program)
+    return program
+
+
+def _cut(flat: Flattener, outputs: Sequence[str] | None) -> Graph:
+    graph = flat.graph
+    if outputs is None and not graph.outputs:
+        raise ValueError("its graph has no outputs")
+    _check_names("value", outputs or (), [*graph.inputs, *flat.constants, *(n for s in graph.steps for n in s.outputs)])
+    return graph.pruned(graph.outputs if outputs is None else outputs)
+
+
+def _check_names(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    listed = list(known)
+    for name in set(names).difference(listed):
+        raise ol.OploomError(f"the model has no {what} {name!r}; its last ones are: {', '.join(listed[-20:])}")
+
+
+def _without_scaffolding(program: ol.ProgramDesc) -> ol.BlockDesc:
+    """Keeps what the outputs and the named values need."""
+    named = [name for name in program.block.vars if not name.startswith("%")]
+    block = program.block.prune([*named, *program.outputs.values(), *program.updates.values()])
+    block.results = []
+    return block

@@ -1,0 +1,136 @@
+"""Converting a graph node by node, into the block that is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+import oploom as ol
+import oploom_math as xp
+
+from ._folding import Folder
+from ._graph import Flattener, Graph, Step
+from ._node import BuiltInNode
+from ._table import find_converter, schema
+from ._tensors import as_array
+
+
+@dataclass
+class Import:
+    """What all the graphs of one model share."""
+
+    flat: Flattener
+    arrays: Mapping[str, ol.Array]
+    main: ol.BlockDesc
+    folder: Folder = field(default_factory=Folder)
+
+
+class Scope:
+    """The values of one graph. Each is a variable, a sequence, or None for an optional that is empty."""
+
+    def __init__(
+        self, shared: Import, values: Mapping[str, Any], outer: Scope | None = None, loop: bool = False
+    ) -> None:
+        self.shared, self.folder, self.outer, self.values = shared, shared.folder, outer, dict(values)
+        self.block = xp.asarray(False).block
+        self.in_loop: bool = loop or (outer is not None and outer.in_loop)
+
+    def run(self, graph: Graph, inputs: Sequence[Any] = (), *, loop: bool = False) -> list[Any]:
+        """Convert an inner graph, in whichever block is being traced now."""
+        return Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
+
+    def convert(self, graph: Graph) -> list[Any]:
+        for step in graph.steps:
+            self._convert(step)
+        return [self.read(name) for name in graph.outputs]
+
+    def read(self, name: str) -> Any:
+        scope: Scope | None = self
+        while scope is not None and name not in scope.values:
+            scope = scope.outer
+        if not name:
+            return None
+        if scope is None:
+            array = self.shared.arrays.get(name)
+            value = self._named(
+                xp.asarray(as_array(self.shared.flat.constants[name]) if array is None else array), name
+            )
+        elif isinstance(value := scope.values[name], ol.Var) and value.block is not self.block:
+            value = self.folder.captured(value)
+        self.values[name] = value
+        return value
+
+    def _convert(self, step: Step) -> None:
+        try:
+            inputs = [self.read(name) for name in step.inputs]
+            first = len(self.block.ops)
+            results = self._results(step, inputs)
+            if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
+                raise ValueError(f"it has {len(step.outputs)} outputs, but only {len(results)} can be computed")
+        except ol.OploomError as error:
+            error.args = (f"in {step}: {error.args[0]}",)
+            raise
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+            cause = error if type(error) is ValueError else f"it is not valid ({type(error).__name__}: {error})"
+            raise ol.OploomError(f"in {step}: {cause}") from error
+        self.block.ops[first:] = [op.replace(origin=str(step)) for op in self.block.ops[first:]]
+        for name, value in zip(step.outputs, results, strict=False):
+            if name:
+                is_new = len(results) == 1 and len(self.block.ops) > first
+                self.values[name] = self._named(value, name, is_new) if isinstance(value, ol.Var) else value
+
+    def _results(self, step: Step, inputs: list[Any]) -> list[Any]:
+        if (converter := find_converter(step)) is None:
+            return self.run(self.shared.flat.call(_definition(step, inputs), step))
+        results = converter(BuiltInNode(step, self), *inputs)
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    def _named(self, var: ol.Var, name: str, is_new: bool = True) -> ol.Var:
+        """The variable under its ONNX name. If nothing refers to it yet it is renamed, and otherwise copied."""
+        block = self.block
+        if var.block is not block:
+            var = self.folder.captured(var)
+        if block is not self.shared.main or name in block.vars:
+            return ol.Var(block, var.name)
+        last = block.ops[-1]
+        free = is_new and var.name.startswith("%") and self.folder.has_seen(block) < len(block.ops)
+        if free and last.output_vars == [var.name] and last.type != "core.constant":
+            block.ops[-1] = last.renamed({var.name: name})
+            block.vars[name] = block.vars.pop(var.name)
+            block.vars[name].name = name
+        else:
+            block.append(ol.OpDesc("core.identity", {"x": var.name}, {"out": name}, origin=last.origin))
+        return ol.Var(block, name)
+
+
+def _definition(step: Step, inputs: Sequence[Any]) -> onnx.FunctionProto:
+    """The function that the onnx package defines an op as."""
+    found: Any = schema(step.op_type, step.domain, step.opset)
+    if found is None or not (found.has_function or found.has_context_dependent_function):
+        raise ValueError("there is no converter for it")
+    for name, attribute in found.attributes.items():
+        if attribute.default_value.type:
+            step.attributes.setdefault(name, attribute.default_value)
+    versions = found.function_opset_versions or found.context_dependent_function_opset_versions
+    version = max((version for version in versions if version <= step.opset), default=min(versions))
+    if found.has_function:
+        return onnx.FunctionProto.FromString(found.get_function_with_opset_version(version))
+    node = onnx.helper.make_node(step.op_type, step.inputs, step.outputs, domain=step.domain)
+    for name, attribute in step.attributes.items():
+        node.attribute.append(attribute)
+        node.attribute[-1].name = name
+    types = [_type(value).SerializeToString() for value in inputs]
+    body = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    if not body:
+        raise ValueError("the onnx package cannot expand it for these inputs and attributes")
+    return onnx.FunctionProto.FromString(body)
+
+
+def _type(value: Any) -> onnx.TypeProto:
+    if not isinstance(value, ol.Var):
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -1,0 +1,86 @@
+"""Which converter an op has: a built-in one, another plugin's, or the function that its schema defines it as."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import onnx
+from onnx.defs import OpSchema
+
+import oploom as ol
+
+from .._hooks import registrations
+from ._graph import Graph, Step
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+
+Converter: TypeAlias = Callable[..., Any]
+C = TypeVar("C", bound=Converter)
+BUILT_IN: dict[str, Converter] = {}
+
+
+def converts(*op_types: str) -> Callable[[C], C]:
+    """Marks a built-in converter. It handles every version of its ops, going by `node.opset`."""
+
+    def mark(function: C) -> C:
+        BUILT_IN.update(dict.fromkeys(op_types, function))
+        return function
+
+    return mark
+
+
+@functools.cache
+def schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
+    """The op's definition in that opset, or in the newest if `opset` is 0."""
+    try:
+        return onnx.defs.get_schema(op_type, min(opset or 2**31 - 1, 2**31 - 1), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+@functools.cache
+def _from_plugins() -> dict[tuple[str, str], dict[int, tuple[str, Converter]]]:
+    table: dict[tuple[str, str], dict[int, tuple[str, Converter]]] = {}
+    for plugin, (op_type, converter), options in registrations("oploom_onnx_register_importers", _registration):
+        versions = table.setdefault((options["domain"], op_type), {})
+        if (other := versions.setdefault(options["since"], (plugin, converter))[0]) != plugin:
+            raise ol.OploomError(f"the plugins {other!r} and {plugin!r} both import {op_type}; uninstall one")
+    return table
+
+
+def _registration(op_type: str, converter: Converter, *, domain: str = "", since: int = 1) -> Any:
+    return (op_type, converter), {"domain": "" if domain == "ai.onnx" else domain, "since": since}
+
+
+def find_converter(step: Step) -> Converter | None:
+    versions = _from_plugins().get((step.domain, step.op_type), {})
+    if since := max((version for version in versions if version <= step.opset), default=0):
+        return versions[since][1]
+    found, oldest = schema(step.op_type, step.domain, step.opset), schema(step.op_type, "", OLDEST_OPSET)
+    if step.domain or (found and not (oldest.since_version if oldest else 0) <= found.since_version <= NEWEST_OPSET):
+        return None
+    # ONNX Runtime's optimizer writes LayerNormalization into opsets that do not have it.
+    return BUILT_IN.get(step.op_type) if found or step.op_type == "LayerNormalization" else None
+
+
+def check_supported(graph: Graph) -> None:
+    missing = Counter(
+        f"{step.domain + '.' if step.domain else ''}{step.op_type} (opset {step.opset})"
+        for step in graph.every_step()
+        if find_converter(step) is None and not _is_function(step)
+    )
+    if missing:
+        listed = "".join(f"\n  {op}: {count} node{'s' * (count > 1)}" for op, count in sorted(missing.items()))
+        raise ol.OploomError(
+            f"the model has ops that oploom cannot import:{listed}\nOpsets {OLDEST_OPSET} to {NEWEST_OPSET} of the "
+            "standard domain are built in, and a plugin can add converters for others. To leave out the end of a "
+            "model, use oploom_onnx.load(path, outputs=[...])."
+        )
+
+
+def _is_function(step: Step) -> bool:
+    found = schema(step.op_type, step.domain, step.opset)
+    return bool(found and (found.has_function or found.has_context_dependent_function))  # type: ignore[attr-defined]

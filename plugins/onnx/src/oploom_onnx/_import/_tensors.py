@@ -1,0 +1,76 @@
+"""ONNX's element types and stored tensors, as NumPy's dtypes and arrays."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, SparseTensorProto, TensorProto, numpy_helper
+
+import oploom as ol
+
+Stored: TypeAlias = TensorProto | SparseTensorProto | AttributeProto
+"""Where a file keeps a constant: an initializer, or the attribute of a Constant node."""
+
+_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE"
+_SUPPORTED = {TensorProto.DataType.Value(name) for name in _NAMES.split()}
+_LARGEST_SPARSE = 2**28
+
+
+def as_dtype(element_type: int) -> np.dtype[Any]:
+    if element_type not in _SUPPORTED:
+        known = element_type in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(element_type).lower() if known else element_type
+        raise ol.OploomError(
+            f"the element type {name} is not supported: oploom has bool, integers of 8 to 64 bits, "
+            "float16, float32 and float64. Export the model in one of those."
+        )
+    return onnx.helper.tensor_dtype_to_np_dtype(element_type)
+
+
+def as_array(stored: Stored) -> ol.Array:
+    value = onnx.helper.get_attribute_value(stored) if isinstance(stored, AttributeProto) else stored
+    if isinstance(value, SparseTensorProto):
+        return _dense(value)
+    if isinstance(value, TensorProto):
+        as_dtype(value.data_type)
+        if onnx.external_data_helper.uses_external_data(value):
+            raise ol.OploomError(f"the data of {value.name!r} is in another file; load the model by its path")
+        if min(value.dims, default=0) < 0:
+            raise ValueError(f"the tensor {value.name!r} has a negative size")
+        return numpy_helper.to_array(value)
+    kind = stored.type if isinstance(stored, AttributeProto) else None
+    if kind in (AttributeProto.INT, AttributeProto.INTS):
+        return np.array(value, np.int64)
+    return np.array(
+        value, np.float32 if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS) else as_dtype(TensorProto.STRING)
+    )
+
+
+def _dense(sparse: SparseTensorProto) -> ol.Array:
+    if math.prod(sparse.dims) > _LARGEST_SPARSE:
+        raise ol.OploomError(f"the sparse tensor {sparse.values.name!r} has more than {_LARGEST_SPARSE} elements")
+    values, indices = as_array(sparse.values), as_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return dense
+
+
+def store(stored: TensorProto | AttributeProto, array: ol.Array) -> None:
+    """Change a float tensor's values, in the field that held them, and nothing else about it."""
+    tensor = stored if isinstance(stored, TensorProto) else stored.t
+    if isinstance(stored, AttributeProto) and stored.type == AttributeProto.FLOATS:
+        stored.floats[:] = array.tolist()
+    elif isinstance(stored, AttributeProto) and stored.type == AttributeProto.FLOAT:
+        stored.f = array.item()
+    elif tensor.HasField("raw_data"):
+        tensor.raw_data = numpy_helper.from_array(array).raw_data
+    else:
+        field = onnx.helper.tensor_dtype_to_field(tensor.data_type)
+        getattr(tensor, field)[:] = getattr(onnx.helper.make_tensor("", tensor.data_type, array.shape, array), field)
+
+
+def is_sparse(stored: Stored) -> bool:
+    return isinstance(stored, SparseTensorProto) or (
+        isinstance(stored, AttributeProto) and stored.type == AttributeProto.SPARSE_TENSOR
+    )

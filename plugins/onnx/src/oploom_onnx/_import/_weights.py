@@ -1,0 +1,108 @@
+"""Telling a model's weights from its other constants, by how the graph uses them."""
+
+import enum
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+import oploom as ol
+
+from ._graph import Graph, Step
+from ._table import schema
+
+
+class Use(enum.IntEnum):
+    """Where a constant has several uses, the highest counts."""
+
+    NONE = 0
+    OPERAND = 1
+    """It meets the data in arithmetic, so it is a weight unless it is a scalar."""
+    WEIGHT = 2
+    STATISTIC = 3
+    SETTING = 4
+
+
+_NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization")
+_SLOTS: dict[tuple[str, int], Use] = {
+    **{
+        (op, slot): Use.WEIGHT
+        for op in ("Conv", "ConvTranspose", "Gemm", "RMSNormalization", *_NORMS)
+        for slot in (1, 2)
+    },
+    **{(op, slot): Use.WEIGHT for op in ("RNN", "GRU", "LSTM") for slot in (1, 2, 3)},
+    **{(op, slot): Use.STATISTIC for op in ("RNN", "GRU", "LSTM") for slot in (5, 6)},
+    **dict.fromkeys([("MatMul", 0), ("MatMul", 1), ("PRelu", 1), ("LSTM", 7), ("DeformConv", 3)], Use.WEIGHT),
+    **dict.fromkeys([("BatchNormalization", 3), ("BatchNormalization", 4)], Use.STATISTIC),
+    **dict.fromkeys([("RotaryEmbedding", 1), ("RotaryEmbedding", 2), ("STFT", 2)], Use.STATISTIC),
+    **dict.fromkeys([("NegativeLogLikelihoodLoss", 2), ("SoftmaxCrossEntropyLoss", 2)], Use.STATISTIC),
+    **dict.fromkeys([("Pow", 1), ("Resize", 1), ("Resize", 2), ("Upsample", 1), ("OneHot", 2)], Use.SETTING),
+}
+_WITHOUT_GRADIENT = re.compile(r".*[qQ]uantize.*|QLinear.*|Range|Floor|Ceil|Round|Sign|Equal|Less.*|Greater.*")
+_REARRANGING = {"Identity", "Cast", "CastLike", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"}
+_SHAPE_ONLY = {
+    ("CastLike", 1),
+    *((op, 0) for op in ("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")),
+}
+_RUNNING_STATISTIC = re.compile(r"(running|moving)_(mean|var)")
+_LARGEST_INLINE = 4096
+_MASKED = -1e4
+
+
+def find_state(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, bool]:
+    """The constants that become state, and whether each is trained. The others become part of the program."""
+    uses, state = _uses(graph, arrays), {}
+    for name, array in arrays.items():
+        least = Use.OPERAND if array.size > 1 else Use.WEIGHT
+        if array.dtype.kind == "f" and array.size and least <= uses[name] < Use.SETTING:
+            trained = uses[name] < Use.STATISTIC and not _is_mask(array) and not _RUNNING_STATISTIC.search(name)
+            state[name] = trained
+        elif array.size > _LARGEST_INLINE:
+            state[name] = False
+    return state
+
+
+def _is_mask(array: ol.Array) -> bool:
+    lowest = array.min()
+    return bool(lowest <= _MASKED and np.isin(array, (lowest, 0)).all()) or not np.isfinite(array).all()
+
+
+def _uses(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, Use]:
+    steps = list(graph.every_step())
+    results = [*graph.outputs, *(name for step in steps for inner in step.graphs.values() for name in inner.outputs)]
+    data = {*graph.inputs, *(name for step in steps for inner in step.graphs.values() for name in inner.inputs)}
+    single_outputs = set()
+    for step in steps:
+        if step.graphs or not data.isdisjoint(name for _, name in _value_inputs(step)):
+            data.update(filter(None, step.outputs))
+        if step.op_type == "MatMul" and any(arrays[n].shape[-1:] == (1,) for n in step.inputs[1:] if n in arrays):
+            single_outputs.update(step.outputs)
+    uses = defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.OPERAND))
+    for step in reversed(steps):
+        later = max((uses[name] for name in step.outputs), default=Use.NONE)
+        for slot, name in _value_inputs(step):
+            use = _slot_use(step, slot)
+            if step.op_type == "Add" and not single_outputs.isdisjoint(step.inputs):
+                use = Use.WEIGHT  # the bias of a layer with one output
+            elif data.isdisjoint(step.outputs) and (later != Use.WEIGHT or step.op_type in _REARRANGING):
+                use = max(use, later) if later else Use.NONE  # arithmetic on constants, as in weight normalisation
+            uses[name] = max(uses[name], use)
+    return uses
+
+
+def _value_inputs(step: Step) -> list[tuple[int, str]]:
+    return [(slot, name) for slot, name in enumerate(step.inputs) if name and (step.op_type, slot) not in _SHAPE_ONLY]
+
+
+def _slot_use(step: Step, slot: int) -> Use:
+    if step.domain:
+        return Use.OPERAND
+    if (step.op_type, slot) in _SLOTS:
+        return _SLOTS[step.op_type, slot]
+    formal = found.inputs[slot : slot + 1] if (found := schema(step.op_type, "", 0)) else []
+    if _WITHOUT_GRADIENT.fullmatch(step.op_type) or any(
+        entry.differentiation_category.name == "NonDifferentiable" for entry in formal
+    ):
+        return Use.SETTING
+    return Use.OPERAND

@@ -2,7 +2,19 @@
 
 from . import kernels, steps
 from ._lower import Target
+from ._running import Signature, host_function, index_error, neutral
 from ._schedule import schedule
 from ._text import schedule_text, summary
 
-__all__ = ["Target", "kernels", "schedule", "schedule_text", "steps", "summary"]
+__all__ = [
+    "Signature",
+    "Target",
+    "host_function",
+    "index_error",
+    "kernels",
+    "neutral",
+    "schedule",
+    "schedule_text",
+    "steps",
+    "summary",
+]

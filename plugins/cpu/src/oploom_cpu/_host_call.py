@@ -1,6 +1,5 @@
 """Calling Python from the middle of a native plan: for a NumPy kernel or any other operator, and for profiles."""
 
-import contextlib
 import ctypes
 import math
 import threading
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
-from oploom_compiler import summary
+import oploom_compiler
 from oploom_compiler.steps import HostCall, Launch
 
 from . import _frame
@@ -41,25 +40,12 @@ def as_kernel(callback: Callback, count: int) -> Any:
 
 def host_function(step: HostCall, device: ol.Device) -> Callback:
     """Runs the op on the plan's own buffers, seen as arrays."""
-    block, plan = step.block, device.interpret(step.block)
-    types = [(tuple(map(int, spec.shape)), spec.dtype) for spec in map(block.spec, block.args + block.results)]
-    present = [buffer is not None for buffer in step.inputs] + [True] * len(step.outputs)
-    inputs = len(block.args)
-
-    def run(addresses: Sequence[int]) -> None:
-        given = iter(addresses)
-        arrays = [_array(next(given) if held else None, *type) for held, type in zip(present, types, strict=True)]
-        with ol.Profile() if ol.Profile.active() else contextlib.nullcontext():  # The stopwatch times it, once.
-            results = plan(arrays[:inputs])
-        for output, value in zip(arrays[inputs:], results, strict=True):
-            output[...] = value
-
-    return run
+    return oploom_compiler.host_function(step, device, _array, _write)
 
 
 def stopwatch(step: Launch | HostCall) -> tuple[Callback, Callback]:
     """What to call before and after a step, to add it to the profile."""
-    clock, (line, origins) = threading.local(), summary(step)
+    clock, (line, origins) = threading.local(), oploom_compiler.summary(step)
 
     def start(_: Sequence[int]) -> None:
         clock.started = time.perf_counter()
@@ -72,8 +58,10 @@ def stopwatch(step: Launch | HostCall) -> tuple[Callback, Callback]:
     return start, stop
 
 
-def _array(address: int | None, shape: tuple[int, ...], dtype: np.dtype) -> ol.Array:
-    if address is None or 0 in shape:
-        return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, [0] * len(shape))
+def _write(address: int, value: ol.Array) -> None:
+    _array(address, value.shape, value.dtype)[...] = value
+
+
+def _array(address: int, shape: tuple[int, ...], dtype: np.dtype) -> ol.Array:
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
     return np.ndarray(shape, dtype, memoryview(memory))

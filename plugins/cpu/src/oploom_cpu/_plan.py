@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import oploom as ol
+from oploom_compiler import Signature, index_error
 from oploom_compiler.steps import Schedule
 
 from . import _frame, _host_call, _threads
@@ -20,19 +21,15 @@ class NativePlan:
         self._assembly = Assembly(schedule, device)
         self._timed = functools.cache(lambda: Assembly(schedule, device, timed=True))
         self._execute = _threads.entry_point()
-        self._args = [(block.spec(name).shape, block.spec(name).dtype) for name in block.args]
-        position = {buffer: index for index, buffer in enumerate(schedule.args)}
-        self._results = [
-            (position.get(buffer), tuple(map(int, block.spec(name).shape)), block.spec(name).dtype)
-            for name, buffer in zip(block.results, schedule.results, strict=True)
-        ]
+        self._signature = Signature(block, schedule)
 
     def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
         args = [arg if arg.flags.c_contiguous else arg.copy() for arg in args]
-        if [(arg.shape, arg.dtype) for arg in args] != self._args:
-            expected = [ol.Spec(shape, dtype) for shape, dtype in self._args]
-            raise ol.OploomError(f"the plan takes {expected}, got {list(map(ol.Spec.of, args))}")
-        results = [np.empty(shape, dtype) if reused is None else args[reused] for reused, shape, dtype in self._results]
+        self._signature.check(args)
+        results = [
+            np.empty(shape, dtype) if reused is None else args[reused]
+            for reused, shape, dtype in self._signature.results
+        ]
         assembly = self._timed() if ol.Profile.active() else self._assembly
         memory, address = _workspace(assembly.workspace_bytes)
         try:
@@ -48,8 +45,7 @@ def _failure(source: str | None, memory: ol.Array, address: int) -> BaseExceptio
     if source is None:  # a callback that could not even start
         return KeyboardInterrupt()
     slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
-    index, bound = slots[_frame.BAD_INDEX], slots[_frame.BOUND]
-    return ol.OploomError(f"the index {index} is out of range for an axis of size {bound}\n  in {source}")
+    return index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], source)
 
 
 def _workspace(nbytes: int) -> tuple[ol.Array, int]:

@@ -1,0 +1,87 @@
+"""From source to machine code, through CuPy's binding of NVRTC, with a cache on disk.
+
+CuPy's `RawModule` is not used, because it always adds `-ftz=true`, which flushes subnormal floats to zero.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from pathlib import Path
+
+from cupy.cuda import nvrtc
+
+import oploom as ol
+
+from ._waves import Source
+
+HALF, PRELUDE = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("half.cuh", "prelude.cuh"))
+
+# A user's `a * b + c` is never fused into one rounding. A value that two kernels both compute must come out the same
+# in each, or a test such as `x == max(x)` would fail.
+_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
+
+
+def binaries(sources: Sequence[Source], architecture: int) -> list[bytes]:
+    """One module for each source. NVRTC releases the interpreter lock, so they compile side by side."""
+    options = [*_OPTIONS, _target(architecture)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda source: _cached(HALF + PRELUDE + source.text, options), sources))
+
+
+@functools.cache
+def _target(architecture: int) -> str:
+    """For a card that is newer than NVRTC, the driver finishes the job from PTX."""
+    try:
+        known = nvrtc.getSupportedArchs()
+    except (OSError, RuntimeError) as error:
+        raise ol.OploomError(
+            f"NVRTC, CUDA's compiler library, did not load: {error}\nCuPy's extra `ctk` installs it, as in "
+            "pip install 'cupy-cuda13x[ctk]'."
+        ) from error
+    if architecture < min(known):
+        raise ol.OploomError(
+            f"the card has compute capability {architecture / 10}, but NVRTC {nvrtc.getVersion()[0]} needs "
+            f"{min(known) / 10} or more. Install CuPy for an earlier CUDA."
+        )
+    nearest = max(number for number in known if number <= architecture)
+    return f"--gpu-architecture={'sm' if nearest == architecture else 'compute'}_{nearest}"
+
+
+def _cached(text: str, options: list[str]) -> bytes:
+    """An entry starts with its own hash, so a damaged one, like any fault of the disk, costs only a recompile."""
+    key = hashlib.sha256(repr((nvrtc.getVersion(), options, text)).encode()).hexdigest()
+    path = _cache_folder() / key
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(entry[32:]).digest() == entry[:32]:
+            return entry[32:]
+    binary = _compiled(text, options)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_name(uuid.uuid4().hex)).write_bytes(hashlib.sha256(binary).digest() + binary)
+        partial.replace(path)
+    return binary
+
+
+def _cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "oploom")
+    return Path(os.environ.get("OPLOOM_CACHE_DIR") or usual, "cuda")
+
+
+def _compiled(text: str, options: list[str]) -> bytes:
+    program = nvrtc.createProgram(text, "oploom.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, options)
+        return bytes(nvrtc.getPTX(program) if "compute_" in options[-1] else nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError as error:
+        raise ol.OploomError(
+            f"NVRTC refused a generated kernel ({error}), which is a fault in oploom-cuda or a broken CUDA "
+            f"installation:\n{nvrtc.getProgramLog(program)}"
+        ) from error
+    finally:
+        nvrtc.destroyProgram(program)

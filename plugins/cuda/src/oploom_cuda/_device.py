@@ -1,0 +1,40 @@
+"""The device `cuda`."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_compiler
+
+from ._card import Card
+from ._plan import CudaPlan
+from ._scalars import FUNCTIONS
+
+
+class CudaDevice(ol.Device):
+    on_host = False
+
+    def __init__(self, name: str) -> None:
+        if not (match := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", name)):
+            raise ol.OploomError(f"a card is named 'cuda', or by its number as in 'cuda:1'; got {name!r}")
+        super().__init__(name)
+        self._card = Card(int(match[1] or 0))
+        self._to_host = super().place
+        self._target = oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, set(map(np.dtype, "?bhiqBHIQefd")))
+
+    def place(self, array: Any, *, copy: bool = False) -> ol.Array:
+        return self._card.place(array, self._to_host, copy)  # type: ignore[no-any-return]
+
+    def generates(self, op_type: str) -> bool:
+        return self._target.generates(op_type)
+
+    def explain(self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None) -> str:
+        return oploom_compiler.schedule_text(oploom_compiler.schedule(block, self._target, donate))
+
+    def compile(
+        self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
+    ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:
+        return CudaPlan(block, oploom_compiler.schedule(block, self._target, donate), self, self._card)

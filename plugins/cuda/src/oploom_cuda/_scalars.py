@@ -1,0 +1,95 @@
+"""The scalar primitives as CUDA C expressions, with NumPy's rules for NaN, signed zero and integer division."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+_LIBRARY = (  # noqa: SIM905
+    "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf"
+).split()
+
+# One expression, or one for each group of dtype kinds. `{f}` makes a library function's name that of float32, and
+# `{w}` is the unsigned type in which integers wrap round.
+FUNCTIONS: dict[str, str | dict[str, str]] = {
+    **{
+        name: {"f": f"{{0}} {sign} {{1}}", "biu": f"({{w}}){{0}} {sign} ({{w}}){{1}}"}
+        for name, sign in [("add", "+"), ("subtract", "-"), ("multiply", "*")]
+    },
+    "divide": "{0} / {1}",
+    "floor_divide": {"f": "float_quotient({0}, {1})", "i": "signed_quotient({0}, {1})", "u": "{1} ? {0} / {1} : 0"},
+    "remainder": {"f": "float_remainder({0}, {1})", "i": "signed_remainder({0}, {1})", "u": "{1} ? {0} % {1} : 0"},
+    "negative": {"f": "-{0}", "iu": "0 - ({w}){0}"},
+    "abs": {"f": "fabs{f}({0})", "i": "{0} < 0 ? 0 - ({w}){0} : ({w}){0}", "bu": "{0}"},
+    "sign": {"fi": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}", "u": "{0} != 0"},
+    "maximum": "larger({0}, {1})",
+    "minimum": "smaller({0}, {1})",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "where": "{0} ? {1} : {2}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "bitwise_invert": {"b": "!{0}", "iu": "~{0}"},
+    "bitwise_left_shift": "shifted_left({0}, {1})",
+    "bitwise_right_shift": "shifted_right({0}, {1})",
+    "random_bits": "threefry({0}, {1})",
+    **{name: {"f": name + "{f}({0})", "biu": "{0}"} for name in ("floor", "ceil", "rint")},
+    **{name: name + "{f}({0})" for name in _LIBRARY},
+    **{name: name + "{f}({0}, {1})" for name in ("pow", "atan2", "copysign", "nextafter")},
+}
+
+REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def register_type(dtype: DType) -> str:
+    """float16 is computed in float32, and rounded after each step."""
+    return "bool" if dtype.kind == "b" else "f32" if dtype == np.float16 else memory_type(dtype)
+
+
+def memory_type(dtype: DType) -> str:
+    return f"{'u' if dtype.kind == 'b' or dtype == np.float16 else dtype.kind}{8 * dtype.itemsize}"
+
+
+def wrapping_type(dtype: DType) -> str:
+    return "u64" if dtype.itemsize == 8 else "u32"
+
+
+def loaded(element: str, dtype: DType) -> str:
+    return f"({element} != 0)" if dtype.kind == "b" else f"from_half({element})" if dtype == np.float16 else element
+
+
+def stored(value: str, dtype: DType) -> str:
+    return f"to_half({value})" if dtype == np.float16 else value
+
+
+def applied(function: str, operands: DType, result: DType, *args: str) -> str:
+    forms = FUNCTIONS[function]
+    form = forms if isinstance(forms, str) else next(form for kinds, form in forms.items() if operands.kind in kinds)
+    text = form.format(*args, f="f" * (operands != np.float64), w=wrapping_type(operands))
+    return f"from_half(to_half((f32)({text})))" if result == np.float16 else f"({register_type(result)})({text})"
+
+
+def combined(mode: str, dtype: DType, total: str, value: str) -> str:
+    return applied(REDUCERS[mode], dtype, dtype, total, value)
+
+
+def cast(value: str, source: DType, target: DType) -> str:
+    if target == np.float16:
+        return f"from_half(to_half({value if source.kind == 'f' else f'(f32){value}'}))"
+    if source.kind == "f" and target.kind in "iu" and target.itemsize < 8:  # Narrow integers wrap, as they do in NumPy.
+        value = f"({'i64' if target == np.uint32 else 'i32'}){value}"
+    return f"({register_type(target)}){value}"
+
+
+def constant(value: Any, dtype: DType) -> str:
+    """Written as its bits, which keeps NaN, the infinities and the sign of zero."""
+    number = np.array(value, dtype)
+    if dtype == np.float64:
+        return f"__longlong_as_double((i64){int(number.view(np.uint64)):#x}ull)"
+    if dtype.kind == "f":
+        return f"__int_as_float((i32){int(number.astype(np.float32).view(np.uint32)):#x}u)"
+    return f"({register_type(dtype)}){int(number) % 2**64:#x}ull"

@@ -1,0 +1,61 @@
+"""Each test of the device runs twice: as `host_shim`, with no card, and as `card`, which is skipped without one."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oploom as ol
+from oploom.tree import flatten
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    pytest.importorskip("cupy")
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the host shim needs Linux and g++")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.syspath_prepend(HERE)
+        from host_shim import Shim
+
+    return Shim(tmp_path_factory.mktemp("host_shim"))
+
+
+@pytest.fixture(params=["host_shim", "card"])
+def cuda(request, monkeypatch):
+    if request.param == "host_shim":
+        return request.getfixturevalue("shim").install(monkeypatch)
+    try:
+        return ol.get_device("cuda")
+    except ol.OploomError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def cupy(request, cuda):
+    """CuPy or its stand-in, whichever `cuda` runs on."""
+    return sys.modules["oploom_cuda._card"].cupy
+
+
+@pytest.fixture
+def agree(cuda):
+    """Asserts that `cuda` gives exactly what `numpy` does: from NumPy's arrays, from its own, and as a graph."""
+
+    def check(function, *args, donate=(), signed_zeros=False):
+        with np.errstate(all="ignore"):
+            expected = flatten(ol.jit(function, "numpy")(*args))[0]
+        compiled = ol.jit(function, cuda, donate=donate)
+        for fed in (args, list(map(cuda.place, args))):
+            actual = [a if isinstance(a, np.ndarray) else a.get() for a in flatten(compiled(*fed))[0]]
+            for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+                np.testing.assert_array_equal(got, wanted, strict=True, err_msg=f"result {position}")
+                if signed_zeros and wanted.dtype.kind == "f":
+                    assert (np.signbit(got) == np.signbit(wanted))[wanted == 0].all(), f"result {position}"
+        for position in set(range(len(args))) - set(donate):
+            np.testing.assert_array_equal(fed[position].get(), args[position], err_msg=f"argument {position}")
+
+    return check

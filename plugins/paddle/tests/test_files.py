@@ -54,10 +54,13 @@ def test_a_model_is_tuned_from_the_shell_and_written_back(model_file, cli, tmp_p
     assert probabilities[np.arange(96), labels].mean() > 0.9
 
 
-def test_a_pruned_model_writes_the_whole_graph_with_its_own_weights(model_file, tmp_path):
+def test_the_weights_of_a_part_go_back_into_the_whole(model_file, tmp_path):
     whole = ol.load(model_file("classifier"))
     part = whole.prune("conv2d_0.tmp_0")
-    ol.save(part, tmp_path / "out.pdmodel", {"conv2d_0.w_0": whole.state["conv2d_0.w_0"] + 1})
+    part.state["conv2d_0.w_0"] = part.state["conv2d_0.w_0"] + 1
+    with pytest.raises(ol.OploomError, match=r"outputs unchanged.*save\(load\(original\), path, program.state\)"):
+        ol.save(part, tmp_path / "out.pdmodel")
+    ol.save(whole, tmp_path / "out.pdmodel", part.state)
     for name, value in ol.load(tmp_path / "out.pdmodel").state.items():
         np.testing.assert_array_equal(value, whole.state[name] + (name == "conv2d_0.w_0"))
 
@@ -69,7 +72,7 @@ def test_what_the_original_graph_cannot_hold_is_refused_and_nothing_is_written(m
         ol.save(ol.trace(lambda x: x, x="float32[2]"), path)
     with program.edit():
         program.outputs["mine"] = layers.linear(program.var("linear_0.tmp_1"), 2, name="head").name
-    with pytest.raises(ol.OploomError, match="lacks the output 'mine'"):
+    with pytest.raises(ol.OploomError, match="with its outputs unchanged"):
         ol.save(program, path)
     assert contents(tmp_path) == before
 

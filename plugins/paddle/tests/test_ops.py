@@ -1,5 +1,8 @@
 """Imported programs against what Paddle 2.6.2 computed from the same files."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -46,3 +49,10 @@ def test_gradients_match_a_finite_difference(name, model_file, recorded):
         return executor.run(program, feed, loss, scope=scope)[loss.name]
 
     assert slope == pytest.approx((moved(2e-4) - moved(-2e-4)) / 4e-4, rel=0.02)
+
+
+def test_the_manual_lists_every_op():
+    from oploom_paddle._importer import CONVERTERS
+
+    table = (Path(__file__).parents[3] / "docs/paddle.md").read_text("utf-8").partition("| Kind | Types |")[2]
+    assert set(re.findall(r"`(\w+)`", table.partition("\n\n")[0])) == CONVERTERS.keys()

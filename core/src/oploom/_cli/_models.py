@@ -157,7 +157,6 @@ def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[st
         if output.exists() and Path(model).exists() and output.samefile(model):
             raise OploomError(f"writing to {output} would replace the model with a part of it; choose another name")
         program = program.prune(fetch, updates=False)
-        program.source = None  # or its format would write the whole of the original back
     save(program, output)
     click.echo(f"saved {output}")
 

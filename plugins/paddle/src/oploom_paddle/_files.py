@@ -16,10 +16,11 @@ _PROGRAM, _WEIGHTS = ".pdmodel", ".pdiparams"
 
 @dataclass(frozen=True, repr=False)
 class Original:
-    """The bytes of the two files."""
+    """The bytes of the two files, and the outputs of the program that was made from them."""
 
     program: bytes
     weights: bytes
+    outputs: dict[str, str]
 
 
 def load(path: Path) -> ol.ProgramDesc:
@@ -38,23 +39,18 @@ def load(path: Path) -> ol.ProgramDesc:
         weights = _weights.views(data, declared)
     with _reading(program_path):
         program = imported(message, weights)
-    program.source = Original(text, data)
+    program.source = Original(text, data, dict(program.outputs))
     return program
 
 
 def save(program: ol.ProgramDesc, path: Path) -> None:
-    if not isinstance(original := program.source, Original):
+    if not isinstance(original := program.source, Original) or program.outputs != original.outputs:
         raise ol.OploomError(
-            f"cannot write {path.name}: only a model that was loaded from Paddle's files can be written as them. "
-            "Save this one in another format, or its weights with `save(load(original), path, program.state)`."
+            f"cannot write {path.name}: only a model that was loaded from Paddle's files, with its outputs unchanged, "
+            "can be written as them. Save this one in another format, or put its weights into the original with "
+            "`save(load(original), path, program.state)`."
         )
     message = _proto.parse("Program", original.program)
-    known = {var.name for var in message.blocks[0].vars}
-    if added := [name for name, held in program.outputs.items() if held not in known]:
-        raise ol.OploomError(
-            f"cannot write {path.name}: it would hold the original graph, which lacks the output {added[0]!r}. "
-            "Save this model in another format, or `prune` it to outputs of the original."
-        )
     data = bytearray(original.weights)
     for name, view in _weights.views(data, _persistable(message)).items():
         if name in program.state:
@@ -79,7 +75,7 @@ def _refuse_json(text: bytes) -> None:
     if text.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") and b'"base_code"' in text:
         raise ol.OploomError(
             f"it is one of Paddle 3's JSON programs, and only the earlier {_PROGRAM} format is read. "
-            "Export the model again with FLAGS_enable_pir_api=0 in the environment, or convert it with paddle2onnx."
+            "Convert it with paddle2onnx, or export it again with Paddle 2.6 or with FLAGS_enable_pir_api=0 set."
         )
 
 

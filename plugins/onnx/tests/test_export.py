@@ -12,7 +12,7 @@ import oploom_math as xp
 import oploom_train
 from oploom_activations import relu
 from oploom_nn import dropout, layers
-from oploom_onnx._export import export
+from oploom_onnx import export
 
 from .test_export_layers import draw, op_types
 from .test_export_ops import agree, assert_close, session

@@ -8,7 +8,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import testing
 from oploom._samples import samples_of
-from oploom_onnx._export import export
+from oploom_onnx import export
 
 ort = pytest.importorskip("onnxruntime")
 
@@ -16,6 +16,7 @@ OPS = list(dict.fromkeys(case.op for case in testing.cases(devices=["numpy"])))
 CANNOT = {
     "ctc.losses": "a kernel op, and ONNX has no CTC loss",
     "ctc.losses_grad": "a kernel op, and ONNX has no CTC loss",
+    **dict.fromkeys(["mpi.all_gather", "mpi.all_reduce", "mpi.broadcast", "mpi.rank_index"], "ONNX has no ranks"),
 }
 TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 

@@ -44,7 +44,7 @@ class Shared:
     reserved: Collection[str]
     constants: dict[str, ol.Array] = field(default_factory=dict)
     names: dict[Hashable, str] = field(default_factory=dict)
-    traced: dict[Hashable, ol.BlockDesc] = field(default_factory=dict)
+    traced: dict[Hashable, ol.BlockDesc | None] = field(default_factory=dict)
     counter: Iterator[int] = field(default_factory=itertools.count)
     source: str = ""
 

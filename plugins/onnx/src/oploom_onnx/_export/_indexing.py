@@ -68,6 +68,11 @@ def _count_up(op: ExportedOp, counts: ol.Var, size: Dim) -> Any:
     return op.node("Range", np.int64(0), xp.sum(counts, dtype=np.dtype(np.int64)), np.int64(1))
 
 
+def _require(op: ExportedOp, x: ol.Var, holds: Dim, reason: str) -> ol.Var:
+    """ONNX has no assertion, so at sizes for which the program is wrong an index is out of range."""
+    return x if isinstance(holds, int) else xp.take(x[None], xp.asarray(1 - dims.minimum(holds, 1)), axis=0)
+
+
 CONVERTERS: dict[str, Converter] = {
     "math.take": _take,
     "math.gather": _gather,
@@ -75,4 +80,5 @@ CONVERTERS: dict[str, Converter] = {
     "math.scatter": _scatter,
     "math.true_positions": _true_positions,
     "math.count_up": _count_up,
+    "onnx.require": _require,
 }

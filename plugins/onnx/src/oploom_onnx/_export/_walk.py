@@ -112,11 +112,13 @@ def _traced(
     slots = {slot: [str(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
     key = op.replace(inputs=slots, outputs={}), tuple(name if name in constants else None for name in inputs)
     if key not in graph.shared.traced:
-        graph.shared.traced[key] = ol.trace_block(function, list(map(block.spec, op.input_vars)))[0]
-    if not (traced := graph.shared.traced[key]).results:
-        return None
-    try:
-        ol.Spec.check_all("its results", specs, list(map(traced.spec, traced.results)))
-    except ValueError as error:
-        raise ol.OploomError(f"the ONNX converter of {block.describe(op)} is wrong: {error}") from None
-    return traced
+        try:
+            traced, _ = ol.trace_block(function, list(map(block.spec, op.input_vars)))
+            if traced.results:
+                ol.Spec.check_all("its results", specs, list(map(traced.spec, traced.results)))
+        except Exception as error:
+            raise ol.OploomError(
+                f"the ONNX converter of {block.describe(op)} failed: {type(error).__name__}: {error}"
+            ) from error
+        graph.shared.traced[key] = traced if traced.results else None
+    return graph.shared.traced[key]

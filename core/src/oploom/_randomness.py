@@ -64,7 +64,8 @@ def _random_state(root: _tracing.Trace) -> list[Any]:
         return next_step()
     state = [parameter(SEED, np.uint64(_seed)), parameter(STEP, np.int64(0))]
     if STEP in root.program.updates:
-        root.draws = len(root.block.ops) << 32  # clear of the draws that the program already has
+        # Clear of the draws that the program already has. How many constants it shares can differ between processes.
+        root.draws = sum(op.type != "core.constant" for op in root.block.ops) << 32
     else:
         update(state[1], accumulate(state[1], 1))
     return state

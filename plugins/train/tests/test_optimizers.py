@@ -85,3 +85,16 @@ def test_frozen_parameters_get_no_update_and_no_state():
 def test_bad_settings_are_refused(make):
     with pytest.raises(ol.OploomError):
         training(make())
+
+
+def test_a_failed_minimize_leaves_the_program_as_it_was():
+    program = ol.trace(lambda x: {"loss": x * ol.parameter("w", 2.0)}, x="float64[]")
+    before = str(program)
+    with pytest.raises(ol.OploomError, match="beta1"), program.edit():
+        Adam(beta1=2.0).minimize(program.var("loss"))
+    assert (str(program), list(program.state)) == (before, ["w"])
+    with program.edit():
+        SGD(0.5).minimize(program.var("loss"))
+    executor = ol.Executor()
+    executor.run(program, {"x": 3.0})
+    assert executor.scope["w"] == 0.5

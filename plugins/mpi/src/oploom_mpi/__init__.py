@@ -1,3 +1,18 @@
 """Data-parallel training for oploom, on MPI."""
 
+from collections.abc import Callable
+
+import oploom as ol
+
+from ._collectives import all_gather, all_reduce, broadcast, rank_index
+from ._data_parallel import data_parallel
+from ._ranks import device, rank, size
+
+__all__ = ["all_gather", "all_reduce", "broadcast", "data_parallel", "device", "rank", "size"]
+
 OPLOOM_API = 1
+
+
+@ol.hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(all_gather, all_reduce, broadcast, rank_index)

@@ -4,6 +4,7 @@ Checkpoints store these, so the names and the texts of all but `op_facts` must n
 """
 
 import hashlib
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -47,23 +48,31 @@ def interface_facts(program: ol.ProgramDesc) -> Facts:
     return facts | {f"the input {name!r}": str(spec) for name, spec in program.inputs.items()}
 
 
-def op_facts(program: ol.ProgramDesc, whose: str = "the model") -> Facts:
+def op_facts(program: ol.ProgramDesc) -> Facts:
     known = {name for spec in program.inputs.values() for name in spec.symbols}
-    facts = {f"op {place} of {whose}": text for place, text in enumerate(_op_texts(program.block, known), 1)}
-    ends = {"outputs": program.outputs, "updates": program.updates, "parameters": program.parameters}
-    return facts | {f"the list of {whose}'s {name}": digest([repr(value)]) for name, value in ends.items()}
+    labels = {name: name for name in program.block.args}
+    facts = {f"op {n} of the model": text for n, text in enumerate(_op_texts(program.block, labels, known), 1)}
+    for kind, ends in [("output", program.outputs), ("update of", program.updates)]:
+        facts |= {f"the {kind} {name!r}": labels[var] for name, var in ends.items()}
+    return facts | {"the list of parameters": digest(map(repr, program.parameters))}
 
 
-def _op_texts(block: ol.BlockDesc, known: Collection[str]) -> Iterator[str]:
+def _op_texts(block: ol.BlockDesc, labels: dict[str, str], known: Collection[str]) -> Iterator[str]:
+    """Adds a label for each variable. A constant's is its value, as a trace may or may not share equal ones."""
+    numbers = itertools.count(1)
     for op in block.ops:
-        definition, name = ol.op(op.type), op.type
+        if op.type == "core.constant":
+            labels[op.output_vars[0]] = _attr_text(op.attrs["value"], known)
+            continue
+        definition, name, number = ol.op(op.type), op.type, next(numbers)
         if name.startswith("local."):  # Its type changes if it is defined twice, and its code may change at any time.
             name = f"local.{definition.name}"
             if definition.shape_rule is None:
                 specs = {slot: list(map(block.spec, held)) for slot, held in op.inputs.items()}
                 name += _attr_text(definition.expand(specs, op.attrs), known)
         attrs = (f"{key}={_attr_text(value, known)}" for key, value in op.attrs.items())
-        yield f"{name}({', '.join([*op.input_vars, *attrs])})"
+        yield f"{name}({', '.join([*(labels[var] for var in op.input_vars), *attrs])})"
+        labels.update((var, f"op {number}" + f".{place}" * bool(place)) for place, var in enumerate(op.output_vars))
 
 
 def _attr_text(value: Any, known: Collection[str]) -> str:
@@ -71,7 +80,8 @@ def _attr_text(value: Any, known: Collection[str]) -> str:
         case tuple():
             return f"[{','.join(_attr_text(item, known) for item in value)}]"
         case ol.BlockDesc():
-            return digest([*_op_texts(value, known), *value.results])
+            labels = {name: f"argument {place}" for place, name in enumerate(value.args)}
+            return digest([*_op_texts(value, labels, known), *(labels[name] for name in value.results)])
         case ol.dims.Symbol() if value.names.difference(known):  # A size that depends on the data has a random name.
             return "?"
         case np.ndarray():

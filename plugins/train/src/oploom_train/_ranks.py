@@ -38,6 +38,10 @@ class Ranks:
         """Each rank's value."""
         return [value]
 
+    def largest(self, number: int, what: str) -> int:
+        """The largest of the ranks' numbers. It is quick enough for every step."""
+        return number
+
     def first(self, value: T, what: str) -> T:
         """Rank 0's value."""
         return value

@@ -5,15 +5,20 @@ import importlib.util
 import json
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import oploom as ol
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 Metrics = Mapping[str, float]
-_REDRAW_SECONDS = 0.1
+_Draw = Callable[[int, str, str], None]
+_REDRAW_SECONDS, _LINE_SECONDS = 0.1, 10.0
 
 
 @contextlib.contextmanager
@@ -23,6 +28,25 @@ def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Ca
         yield lambda epoch, loss, size: None
         return
     from rich.console import Console
+
+    console = Console(stderr=True)
+    live = console.is_interactive or console.is_jupyter
+    with _bar(console, done, steps) if live else _lines(steps) as draw:
+        examples, drawn = 0, time.perf_counter()
+
+        def advance(epoch: int, loss: float, size: int) -> None:
+            """The speed shown is that since the last drawing."""
+            nonlocal done, examples, drawn
+            done, examples = done + 1, examples + size
+            if (elapsed := time.perf_counter() - drawn) > (_REDRAW_SECONDS if live else _LINE_SECONDS) or done == steps:
+                draw(done, f"epoch {epoch}/{epochs}", f"loss {loss:.4f}  {examples / elapsed:,.0f} examples/s")
+                examples, drawn = 0, time.perf_counter()
+
+        yield advance
+
+
+@contextlib.contextmanager
+def _bar(console: "Console", done: int, steps: int) -> Iterator[_Draw]:
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = (
@@ -32,21 +56,18 @@ def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Ca
         TimeRemainingColumn(elapsed_when_finished=True),
     )
     # Drawing happens here, not in a thread of its own, which would compete with the kernels for a core.
-    with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+    with Progress(*columns, console=console, auto_refresh=False) as bar:
         task = bar.add_task("compiling", total=steps, completed=done, status="")
         bar.refresh()
-        examples, drawn = 0, time.perf_counter()
+        yield lambda done, epoch, status: bar.update(
+            task, completed=done, description=epoch, status=status, refresh=True
+        )
 
-        def advance(epoch: int, loss: float, size: int) -> None:
-            """The speed shown is that since the last drawing."""
-            nonlocal done, examples, drawn
-            done, examples = done + 1, examples + size
-            if (elapsed := time.perf_counter() - drawn) > _REDRAW_SECONDS or done == steps:
-                status = f"loss {loss:.4f}  {examples / elapsed:,.0f} examples/s"
-                bar.update(task, completed=done, description=f"epoch {epoch}/{epochs}", status=status, refresh=True)
-                examples, drawn = 0, time.perf_counter()
 
-        yield advance
+@contextlib.contextmanager
+def _lines(steps: int) -> Iterator[_Draw]:
+    """For a job's log or a launcher's pipe, where a bar would show only at the end."""
+    yield lambda done, epoch, status: print(f"{epoch}  step {done}/{steps}  {status}", file=sys.stderr, flush=True)
 
 
 def write_log(path: str | os.PathLike[str] | None, rows: Sequence[Metrics], mode: Literal["w", "a"]) -> None:

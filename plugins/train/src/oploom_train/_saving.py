@@ -99,12 +99,12 @@ class FileSaver(Saver):
 
     def pause(self, position: Position, *, stepped: bool) -> None:
         self._unsaved += stepped
-        stop = max(self._ranks.gathered(self.signal, "whether to stop"))
+        stop = self._ranks.largest(self.signal, "whether to stop")
         every = self._options.checkpoint_every
         if stop or (self._unsaved >= every if every else time.monotonic() >= self._due):
             self.save(position)
         if stop:
-            self._ranks.gathered(None, "the last checkpoint")  # A launcher may end every rank once one has ended.
+            self._ranks.largest(0, "the last checkpoint")  # A launcher may end every rank once one has ended.
             self._say(message := f"stopped at {position}, and saved {self._path} to resume from")
             raise KeyboardInterrupt(message) if stop == signal.SIGINT else SystemExit(128 + stop)
 

@@ -109,7 +109,8 @@ def _adding(objective: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc
         gradients = options.optimizer._gradients(program.var("loss"), options.frozen)
         weight = program.add_input(_WEIGHT, "float64[]")
         terms = {f"gradient/{name}": value for name, value in gradients.items()}
-        terms |= {f"output/{name}": xp.astype(program.var(name), np.float64) for name in objective.outputs}
+        shared = np.result_type(program.var("loss").dtype, np.float32)  # The metrics travel with the gradients.
+        terms |= {f"output/{name}": xp.astype(program.var(name), shared) for name in objective.outputs}
         for name, value in (terms | {"weight": xp.ones_like(weight)}).items():
             wide = np.result_type(value.dtype, np.float32)
             total = ol.parameter(_SUM + name, np.zeros(tuple(map(int, value.shape)), wide), trainable=False)

@@ -1,0 +1,147 @@
+"""Runs that must come out the same on any number of ranks. As a script, each rank saves its results."""
+
+import os
+import warnings
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+import oploom_mpi as mpi
+import oploom_nn as nn
+from oploom_activations import relu
+from oploom_mpi import _buckets
+from oploom_nn import layers
+from oploom_recurrent import recurrent
+from oploom_train import SGD, Adam, fit, schedules
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(22, 5, 4)).astype(np.float32)
+LABELS = RNG.integers(0, 3, 22)
+DATA = {"x": X, "labels": LABELS}
+MOMENTUM = SGD(0.1, momentum=0.9, max_grad_norm=0.5, schedule=schedules.cosine(9))
+
+
+def classifier(x, training):
+    ol.parameter("unused", np.ones(3, np.float32))
+    hidden = nn.dropout(relu(layers.linear(x, 8, name="hidden")), 0.3, training=training)
+    return layers.linear(xp.mean(hidden, axis=1), 3, name="head")
+
+
+def noisy(x, training):
+    """Draws with the batch on a later axis, merged with another, inside a loop, and with no batch at all."""
+    weight = ol.parameter("w", np.eye(4, dtype=np.float32)) + 0.1 * xp.random.normal((4, 4))
+    flat = xp.reshape(x, (-1, 4))
+    x = xp.reshape(flat + xp.random.normal(flat.shape), x.shape)
+    x = nn.dropout(xp.moveaxis(x, 1, 0), 0.2, training=training)
+
+    def step(x, h):
+        return None, xp.tanh(nn.dropout(x @ weight + h, 0.3, training=training))
+
+    return layers.linear(recurrent(step, x, xp.zeros_like(x[0]))[1], 3, name="head")
+
+
+def branching(x, labels):
+    """Each example takes its own branch, so with one example each, the ranks use different parameters."""
+    a, b = (ol.parameter(name, np.full(4, 0.5, np.float32)) for name in "ab")
+
+    def one(total, row):
+        return total + xp.cond(row[0] > 0, lambda: xp.sum(row * a) ** 2, lambda: xp.sum(row + b) ** 2), None
+
+    return {"loss": xp.scan(one, xp.zeros((), dtype=np.float32), x[:, 0])[0] / x.shape[0]}
+
+
+def trained(model, data=DATA, device="numpy", **options):
+    options = {"loss": "cross_entropy", "optimizer": MOMENTUM, "epochs": 2, "batch_size": 7} | options
+    program, history = fit(model, data, device=device, **options)
+    return program.state | {name: [row[name] for row in history] for name in history[0] if name != "seconds"}
+
+
+def ignored_labels():
+    labels = np.random.default_rng(1).choice([0, 1, 2, -100, -100], (22, 5))
+    labels[:4] = -100  # the whole of rank 0's share
+    return trained(lambda x: layers.linear(x, 3, name="head"), {"x": X, "labels": labels}, shuffle=False)
+
+
+def fixed_batch_size():
+    with warnings.catch_warnings(action="ignore"):
+        return trained(ol.trace(classifier, x="float32[2,5,4]", training="bool[]"), accumulate=4, validation=0.2)
+
+
+def unseeded_weights():
+    def model(x):
+        return xp.mean(x, axis=1) @ ol.parameter("w", np.full((4, 3), mpi.rank(), np.float32))
+
+    return trained(model)
+
+
+def running_mean():
+    def model(x, training):
+        ol.update(count := ol.parameter("count", np.int64(0)), count + 1)
+        ol.update(mean := ol.parameter("mean", np.float32(0), trainable=False), 0.9 * mean + 0.1 * xp.mean(x))
+        return classifier(x, training)
+
+    return trained(model)
+
+
+def own_loop(model, device):
+    def step(x, labels):
+        ol.update(mean := ol.parameter("mean", np.float32(mpi.rank()), trainable=False), 0.9 * mean + 0.1 * xp.mean(x))
+        loss = nn.cross_entropy(model(x, True), labels)
+        MOMENTUM.minimize(loss)
+        return {"loss": loss}
+
+    program = mpi.data_parallel(ol.trace(step, x="float32[batch,5,4]", labels="int64[batch]"))
+    program.verify()
+    executor = ol.Executor(mpi.device(device))
+    losses = [executor.run(program, {"x": X[:n], "labels": LABELS[:n]})["loss"] for n in (7, 1, 7)]
+    losses.append(executor.run(program, {"x": X[:7], "labels": LABELS[:7]}, update=False)["loss"])
+    return {**executor.scope, "losses": losses}
+
+
+def small_buckets():
+    usual, _buckets._BUCKET_BYTES = _buckets._BUCKET_BYTES, 100
+    try:
+        return trained(classifier)
+    finally:
+        _buckets._BUCKET_BYTES = usual
+
+
+SCENARIOS = {
+    # 22 examples in batches of 7 give uneven shares, and a last batch of 1.
+    "dropout": lambda: trained(classifier, device="cpu", optimizer=Adam(0.01), validation=DATA),
+    "held_out": lambda: trained(classifier, validation=0.25),
+    "accumulated": lambda: trained(classifier, batch_size=5, accumulate=2),
+    "noisy": lambda: trained(noisy),
+    "branching": lambda: trained(branching, loss=None, batch_size=2, epochs=1),
+    "ignored_labels": ignored_labels,
+    "fixed_batch_size": fixed_batch_size,
+    "unseeded_weights": unseeded_weights,
+    "running_mean": running_mean,
+    "small_buckets": small_buckets,
+    "own_loop": lambda: own_loop(classifier, "cpu"),
+    "own_loop_noisy": lambda: own_loop(noisy, "numpy"),
+}
+
+
+def collectives(device):
+    x = np.array([1.0, 2.0]) * (mpi.rank() + 1)
+    results = {}
+    for name, collective in {
+        "sum": mpi.all_reduce,
+        "mean": lambda x: mpi.all_reduce(x, reduction="mean"),
+        "broadcast": lambda x: mpi.broadcast(x, root=1),
+        "gather": mpi.all_gather,
+    }.items():
+        results[name] = ol.jit(collective, device)(x)
+        results[f"{name}_grad"] = ol.grad(lambda x, f=collective: xp.sum(f(x) ** 2) * (mpi.rank() + 1), 0, device)(x)
+    results["half"] = mpi.all_reduce(x.astype(np.float16)[::-1])
+    results["flags"] = mpi.all_gather(np.array(mpi.rank() == 1))
+    results["threads"] = int(os.environ["OPLOOM_NUM_THREADS"])
+    return results
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error")
+    for name, scenario in (SCENARIOS | {"collectives": lambda: collectives("cpu")}).items():
+        np.savez(f"{name}-{mpi.rank()}.npz", **scenario())

@@ -1,0 +1,215 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import oploom as ol
+import oploom_math as xp
+import oploom_nn as nn
+from oploom_train import SGD, Adam, fit, schedules
+
+X = np.random.default_rng(0).normal(size=(45, 4)).astype(np.float32)
+DATA = {"x": X, "labels": X[:, :3].argmax(1)}
+NET = """
+import os, signal, time
+import oploom_nn as nn
+
+def model(x, training):
+    x = nn.layers.batch_norm(nn.dropout(x, 0.2, training=training), name="norm", training=training)
+    return nn.layers.linear(x, 3, name="fc")
+
+def half_written(file, calls=[]):
+    calls += [file] * os.path.exists(".trained.oploom.ckpt.partial")
+    if len(calls) == int(os.environ["DIE_IN_WRITE"]):
+        os.ftruncate(file, os.fstat(file).st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+if "DIE_IN_WRITE" in os.environ:
+    os.fsync = half_written
+if "SLOW_DISK" in os.environ:
+    os.fsync = lambda file: time.sleep(0.2)
+"""
+TRAIN = "train net.py:model data.npz --loss cross_entropy --batch-size 7 --validation 0.2 --schedule cosine --epochs 30"
+interrupt = {"calls": 0, "at": 0, "signal": signal.SIGINT}
+
+
+@ol.kernel("x[...] -> out[...]", grad=ol.EmptyGradOpMaker)
+def interrupting(x):
+    """Signals this process in the middle of the chosen batch."""
+    interrupt["calls"] += 1
+    if interrupt["calls"] == interrupt["at"]:
+        signal.raise_signal(interrupt["signal"])
+    return x
+
+
+def model(x, training, width=3, rate=0.2):
+    x = nn.layers.batch_norm(nn.dropout(interrupting(x), rate, training=training), name="norm", training=training)
+    return nn.layers.linear(x, width, name="fc")
+
+
+def train(model=model, data=DATA, stop_at=0, stop_with=signal.SIGINT, **options):
+    interrupt.update(calls=0, at=stop_at, signal=stop_with)
+    optimizer = Adam(0.05, schedule=schedules.warmup(3, schedules.cosine(15)))
+    usual = {"optimizer": optimizer, "epochs": 3, "batch_size": 7, "validation": 0.2, "device": "numpy"}
+    return fit(model, data, loss="cross_entropy", **usual | options)
+
+
+def bits(program, history):
+    state = {name: value.tobytes() for name, value in program.state.items()}
+    return state, [{**row, "seconds": None} for row in history]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.ckpt"
+
+
+@pytest.mark.parametrize(("device", "accumulate"), [("numpy", 1), ("cpu", 2)])
+def test_a_run_that_is_interrupted_again_and_again_ends_with_the_same_bits(path, device, accumulate):
+    options = {"device": device, "accumulate": accumulate}
+    # An epoch has 6 batches and then 2 of validation. These stop in a step, in the last one, and in validation.
+    for stop_at, place in [(2, "of epoch 1"), (4, f"step {6 // accumulate} of epoch 1"), (9, "of epoch 2")]:
+        with pytest.raises(KeyboardInterrupt, match=f"{place}, and saved"):
+            train(checkpoint=path, resume=True, stop_at=stop_at, **options)
+    assert bits(*train(checkpoint=path, resume=True, **options)) == bits(*train(**options))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_sigterm_saves_too_and_a_finished_run_can_be_extended(path):
+    with pytest.raises(SystemExit, match="143"):
+        train(checkpoint=path, stop_at=3, stop_with=signal.SIGTERM)
+    assert bits(*train(checkpoint=path, resume=True, epochs=2)) == bits(*train(checkpoint=path, resume=True, epochs=2))
+    assert interrupt["calls"] == 0
+    assert bits(*train(checkpoint=path, resume=True)) == bits(*train())
+    with pytest.raises(ol.OploomError, match="the end of epoch 3, past the 2 epoch"):
+        train(checkpoint=path, resume=True, epochs=2)
+
+
+@pytest.fixture
+def command(tmp_path):
+    np.savez(tmp_path / "data.npz", **DATA)
+    (tmp_path / "net.py").write_text(NET)
+    return [*TRAIN.split(), "--checkpoint-every", "1", "--log", "log.jsonl"]
+
+
+def test_the_command_resumes_after_kill_9_and_ctrl_c(command, cli, run_python, tmp_path):
+    def outcome():
+        history = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
+        return bits(ol.load(tmp_path / "trained.oploom"), history)
+
+    for write in ("1", "9"):  # The first leaves no checkpoint at all.
+        assert run_python("-m", "oploom", *command, "--resume", check=False, DIE_IN_WRITE=write).returncode == -9
+        assert (tmp_path / ".trained.oploom.ckpt.partial").exists()
+    for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130)]:
+        before = (tmp_path / "trained.oploom.ckpt").read_bytes()
+        arguments = [sys.executable, "-m", "oploom", *command, "--resume"]
+        slowly = os.environ | {"SLOW_DISK": "1"}
+        with subprocess.Popen(arguments, cwd=tmp_path, env=slowly, stderr=subprocess.PIPE, text=True) as process:
+            while (tmp_path / "trained.oploom.ckpt").read_bytes() == before and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(number)
+            printed = process.communicate(timeout=60)[1]
+        assert (process.returncode, "and saved" in printed) == (status, number == signal.SIGINT), printed
+    cli(*command, "--resume")
+    resumed = outcome()
+    assert not list(tmp_path.glob(".*"))
+    cli(*TRAIN.split(), "--log", "log.jsonl", "--no-checkpoint")
+    assert resumed == outcome()
+
+
+def test_a_write_that_finds_no_room_leaves_the_last_checkpoint_whole(path):
+    resource = pytest.importorskip("resource")
+    train(checkpoint=path, epochs=1)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(ol.OploomError, match=r"cannot write the checkpoint.*too large\. The last one is whole"):
+            train(checkpoint=path, resume=True, checkpoint_every=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (path.read_bytes(), os.listdir(path.parent)) == (before, [path.name])  # noqa: PTH208
+    assert bits(*train(checkpoint=path, resume=True)) == bits(*train())
+
+
+def test_another_run_is_refused_with_the_difference_named(path):
+    def traced(seed):
+        ol.seed(seed)
+        return ol.trace(model, x="float32[batch,4]", training="bool[]")
+
+    train(checkpoint=path, epochs=1)
+    before = path.read_bytes()
+    for options, message in [
+        ({"model": lambda x, training: model(x, training, width=5)}, r"'fc.weight' is float32\[4,3\] in the .*\[4,5\]"),
+        ({"model": lambda x, training: model(x, training, rate=0.5)}, r"nn.dropout\(.*rate=0.2\) in the.*rate=0.5\)"),
+        ({"model": lambda x, training: xp.tanh(model(x, training))}, r"in the checkpoint and math.tanh\("),
+        ({"data": {name: array[1:] for name, array in DATA.items()}}, r"'x' is float32\[45,4\] #.*float32\[44,4\]"),
+        ({"data": DATA | {"labels": np.r_[DATA["labels"][:-1], -100]}}, "run: the array 'labels' is int64"),
+        ({"optimizer": SGD(0.05)}, "the optimizer is Adam in the checkpoint and SGD now"),
+        ({"optimizer": Adam(0.1)}, "learning_rate is 0.05 in the checkpoint and 0.1 now"),
+        ({"optimizer": Adam(0.05, schedule=schedules.cosine(15))}, "the schedule"),
+        ({"batch_size": 8}, "the batch size is 7 in the checkpoint and 8 now"),
+        ({"seed": 1}, "the seed is 0"),
+        ({"frozen": "fc.*"}, "what is frozen is nothing"),
+        ({"model": traced(1)}, "the initial value of 'fc.weight'"),
+    ]:
+        with pytest.raises(ol.OploomError, match=message):
+            train(checkpoint=path, resume=True, **options)
+    assert path.read_bytes() == before
+    # A function's initial weights may be random, and the data may be stored in another way.
+    resumed = train(
+        data={"x": X.astype(">f8"), "labels": DATA["labels"].astype(np.uint8)}, checkpoint=path, resume=True
+    )
+    assert bits(*resumed) == bits(*train(traced(0)))
+
+
+def test_a_file_that_is_damaged_or_something_else_is_refused_and_kept(path):
+    train(checkpoint=path, epochs=1)
+    good = path.read_bytes()
+    for contents, message in [
+        (good[:-3], "truncated, damaged"),
+        (b"", "truncated, damaged"),
+        (good[:-1] + bytes([good[-1] ^ 1]), "checksum is wrong"),
+        (good.replace(b'\\"epoch\\": 2', b'\\"epoch\\": 1'), "checksum is wrong"),
+        (good.replace(b'"oploom.checkpoint":"1"', b'"oploom.checkpoint":"2"'), "format '2'.*upgrade"),
+        (safetensors.numpy.save({"x": X}), "is not a checkpoint"),
+    ]:
+        path.write_bytes(contents)
+        with pytest.raises(ol.OploomError, match=message):
+            train(checkpoint=path, resume=True)
+        assert path.read_bytes() == contents
+    with pytest.raises(ol.OploomError, match="is not a checkpoint"):
+        train(checkpoint=path)
+
+
+def test_forgetting_to_resume_keeps_the_unfinished_run(path):
+    with pytest.raises(KeyboardInterrupt):
+        train(checkpoint=path, stop_at=3)
+    unfinished = path.read_bytes()
+    for _ in range(2):
+        train(checkpoint=path, epochs=1, checkpoint_every=2)
+    assert path.with_name("run.ckpt.previous").read_bytes() == unfinished
+
+
+def test_a_checkpoint_of_format_1_resumes(path):
+    """The file must never be made again. Its run stopped after 7 steps, and is redone here by hand."""
+    shutil.copy(Path(__file__).parent / "data/format-1.ckpt", path)
+
+    def position(x):
+        return {"loss": ol.parameter("w", np.float64(0)) * xp.mean(x * xp.arange(1, x.shape[0] + 1))}
+
+    options = {"optimizer": SGD(1.0, momentum=0.5), "epochs": 3, "batch_size": 2, "validation": 0.2, "seed": 3}
+    result = fit(position, {"x": np.arange(10, dtype=np.float32)}, checkpoint=path, resume=True, **options)
+    order = [[0, 6, 4, 2, 7, 5, 8, 1], [5, 7, 0, 1, 4, 6, 2, 8], [6, 8, 2, 5, 4, 0, 1, 7]]
+    w = velocity = 0.0
+    for first, second in np.reshape(order, (-1, 2)):
+        velocity = velocity / 2 + (first + 2 * second) / 2
+        w -= velocity
+    assert (result.program.state["w"], len(result.history)) == (w, 3)

@@ -97,3 +97,11 @@ def test_onnx_runtime_gives_exactly_what_numpy_does(folder, case):
 def test_onnx_runtime_gives_the_gradients_that_numpy_does(folder, case):
     program, feed = with_gradient(case)
     assert_agree(in_onnx_runtime(program, feed, folder / "program.onnx"), on("numpy", program, feed), 1e-9)
+
+
+@stress(WithoutHalves)
+def test_an_exported_program_imports_as_it_was(folder, case):
+    pytest.importorskip("oploom_onnx")
+    program, feed = case.traced()
+    ol.save(program, folder / "program.onnx")
+    assert_agree(on("numpy", ol.load(folder / "program.onnx"), feed), on("numpy", program, feed))

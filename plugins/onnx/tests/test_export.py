@@ -32,7 +32,7 @@ def classifier(images, training):
 def test_a_model_keeps_its_names_and_is_in_evaluation_mode():
     program = ol.trace(classifier, images="float32[batch,1,8,8]", training="bool[]")
     program.state["norm.mean"] = draw(4)
-    model = agree(program, {"images": draw(1, 1, 8, 8)}, {"images": draw(3, 1, 8, 8)})
+    model = agree(program, *({"images": draw(batch, 1, 8, 8)} for batch in (0, 1, 3)))
     assert op_types(model) == ["Conv", "BatchNormalization", "Relu", "ReduceMean", "Gemm"]
     assert shapes(model.graph.input) == {"images": ["batch", 1, 8, 8]}
     assert shapes(model.graph.output) == {"scores": ["batch", 5]}

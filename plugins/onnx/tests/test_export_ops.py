@@ -87,18 +87,15 @@ def with_gradients(op, sample):
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)
 def test_samples_and_gradients(op):
-    """In float64 as they come, and in float32 both with fixed sizes and with every axis that can be symbolic."""
+    """In float64 as they come, and in float32 with as many symbolic axes as the op takes: all, one or none."""
     uses = Uses()
     for number, sample in enumerate(samples_of(op)):
         function = with_gradients(op, sample)
         assert uses.add(f"given{number}", function, sample.arrays)
         arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in sample.arrays]
-        if any(a.dtype == np.float32 for a in arrays):
-            uses.add(f"single{number}", function, arrays)
-        for axes in (slice(None), slice(1)):
-            symbolic = {n for a in arrays[: axes.stop] for n in a.shape[axes]}
+        for symbolic in ({n for a in arrays for n in a.shape}, {n for a in arrays[:1] for n in a.shape[:1]}, ()):
             specs = [ol.Spec([f"n{n}" if n in symbolic else n for n in a.shape], a.dtype) for a in arrays]
-            if symbolic and uses.add(f"symbolic{number}", function, arrays, specs):
+            if uses.add(f"single{number}", function, arrays, specs):
                 break
     if op.type in CANNOT:
         with pytest.raises(ol.OploomError, match=f"{op.type} has no ONNX converter"):

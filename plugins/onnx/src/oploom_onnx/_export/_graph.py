@@ -15,6 +15,7 @@ from onnx import helper
 import oploom as ol
 
 _LARGEST_SHARED = 1024
+_DRAWS = ("Random", "Bernoulli", "Multinomial", "Dropout")  # which a plugin's converter may use, and which never repeat
 
 
 class Subgraph(NamedTuple):
@@ -70,9 +71,9 @@ class Graph:
     def add_many(
         self, op_type: str, inputs: Sequence[str], count: int, attrs: Mapping[str, Any], domain: str = ""
     ) -> list[str]:
-        plain = all(isinstance(value, int | float | str | list | tuple) for value in attrs.values())
+        plain = not any(isinstance(value, Subgraph | np.ndarray) for value in attrs.values())
         key = domain, op_type, tuple(inputs), count, repr(attrs) if plain else object()
-        if key not in self.seen or domain or op_type.startswith(("Random", "Bernoulli", "Multinomial", "Dropout")):
+        if key not in self.seen or domain or op_type.startswith(_DRAWS):
             self.seen[key] = [self.fresh_name(op_type) for _ in range(count)]
             self.nodes.append(Node(op_type, inputs, self.seen[key], attrs, domain, self.shared.source))
         return self.seen[key]

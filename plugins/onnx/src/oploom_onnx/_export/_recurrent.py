@@ -20,8 +20,8 @@ _GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
 
 
 def _reordered(x: ol.Var, gates: Sequence[int]) -> ol.Var:
-    parts = xp.split(x, len(gates), axis=-1) if len(gates) > 1 else [x]
-    return xp.concat([parts[gate] for gate in gates], axis=-1).T[None]
+    places = np.arange(int(x.shape[-1]), dtype=np.int32).reshape(len(gates), -1)[list(gates)]
+    return xp.take(x.T, places.reshape(1, -1), axis=0)
 
 
 def _sequence(
@@ -39,14 +39,16 @@ def _sequence(
     (steps, batch, hidden), gates = op.outputs[0].shape, _GATES[op_type]
     if not is_single_or_half(x, *weights, *biases, *states, peepholes) or not isinstance(hidden, int):
         return None
+    if any(v is not None and v.spec.symbols for v in (*weights, *biases, peepholes)):
+        return None
     if ol.dims.same(x.size, 0) or any(state is not None and state.ndim != 2 for state in states):
         return None
-    zeros = xp.zeros(len(gates) * hidden, dtype=x.dtype)
+    zeros = xp.zeros((1, len(gates) * hidden), dtype=x.dtype)
     outputs, *finals = node(
         op_type,
         x,
         *(_reordered(weight, gates) for weight in weights),
-        xp.concat([_reordered(zeros if bias is None else bias, gates) for bias in biases], axis=-1),
+        xp.concat([zeros if bias is None else _reordered(bias, gates) for bias in biases], axis=-1),
         None if lengths is None else xp.astype(lengths, np.int32),
         *(None if state is None else state[None] for state in states),
         None if peepholes is None else _reordered(peepholes, [0, 2, 1]),

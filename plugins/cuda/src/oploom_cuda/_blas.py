@@ -11,7 +11,7 @@ from ctypes import POINTER, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
-from cuda import pathfinder
+from cuda import pathfinder  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 import oploom as ol
 

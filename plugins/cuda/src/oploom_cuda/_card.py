@@ -27,6 +27,7 @@ class Workspace:
     def __init__(self, card: "Card") -> None:
         self._card = card
         self._memory: Any = None
+        self._recorder = cupy.cuda.Stream(non_blocking=True)  # The default stream cannot be captured.
         self.address, self.nbytes, self.clean = 0, -1, False
 
     def reserve(self, nbytes: int, stream: Any) -> None:
@@ -42,6 +43,19 @@ class Workspace:
     def blas(self) -> _blas.Blas:
         self._blas_memory = self._card.empty((_blas.WORKSPACE_BYTES,), _BYTE)
         return _blas.Blas(self._blas_memory.data.ptr)
+
+    def capture(self, enqueue: Callable[[Any], None]) -> Any:
+        """The graph of what `enqueue(stream)` launches. None of it runs."""
+        stream = self._recorder
+        stream.begin_capture()
+        try:
+            enqueue(stream)
+        except BaseException as error:
+            with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
+                stream.end_capture()
+            error.add_note("This was while capturing a CUDA graph. OPLOOM_CUDA_GRAPHS=0 runs without graphs.")
+            raise
+        return stream.end_capture()
 
 
 class Card:
@@ -112,19 +126,6 @@ class Card:
                 module.load(binary)
                 self._functions.setdefault(source.name, module.get_function(source.name))
         return self._functions
-
-    def capture(self, enqueue: Callable[[Any], None]) -> Any:
-        """The graph of what `enqueue(stream)` launches. None of it runs."""
-        stream = cupy.cuda.Stream(non_blocking=True)
-        stream.begin_capture()
-        try:
-            enqueue(stream)
-        except BaseException as error:
-            with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
-                stream.end_capture()
-            error.add_note("This was while capturing a CUDA graph. OPLOOM_CUDA_GRAPHS=0 runs without graphs.")
-            raise
-        return stream.end_capture()
 
     def seconds(self, enqueue: Callable[[], None], stream: Any) -> float:
         start = stream.record()

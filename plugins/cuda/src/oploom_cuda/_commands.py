@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ class Run:
         if self.sources:
             self.card.copy(words.ctypes.data, self.slots[STATUS], 24, self.stream)
         if flag:
-            self.card.copy(words.ctypes.data + 24, *self.resolved([flag]), 1, self.stream)  # type: ignore[call-arg]
+            self.card.copy(words.ctypes.data + 24, self.resolved([flag])[0], 1, self.stream)
         self.stream.synchronize()
         ticket, index, bound, value = words.tolist()
         if ticket:
@@ -207,7 +206,7 @@ class Replay(Command):
             self._warmed.add(run.workspace)
             return
         if self not in run.graphs:
-            run.graphs[self] = run.card.capture(lambda on: run_all(self.body, dataclasses.replace(run, stream=on)))
+            run.graphs[self] = run.workspace.capture(lambda on: run_all(self.body, replace(run, stream=on)))
         run.graphs[self].launch(run.stream)
 
 

@@ -26,7 +26,7 @@ class CudaPlan:
         self._card = card
         self._signature = oploom_compiler.Signature(block, schedule)
         self._donated = [reused for reused, _, _ in self._signature.results if reused is not None]
-        placed = functools.cache(lambda buffer: device.place(buffer.array))
+        placed: Callable[[Buffer], Any] = functools.cache(lambda buffer: device.place(buffer.array))
 
         def constant(buffer: Buffer) -> int:
             return int(placed(buffer).data.ptr)

@@ -9,7 +9,9 @@ __all__ = ["custom_op"]
 def custom_op(
     function: Callable[..., Any], *, name: str | None = None, outputs: int = 1, device: str | None = None
 ) -> Any:
-    """An oploom op, or any function of variables, as a PyTorch custom op on CPU tensors.
+    """An oploom op, or any function of variables, as a PyTorch custom op.
+
+    CPU tensors run on `device`, and CUDA tensors on the device `cuda` of their own card. Neither is copied.
 
     Positional parameters are tensors, and may default to None. Keyword-only ones are numbers, bools, text or tuples
     of ints. A plain function that returns several tensors says how many in `outputs`. The op differentiates as often

@@ -39,7 +39,7 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         if torch.autograd.forward_ad._current_level >= 0:  # torch.library would silently drop the tangents
             raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
         which, tensors = flat_call(args, attrs)
-        return packed(run(derivatives.compiled(which), tensors))
+        return packed(run(derivatives, which, tensors))
 
     def forward_fake(*args: Any, **attrs: Any) -> Any:
         which, tensors = flat_call(args, attrs)
@@ -63,7 +63,7 @@ def _gradient_op(qualified: str, derivatives: Derivatives) -> Any:
     """Its own gradient is itself, with a longer name."""
     op = torch.library.custom_op(
         qualified,
-        lambda tensors, which: run(derivatives.compiled(which), tensors),
+        lambda tensors, which: run(derivatives, which, tensors),
         mutates_args=(),
         schema="(Tensor[] tensors, str which) -> Tensor[]",
     )

@@ -25,7 +25,9 @@ def differentiated(name: str, wanted: Sequence[bool], seeded: Sequence[bool]) ->
 class Derivatives:
     def __init__(self, function: Callable[..., Any], device: str | None) -> None:
         self._function = function
-        self.compiled = functools.lru_cache(maxsize=256)(lambda name: ol.jit(self.traceable(name), device))
+        self.compiled = functools.lru_cache(maxsize=256)(
+            lambda name, card: ol.jit(self.traceable(name), card or device)
+        )
 
     def traceable(self, name: str) -> Flat:
         present, listed, steps = json.loads(name)

@@ -6,19 +6,31 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import oploom as ol
 
-from ._derivatives import Flat
+from ._derivatives import Derivatives, Flat
 
 
-def run(compiled: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Both directions share memory."""
+def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Both directions share memory. On a card, DLPack orders PyTorch's stream before oploom's."""
     for tensor in tensors:
         _dtype(tensor)
-        if tensor.device.type != "cpu":
-            raise ol.OploomError(f"oploom's custom ops take CPU tensors, got one on {tensor.device}")
-    return list(map(torch.from_numpy, compiled(*(tensor.numpy(force=True) for tensor in tensors))))
+    if (device := _device(tensors)).type == "cpu":
+        return list(map(torch.from_numpy, derivatives.compiled(which, None)(*(t.numpy(force=True) for t in tensors))))
+    if device.type != "cuda":
+        raise ol.OploomError(f"oploom's custom ops take CPU and CUDA tensors, got one on {device}")
+    arrays = (tensor.detach().resolve_neg() for tensor in tensors)
+    return list(map(from_dlpack, derivatives.compiled(which, str(device))(*arrays)))
+
+
+def _device(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """As in PyTorch, a scalar on the CPU goes with tensors anywhere."""
+    devices = {tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu}
+    if len(devices) > 1:
+        raise ol.OploomError(f"the tensors must be on one device, got {' and '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else torch.device("cpu")
 
 
 def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -37,7 +49,10 @@ def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     if any(spec.symbols - sizes.keys() for spec in specs):
         raise ol.OploomError("a size that depends on the data cannot be traced by PyTorch")
     return [
-        torch.empty([sizes.get(str(n), n) for n in spec.shape], dtype=getattr(torch, spec.dtype.name)) for spec in specs
+        torch.empty(
+            [sizes.get(str(n), n) for n in spec.shape], dtype=getattr(torch, spec.dtype.name), device=_device(tensors)
+        )
+        for spec in specs
     ]
 
 

@@ -31,12 +31,6 @@ class ResNet18(nn.Module):
         stages = [(64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)]
         self.layers = nn.Sequential(*(Residual(*block) for i, o, s in stages for block in [(i, o, s), (o, o, 1)]))
         self.fc = nn.Linear(512, 1000)
-        for norm in self.modules():  # fresh statistics are 0 and 1, which would hide a swapped mean and variance
-            if isinstance(norm, nn.BatchNorm2d):
-                for tensor in (norm.weight, norm.running_var):
-                    nn.init.uniform_(tensor, 0.5, 1.5)
-                for tensor in (norm.bias, norm.running_mean):
-                    nn.init.normal_(tensor, std=0.1)
 
     def forward(self, x):
         x = nn.functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
@@ -102,7 +96,13 @@ def build(name):
     """The model in evaluation mode, with the same weights every time."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return MODELS[name]().eval()
+        model = MODELS[name]().eval()
+        # Fresh norms hold only ones and zeros, which would hide a mix-up, and which the exporters merge.
+        for norm in (module for module in model.modules() if isinstance(module, nn.BatchNorm2d | nn.LayerNorm)):
+            for names, low, high in [(("weight", "running_var"), 0.5, 1.5), (("bias", "running_mean"), -0.2, 0.2)]:
+                for key in (key for key in names if hasattr(norm, key)):
+                    nn.init.uniform_(getattr(norm, key), low, high)
+        return model
 
 
 def export(name, path, *, torchscript):

@@ -1,0 +1,141 @@
+"""Real models against ONNX Runtime and PyTorch. They are fetched on first use; run these with `-m models`."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+import oploom_nn as nn
+from oploom_train import Adam, fit
+
+pytestmark = pytest.mark.models
+
+EXPORTS = [name + suffix for name in ("resnet18", "lstm", "transformer") for suffix in ("", "_torchscript")]
+SHAPES = {
+    "minilm": [(1, 5), (3, 40)],
+    "ocr_classifier": [(1, 3, 48, 192), (3, 3, 48, 77)],
+    "ocr_recogniser": [(1, 3, 48, 320), (3, 3, 48, 101)],
+    "ocr_detector": [(2, 3, 64, 96)],
+    "resnet18": [(1, 3, 224, 224), (3, 3, 45, 70)],
+    "lstm": [(1, 1), (3, 12), (5, 33)],
+    "transformer": [(1, 1), (3, 12), (2, 128)],
+}
+
+
+@pytest.fixture
+def sibling(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    return importlib.import_module
+
+
+@pytest.fixture
+def path(sibling):
+    return sibling("real_models").path
+
+
+@pytest.fixture
+def native(sibling):
+    """The device `cpu`, which fails if a plan would call NumPy."""
+    return ol.get_device(sibling("test_workloads").NativeOnly("cpu"))
+
+
+@pytest.fixture
+def feed(sibling):
+    def make(name, shape):
+        rng = np.random.default_rng(shape)
+        if name == "minilm":
+            mask = np.arange(shape[1]) < rng.integers(2, shape[1] + 1, (shape[0], 1))
+            ids, kinds = rng.integers(30522, size=shape), rng.integers(2, size=shape)
+            return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": kinds}
+        if len(shape) == 2:
+            return {"x": rng.integers(1000, size=shape)}
+        # Writing, with noise: on noise alone the detector finds nothing, and any output near 0 would pass.
+        images = sibling("real_models").digits()[0]
+        rows, columns = shape[2] // 28 + 1, shape[3] // 28 + 1
+        page = np.block([[images[rng.integers(5000, size=shape[0])] for _ in range(columns)] for _ in range(rows)])
+        return {"x": (1 - page[:, None, : shape[2], : shape[3]] / 127.5 + rng.normal(0, 0.05, shape)).astype("f4")}
+
+    return make
+
+
+def onnx_runtime(file):
+    session = importlib.import_module("onnxruntime").InferenceSession(file)
+    return lambda feed: session.run(None, feed)[0]
+
+
+def assert_close(found, expected, what=""):
+    assert ol.Spec.of(found) == ol.Spec.of(expected), what
+    assert abs(found - expected).max() <= 1e-4 * abs(expected).max(), what
+
+
+@pytest.mark.parametrize(
+    "file",
+    [f"{name}.onnx" for name in ["minilm", *EXPORTS]]
+    + [f"ocr_{name}.{suffix}" for name in ("classifier", "recogniser", "detector") for suffix in ("onnx", "pdmodel")],
+)
+def test_outputs_match_onnx_runtime_at_several_shapes(file, path, native, feed):
+    """A Paddle file is held to its ONNX form."""
+    name = Path(file).stem
+    program, executor, expected = ol.load(path(file)), ol.Executor(native), onnx_runtime(path(f"{name}.onnx"))
+    for shape in SHAPES[name.removesuffix("_torchscript")]:
+        arrays = feed(name, shape)
+        (found,) = executor.run(program, arrays).values()
+        assert_close(found, expected(arrays), shape)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_gradients_match_pytorch(export, path, native, feed, sibling):
+    import torch
+
+    name = export.removesuffix("_torchscript")
+    model, program = sibling("torch_models").build(name), ol.load(path(f"{export}.onnx"))
+    x, labels = feed(name, SHAPES[name][1])["x"], np.array([7, 0, 3])
+    fed = torch.tensor(x, requires_grad=x.dtype.kind == "f")
+    torch.nn.functional.cross_entropy(model(fed), torch.tensor(labels)).backward()
+
+    # The default exporter renames and transposes some weights, and folds batch norms into convolutions.
+    theirs = [(weight.detach().numpy(), weight.grad.numpy()) for weight in model.parameters()]
+    theirs += [(value.T, gradient.T) for value, gradient in theirs if value.ndim == 2]
+    expected = {
+        key: g for key in program.parameters for value, g in theirs if np.array_equal(value, program.state[key])
+    }
+    if export != name:
+        named = dict(model.named_parameters())
+        assert sorted(program.parameters) == sorted(named)
+        expected = {key: weight.grad.numpy() for key, weight in named.items()}
+    assert {"fc.weight", "fc.bias"} <= expected.keys()
+    expected |= {"x": fed.grad.numpy()} if fed.requires_grad else {}
+
+    with program.edit():
+        loss = nn.cross_entropy(program.var("logits"), xp.asarray(labels))
+    gradients = ol.append_backward(loss, list(expected))
+    found = ol.Executor(native).run(program, {"x": x}, list(gradients.values()))
+    for key, gradient in expected.items():
+        assert_close(found[gradients[key].name], gradient, key)
+
+
+@pytest.mark.parametrize("name", ["ocr_classifier", "minilm", "resnet18", "lstm", "transformer"])
+def test_a_tuned_file_gives_the_same_outputs_in_onnx_runtime(name, path, native, feed, tmp_path):
+    original, arrays = ol.load(path(f"{name}.onnx")), feed(name, SHAPES[name][1])
+    before = onnx_runtime(path(f"{name}.onnx"))(arrays)
+    loss, targets = ("mse", np.zeros_like(before)) if name == "minilm" else ("cross_entropy", before.argmin(-1))
+    result = fit(original, arrays | {"y": targets}, loss=loss, optimizer=Adam(1e-4), epochs=3, device=native)
+    assert result.history[-1]["loss"] < result.history[0]["loss"]
+    ol.save(result.program, tmp_path / "tuned.onnx")
+    (ours,) = ol.Executor(native).run(result.program, arrays).values()
+    assert_close(ours, onnx_runtime(tmp_path / "tuned.onnx")(arrays))
+    assert abs(ours - before).max() > 1e-2 * abs(before).max()
+
+
+def test_the_command_tunes_both_forms_of_a_model_alike(cli, path, feed, tmp_path):
+    arrays = feed("ocr_classifier", (4, 3, 48, 64))
+    np.savez(tmp_path / "data.npz", **arrays, labels=[0, 1, 1, 0])
+    options = "data.npz --loss cross_entropy --optimizer sgd --lr 1e-4 --epochs 3 -o".split()  # noqa: SIM905
+    for suffix in (".onnx", ".pdmodel"):
+        cli("train", path(f"ocr_classifier{suffix}"), *options, f"tuned{suffix}")
+    (found,) = ol.Executor().run(ol.load(tmp_path / "tuned.pdiparams"), arrays).values()
+    assert_close(found, onnx_runtime(tmp_path / "tuned.onnx")(arrays))
+    assert abs(found - onnx_runtime(path("ocr_classifier.onnx"))(arrays)).max() > 1e-2

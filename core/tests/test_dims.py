@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ STEPS = {
     "multiply": lambda a, b: a * b,
     "halve": lambda a, b: a // 2 + b % 3,
     "divide": lambda a, b: a // (b * b + 1),
+    "third": lambda a, b: (a + 1) // 3 - b // -2,
     "max": dims.maximum,
     "min": dims.minimum,
 }
@@ -44,6 +46,16 @@ def test_equal_expressions_have_one_form():
     assert (n + 1) * (n - 1) == n * n - 1
     assert 6 * n * m // (2 * m) == 3 * n
     assert n - n == 0
+
+
+def test_sizes_stay_short():
+    assert (n * m + 2 * m) * (n + 1) // (n + 2) == m * n + m
+    assert ((n - 1) // 2 + 1) // 2 == (n + 1) // 4
+    assert np.int64(6) // n == 6 // n
+    assert dims.maximum(n // 2, 0) == n // 2
+    assert dims.minimum(n + m, n) == n
+    assert dims.maximum(dims.maximum(n, m), n) == dims.maximum(m, n)
+    assert dims.broadcast_shapes([dims.minimum(n, 512)], [n], [m], [n]) == dims.broadcast_shapes([m], [n])
 
 
 @pytest.mark.parametrize("branch", [bool, int, range, lambda d: d == 1, lambda d: d > 0, lambda d: d != m])

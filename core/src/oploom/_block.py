@@ -12,7 +12,7 @@ from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located, suggest, user_line
 from ._schema import check_slot_names
 from ._spec import UNKNOWN, Spec
-from ._symbol import Symbol, is_data_size
+from ._symbol import Symbol, is_data_size, is_stand_in
 from .dims import Dim
 
 
@@ -197,8 +197,10 @@ def needed_ops(ops: Sequence[OpDesc], targets: Iterable[str]) -> list[OpDesc]:
 def _attr_symbols(op: OpDesc) -> set[str]:
     names: set[str] = set()
     for value in op._attr_leaves():
-        if isinstance(value, Symbol | BlockDesc):
-            names |= value.names if isinstance(value, Symbol) else value.symbols()
+        if isinstance(value, Symbol):
+            names |= value.names
+        elif isinstance(value, BlockDesc):
+            names.update(name for name in value.symbols() if not is_stand_in(name))
     return names
 
 

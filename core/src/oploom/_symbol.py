@@ -65,7 +65,11 @@ class Symbol:
         def value(atom: _Atom) -> Dim:
             if atom.function is None:
                 return values.get(atom.text, _from_terms({(atom,): 1}))
-            return atom.function(*(a.substitute(values) if isinstance(a, Symbol) else a for a in atom.args))
+            a, b = (arg.substitute(values) if isinstance(arg, Symbol) else arg for arg in atom.args)
+            try:
+                return atom.function(a, b)
+            except (ValueError, ZeroDivisionError):  # The op with this size objects, unless it never has to run.
+                return maximum(a, b) if atom.function is broadcast else 0
 
         total: Dim = 0
         for monomial, factor in self._terms.items():
@@ -122,16 +126,16 @@ class Symbol:
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
-    def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other)
+    def __floordiv__(self, other: Any) -> Any:
+        return _floor_divide(self, other) if _is_dim(other) else self._as_var() // other
 
-    def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(other, self)
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _floor_divide(other, self) if _is_dim(other) else self._as_var().__rfloordiv__(other)
 
-    def __mod__(self, other: Dim) -> Any:
+    def __mod__(self, other: Any) -> Any:
         return self - other * (self // other)
 
-    def __rmod__(self, other: Dim) -> Any:
+    def __rmod__(self, other: Any) -> Any:
         return other - self * (other // self)
 
     def __truediv__(self, other: Any) -> Any:
@@ -150,7 +154,7 @@ class Symbol:
         return var.weakened()
 
 
-_DATA_SIZE = "_found_"
+_DATA_SIZE, _STAND_IN = "_found_", "_own_"
 
 
 def data_size() -> Symbol:
@@ -163,6 +167,15 @@ def data_size() -> Symbol:
 
 def is_data_size(name: str) -> bool:
     return name.startswith(_DATA_SIZE)
+
+
+def stand_in() -> Symbol:
+    """A new symbol for use inside the blocks that one op owns. Making a plan leaves it for that op to replace."""
+    return Symbol(_STAND_IN + os.urandom(4).hex())
+
+
+def is_stand_in(name: str) -> bool:
+    return name.startswith(_STAND_IN)
 
 
 def _is_dim(value: object) -> bool:
@@ -233,6 +246,7 @@ def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def _floor_divide(a: Dim, b: Dim) -> Dim:
+    a, b = (dim if isinstance(dim, Symbol) else int(dim) for dim in (a, b))
     if isinstance(a, int) and isinstance(b, int):
         return a // b
     if same(b, 0):

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import zip_longest
 from typing import TypeAlias
 
-from ._symbol import Symbol, broadcast, data_size, maximum, minimum, same
+from ._symbol import Symbol, broadcast, data_size, maximum, minimum, same, stand_in
 
 __all__ = [
     "Dim",
@@ -20,6 +20,7 @@ __all__ = [
     "minimum",
     "same",
     "size",
+    "stand_in",
     "unify",
 ]
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import oploom as ol
 
-from . import _format
-from ._converters._branches import require as _require
+from . import _format, _ops
 from ._export import ExportedOp, export
 from ._format import load, write_back
 from ._hooks import hookimpl
@@ -23,4 +22,4 @@ def oploom_register_formats(register: Callable[..., None]) -> None:
 
 @ol.hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(_require)
+    register(_ops.branch_op, _ops.check, _ops.require)

@@ -38,7 +38,7 @@ class Source:
                 continue
             if ol.Spec.of(new) != ol.Spec.of(old) or is_sparse(stored := constants[name]):
                 raise ol.OploomError(f"{name!r} is {ol.Spec.of(new)}, but the model needs a dense {ol.Spec.of(old)}")
-            store(stored, new)  # type: ignore[arg-type]
+            store(stored, new)
         return model
 
 

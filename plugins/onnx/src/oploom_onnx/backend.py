@@ -26,6 +26,7 @@ class _Prepared(BackendRep):
         declared = {value.name: value.type for value in model.graph.input if value.name not in stored}
         self._names = list(declared)
         self._typed = {name for name, type in declared.items() if type.tensor_type.HasField("shape")}
+        self._dynamic = {n for n, t in declared.items() if any(axis.dim_value < 1 for axis in t.tensor_type.shape.dim)}
         self._fixed: set[str] = set()
         self._programs: dict[Hashable, ol.ProgramDesc] = {}
 
@@ -35,11 +36,19 @@ class _Prepared(BackendRep):
             if len(listed) != len(self._names):
                 raise ol.OploomError(f"the model takes {len(self._names)} inputs, got {len(listed)}")
             inputs = dict(zip(self._names, listed, strict=True))
-        program = self._program(inputs)
-        feed = {name: value for name, value in inputs.items() if name not in self._fixed}
-        results = self._executor.run(program, feed)
+        try:
+            results = self._results(inputs)
+        except ol.OploomError:
+            if not (dynamic := self._dynamic & self._typed):
+                raise
+            self._typed -= dynamic  # A rank may depend on their sizes, so there is now a program for each shape.
+            results = self._results(inputs)
         names = [value.name for value in self._model.graph.output]
         return namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _results(self, inputs: Mapping[str, Any]) -> dict[str, ol.Array]:
+        program = self._program(inputs)
+        return self._executor.run(program, {name: value for name, value in inputs.items() if name not in self._fixed})
 
     def _program(self, inputs: Mapping[str, Any]) -> ol.ProgramDesc:
         arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray | np.generic)}
@@ -75,9 +84,9 @@ class _Backend(Backend):
         """Run one node, in the opset `opset_version` or else the newest."""
         names: Sequence[str] = list(filter(None, node.input))
         feed = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
-        values = ([onnx.ValueInfoProto(name=name) for name in listed if name] for listed in (feed, node.output))
+        given, wanted = ([onnx.ValueInfoProto(name=name) for name in listed if name] for listed in (feed, node.output))
         opset = onnx.helper.make_opsetid(node.domain, options.get("opset_version", onnx.defs.onnx_opset_version()))
-        model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", *values), opset_imports=[opset])
+        model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", given, wanted), opset_imports=[opset])
         return cls.prepare(model, device).run({name: np.asarray(value) for name, value in feed.items()})
 
     @classmethod

@@ -10,9 +10,10 @@ import oploom_math as xp
 from oploom import dims
 
 from .._import._node import NotConstant
-from ._common import Node, converts, region, scalar
+from .._ops import branch, require
+from ._common import Node, check_results, converts, region, resized, scalar
 
-_GENERIC_SIZE = 1009
+_USUAL_SIZE = 1009  # any that is not special
 
 
 @converts("If")
@@ -20,45 +21,31 @@ def if_(node: Node, condition: ol.Var) -> list[Any]:
     condition = scalar(condition)
     (value,) = node.elements(condition)
 
-    def branch(taken: bool) -> list[Any]:
+    def side(taken: bool) -> list[Any]:
         return node.scope.run(node.step.graphs["then_branch" if taken else "else_branch"])
 
     if isinstance(value, int):
-        return branch(bool(value))
+        return side(bool(value))
+    if not isinstance(value, dims.Symbol):
+        return _either(node, condition, side, None)
     try:
-        return _either(node, condition, branch)
-    except NotConstant:
-        raise
+        return _either(node, condition, side, value)
     except ol.OploomError:
-        if not isinstance(value, dims.Symbol):
-            raise
-    # No one program holds both branches, as when one squeezes an axis if its size is 1. Take the usual case.
-    usual = value.substitute(dict.fromkeys(value.names, _GENERIC_SIZE))
-    results = branch(bool(usual))
+        # No one program holds both branches, as when one squeezes an axis if its size is 1.
+        taken = bool(value.substitute(dict.fromkeys(value.names, _USUAL_SIZE))) == node.guess()
     reason = (
-        f"{node.step} gives another rank or type at these sizes of {', '.join(sorted(value.names))}. "
-        "Fix the sizes when the model is opened, with oploom_onnx.load(path, inputs={name: spec})."
+        f"{node.step} gives another rank at these sizes of {', '.join(sorted(value.names))}. "
+        "Fix them when the model is opened, with oploom_onnx.load(path, inputs={name: spec})."
     )
-    return [
-        require(x, holds=value if usual else 1 - value, reason=reason) if isinstance(x, ol.Var) else x for x in results
-    ]
+    holds = value if taken else 1 - value
+    return [require(x, holds=holds, reason=reason) if isinstance(x, ol.Var) else x for x in side(taken)]
 
 
-@ol.composite(
-    samples=lambda rng: [(rng.normal(size=3), {"holds": 1, "reason": ""})], reference=lambda x, holds, reason: x
-)
-def require(x: ol.Var, *, holds: dims.Dim, reason: str) -> ol.Var:
-    """`x`. Making a plan for sizes at which `holds` is 0 is an error, for the given reason."""
-    if dims.same(holds, 0):
-        raise ValueError(reason)
-    return x
-
-
-def _either(node: Node, condition: ol.Var, branch: Callable[[bool], list[Any]]) -> list[ol.Var]:
+def _either(node: Node, condition: ol.Var, side: Callable[[bool], list[Any]], value: dims.Dim | None) -> list[ol.Var]:
     """Where the branches' sizes differ, both pad to the larger, and the right size is cut out afterwards."""
 
     def tensors(taken: bool) -> list[ol.Var]:
-        results = branch(taken)
+        results = side(taken)
         if not all(isinstance(result, ol.Var) for result in results):
             raise NotConstant(node, condition)
         return results
@@ -66,21 +53,18 @@ def _either(node: Node, condition: ol.Var, branch: Callable[[bool], list[Any]]) 
     traced = [ol.trace_block(lambda: tensors(True), []), ol.trace_block(lambda: tensors(False), [])]
     first, second = ([block.spec(name) for name in block.results] for block, _ in traced)
     if [(spec.ndim, spec.dtype) for spec in first] != [(spec.ndim, spec.dtype) for spec in second]:
-        if isinstance(node.elements(condition)[0], dims.Symbol):
-            raise ol.OploomError("its branches give different ranks")
         raise NotConstant(node, condition)
+    for block, _ in traced:
+        check_results(block)
     shapes = [(a.shape, b.shape) for a, b in zip(first, second, strict=True)]
 
     def padded(block: ol.BlockDesc, captured: Sequence[ol.Var]) -> list[ol.Var]:
-        return [
-            xp.reshape(xp.pad(x, [(0, n - m) for n, m in zip(both, x.shape, strict=True)]), both) if x.ndim else x
-            for x, pair in zip(ol.inline(block, captured), shapes, strict=True)
-            for both in [list(map(dims.maximum, *pair))]
-        ]
+        results = zip(ol.inline(block, captured), shapes, strict=True)
+        return [resized(x, list(map(dims.maximum, *pair))) for x, pair in results]
 
     def size(a: dims.Dim, b: dims.Dim) -> dims.Dim:
         return a if dims.same(a, b) else b + (a - b) * node.size(flag)
 
     flag = xp.astype(condition, np.int64)
-    results = xp.cond(condition, lambda: padded(*traced[0]), lambda: padded(*traced[1]))
+    results = branch(condition, lambda: padded(*traced[0]), lambda: padded(*traced[1]), taken=value)
     return [region(x, [0] * x.ndim, list(map(size, *pair))) for x, pair in zip(results, shapes, strict=True)]

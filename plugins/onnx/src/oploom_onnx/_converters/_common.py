@@ -65,11 +65,24 @@ def part(x: ol.Var, axis: int, start: Dim, size: Dim) -> ol.Var:
     return region(x, replaced([0] * x.ndim, axis, start), replaced(x.shape, axis, size))
 
 
+def cropped(x: ol.Var, cuts: Sequence[tuple[Dim, Dim]]) -> ol.Var:
+    """With so much cut from the start and the end of each of the last axes."""
+    cuts = [*[(0, 0)] * (x.ndim - len(cuts)), *cuts]
+    return region(x, [a for a, _ in cuts], [n - a - b for n, (a, b) in zip(x.shape, cuts, strict=True)])
+
+
 def resized(x: ol.Var, shape: Sequence[Dim]) -> ol.Var:
     """Cut, or padded with zeros, at the far end of each axis."""
     kept = list(map(dims.minimum, x.shape, shape))
-    padded = xp.pad(region(x, [0] * x.ndim, kept), [(0, want - have) for want, have in zip(shape, kept, strict=True)])
-    return xp.reshape(padded, shape)
+    widths = [(0, want - have) for want, have in zip(shape, kept, strict=True)]
+    return xp.pad(region(x, [0] * x.ndim, kept), widths) if widths else x
+
+
+def check_results(block: ol.BlockDesc) -> None:
+    """For a branch or a loop's step, whose results must have sizes that are known outside it."""
+    settled = {str(op.attrs["size"]) for op in block.ops if op.type in ("math.count_up", "math.true_positions")}
+    if any(settled & block.spec(name).symbols for name in block.results):
+        raise ol.OploomError("the size of a result of its graph depends on the data, which oploom cannot express there")
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:

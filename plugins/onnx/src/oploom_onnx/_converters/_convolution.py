@@ -8,7 +8,7 @@ import oploom_nn as nn
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import Node, Optional, along, converts, region
+from ._common import Node, Optional, along, converts, cropped
 from ._windows import Window
 
 
@@ -34,13 +34,8 @@ def conv_transpose(node: Node, x: ol.Var, weight: ol.Var, bias: Optional = None)
         excess = [n - size for n, size in zip(full.shape[2:], wanted, strict=True)]
         full = xp.pad(full, [(0, 0), (0, 0), *((0, dims.maximum(-total, 0)) for total in excess)])
         cuts = [window.halves(dims.maximum(total, 0)) for total in excess]
-    out = _cropped(full, cuts)
+    out = cropped(full, cuts)
     return out if bias is None else out + along(bias, 1, out.ndim)
-
-
-def _cropped(x: ol.Var, cuts: list[tuple[Dim, Dim]]) -> ol.Var:
-    cuts = [(0, 0), (0, 0), *cuts]
-    return region(x, [a for a, _ in cuts], [n - a - b for n, (a, b) in zip(x.shape, cuts, strict=True)])
 
 
 @converts("Col2Im")
@@ -55,7 +50,7 @@ def col2im(node: Node, x: ol.Var, image_shape: ol.Var, block_shape: ol.Var) -> o
         steps=window.strides,
         dilations=window.dilations,
     )
-    return _cropped(out, list(window.pads))
+    return cropped(out, window.pads)
 
 
 @converts("DeformConv")

@@ -75,7 +75,8 @@ def power(node: Node, x: ol.Var, y: ol.Var) -> ol.Var:
     known = node.known(y)
     if known is not None and known.size == 1 and y.ndim <= x.ndim and known.item() in (2, 3):
         return x * x if known.item() == 2 else x * x * x
-    return xp.astype(x ** (xp.astype(y, x.dtype) if x.dtype.kind == "f" else y), x.dtype)
+    dtype = x.dtype if x.dtype.kind == "f" else np.result_type(x.dtype, y.dtype)
+    return xp.astype(xp.astype(x, dtype) ** xp.astype(y, dtype), x.dtype)
 
 
 @converts("BitShift")
@@ -99,6 +100,14 @@ def clip(node: Node, x: ol.Var, low: Optional = None, high: Optional = None) -> 
 @converts("Cast")
 def cast(node: Node, x: ol.Var) -> ol.Var:
     return xp.astype(x, as_dtype(node.attrs["to"]))
+
+
+@converts("BitCast")
+def bit_cast(node: Node, x: ol.Var) -> ol.Var:
+    dtype = as_dtype(node.attrs["to"])
+    if dtype != x.dtype and ("f" in (dtype.kind, x.dtype.kind) or dtype.itemsize != x.dtype.itemsize):
+        raise ValueError(f"oploom reinterprets bits only between integers of one width, not {x.dtype} as {dtype}")
+    return xp.astype(x, dtype)
 
 
 @converts("CastLike")

@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._common import Node, Optional, converts, scalar
+from ._common import Node, Optional, check_results, converts, scalar
 from ._sequences import Growing, Stacked, Tensors
 
 _ENDLESS = 2**31 - 1  # exporters write "no limit" as the largest int32 or int64
@@ -53,6 +53,7 @@ def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any])
 
     specs = [ol.Spec((), np.int64), *(x.spec for x in tensors)]
     block, captured = ol.trace_block(body, specs, loop=True)
+    check_results(block)
     draws = len(block.args) > len(specs) + len(captured)
 
     def step(carries: Sequence[ol.Var], trip: ol.Var) -> tuple[ol.Var, list[ol.Var], list[ol.Var]]:
@@ -79,12 +80,17 @@ def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any])
 
 
 def _like(after: ol.Var, before: ol.Var) -> ol.Var:
-    try:
-        before.spec.unify(after.spec)
-    except ValueError:
+    """Two sizes that could be equal are taken to be, unless one is 1 or is the other plus some size."""
+
+    def changes(a: dims.Dim, b: dims.Dim) -> bool:
+        ordered = any(dims.same(dims.maximum(gap, 0), gap) for gap in (a - b, b - a))
+        return not dims.same(a, b) and (ordered or dims.same(b, 1))
+
+    if (after.ndim, after.dtype) != (before.ndim, before.dtype) or any(map(changes, after.shape, before.shape)):
         raise ol.OploomError(
-            f"a loop whose state changes from {before.spec} to {after.spec} must have a constant number of steps"
-        ) from None
+            f"a loop whose state changes from {before.spec} to {after.spec} must have a constant number of steps. "
+            "If sizes or inputs decide it, fix those with oploom_onnx.load(path, inputs=..., constants=...)."
+        )
     return xp.reshape(after, before.shape)
 
 

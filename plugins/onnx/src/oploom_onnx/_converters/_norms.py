@@ -60,6 +60,6 @@ def lp_norm(node: Node, x: ol.Var) -> ol.Var:
 @converts("LRN")
 def local_response_norm(node: Node, x: ol.Var) -> ol.Var:
     size = node.attrs["size"]
-    squares = xp.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    squares = xp.pad(xp.square(floats(x)), [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     totals = xp.sum(xp.windows(squares, axes=(1,), sizes=(size,), steps=(1,), dilations=(1,)), axis=-1)
-    return x / (node.attrs["bias"] + node.attrs["alpha"] / size * totals) ** node.attrs["beta"]
+    return xp.astype(x / (node.attrs["bias"] + node.attrs["alpha"] / size * totals) ** node.attrs["beta"], x.dtype)

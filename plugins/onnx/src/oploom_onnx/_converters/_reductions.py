@@ -45,7 +45,7 @@ def arg_extreme(node: Node, x: ol.Var) -> ol.Var:
     find = xp.argmax if node.op_type == "ArgMax" else xp.argmin
     axis, keepdims = node.attrs["axis"], bool(node.attrs["keepdims"])
     if node.attrs.get("select_last_index"):
-        return x.shape[axis] - 1 - find(xp.flip(x, axis=axis), axis=axis, keepdims=keepdims)
+        return xp.subtract(x.shape[axis] - 1, find(xp.flip(x, axis=axis), axis=axis, keepdims=keepdims))
     return find(x, axis=axis, keepdims=keepdims)
 
 
@@ -60,7 +60,9 @@ def cumulative(node: Node, x: ol.Var, which: ol.Var) -> ol.Var:
 @converts("TopK")
 def top_k(node: Node, x: ol.Var, k: Optional = None) -> tuple[ol.Var, ol.Var]:
     count = node.attrs["k"] if k is None else node.size(k)
-    return xp.top_k(x, count, axis=node.attrs["axis"], largest=bool(node.attrs.get("largest", 1)))
+    axis = one_axis(node.attrs["axis"], x.ndim)
+    indices = part(xp.argsort(x, axis=axis, descending=bool(node.attrs.get("largest", 1))), axis, 0, count)
+    return xp.take_along_axis(x, indices, axis=axis), indices
 
 
 @converts("Unique")
@@ -84,4 +86,4 @@ def _ranks(items: ol.Var) -> ol.Var:
     order, _ = xp.scan(sort_by, xp.arange(rows.shape[0]), rows.T, reverse=True)
     rising = xp.take(rows, order, axis=0)
     rank = xp.cumulative_sum(xp.any(rising != xp.roll(rising, 1, axis=0), axis=1))
-    return xp.scatter(xp.zeros_like(order), [order], rank, mode="set")
+    return xp.take(rank, xp.argsort(order))

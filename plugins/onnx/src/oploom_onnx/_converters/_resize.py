@@ -2,7 +2,9 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from oploom.dims import Dim
 from ._common import Node, Optional, along, choice, converts, floats, one_axis, replaced, vector
 
 _TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners")
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[ol.Var], ol.Var]] = {
     "round_prefer_floor": lambda position: xp.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: xp.floor(position + 0.5),
     "floor": xp.floor,
@@ -23,7 +25,8 @@ _ROUNDINGS = {
 }
 
 
-class _Axis(NamedTuple):
+@dataclass(frozen=True)
+class _Axis:
     index: int
     size: Dim
     count: Dim

@@ -61,7 +61,7 @@ def length(node: Node, sequence: Tensors) -> ol.Var:
 @converts("SequenceAt")
 def at(node: Node, sequence: Tensors, position: ol.Var) -> ol.Var:
     if (index := node.known(position)) is not None and isinstance(sequence.length, int):
-        return sequence.listed()[index.item()]
+        return sequence.listed()[int(index.item())]
     return xp.take(sequence.stacked(), scalar(position), axis=0)
 
 

@@ -67,9 +67,14 @@ def flatten(node: Node, x: ol.Var) -> ol.Var:
 
 @converts("Squeeze")
 def squeeze(node: Node, x: ol.Var, axes: Optional = None) -> ol.Var:
-    """With no axes listed, a dynamic axis stays even when its size is 1, as a rank cannot vary."""
-    ones = [axis for axis, n in enumerate(x.shape) if not dims.same(n, 0) and dims.same(dims.minimum(n, 1), n)]
-    return xp.squeeze(x, node.ints("axes", axes) or ones)
+    """A rank cannot vary. So with no axes listed, a dynamic axis stays or goes whatever its size turns out to be."""
+    if listed := node.ints("axes", axes):
+        return xp.squeeze(x, listed)
+
+    def is_one(size: Dim) -> bool:
+        return size == 1 if isinstance(size, int) else dims.same(dims.minimum(size, 1), size) or not node.guess()
+
+    return xp.squeeze(x, [axis for axis, size in enumerate(x.shape) if is_one(size)])
 
 
 @converts("Unsqueeze")

@@ -10,7 +10,7 @@ from oploom import dims
 from oploom.dims import Dim
 
 from .._import._arithmetic import Arithmetic, Runtime
-from ._common import Node, Optional, choice, converts, one_axis, region, scalar
+from ._common import Node, Optional, choice, converts, cropped, one_axis, region, scalar
 
 _ENDLESS = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
 
@@ -77,12 +77,14 @@ def pad(node: Node, x: ol.Var, pads: Optional = None, value: Optional = None, ax
         return [given.get(axis, (0, 0)) for axis in range(x.ndim)]
 
     added, cut = pairs(node.sizes(xp.maximum(pads, 0))), pairs(node.sizes(xp.maximum(-pads, 0)))
-    kept = region(x, [a for a, _ in cut], [n - a - b for n, (a, b) in zip(x.shape, cut, strict=True)])
-    mode: Any = choice(node, "mode", ("constant", "reflect", "edge", "wrap"))
-    fill = np.array(node.attrs.get("value", 0)) if value is None or dims.same(value.size, 0) else node.known(value)
-    out = xp.pad(kept, added, mode, constant_values=0 if fill is None else fill.astype(x.dtype).item())
-    if fill is None and value is not None and mode == "constant":
-        out = xp.where(xp.pad(xp.ones_like(kept, dtype=bool), added), out, scalar(value))
+    if (mode := choice(node, "mode", ("constant", "reflect", "edge", "wrap"))) != "constant":
+        out = xp.pad(cropped(x, cut), added, mode)  # type: ignore[arg-type]
+    elif value is None or dims.same(value.size, 0):
+        out = cropped(xp.pad(x, added, constant_values=x.dtype.type(node.attrs.get("value", 0)).item()), cut)
+    elif (fill := node.known(value)) is not None:
+        out = cropped(xp.pad(x, added, constant_values=fill.item()), cut)
+    else:
+        out = cropped(xp.where(xp.pad(xp.ones_like(x, dtype=bool), added), xp.pad(x, added), scalar(value)), cut)
     if any(isinstance(width, Runtime) for width in node.elements(pads)):
         return out
     return xp.reshape(out, [n + a + b for n, (a, b) in zip(x.shape, pairs(node.elements(pads)), strict=True)])

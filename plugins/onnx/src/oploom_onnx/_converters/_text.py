@@ -19,7 +19,7 @@ def tf_idf(node: Node, x: ol.Var) -> ol.Var:
         for gap in range(1, node.attrs["max_skip_count"] + 2 if n > 1 else 2) if wanted else ():
             starts = xp.arange(ol.dims.maximum(x.shape[-1] - (n - 1) * gap, 0))
             seen = xp.take(rows, starts[:, None] + np.arange(n) * gap, axis=1)
-            total = total + xp.sum(xp.all(seen[:, :, None] == grams, axis=-1), axis=1, dtype=np.float32)
+            total = total + xp.sum(xp.all(seen[:, :, None] == grams, axis=-1), axis=1, dtype=total.dtype)
         counts.append(total)
     empty = xp.zeros((int(places.max()) + 1, rows.shape[0]), dtype=np.float32)
     found = xp.scatter(empty, [places], xp.concat(counts, axis=1).T, mode="add").T

@@ -21,6 +21,7 @@ from oploom import dims
 from ._arithmetic import SCALAR, Arithmetic, Runtime
 
 _LARGEST, _LARGEST_SYMBOLIC = 4096, 128
+_LONGEST_FORMULA = 3000
 _MOVING_ONE = {f"math.{name}" for name in ("reshape", "permute_dims", "broadcast_to", "flip", "slice")}
 _REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -77,8 +78,17 @@ class Folder:
             return size
         value = xp.astype(xp.reshape(element.var, -1)[element.index], np.int64) + element.offset
         if (value.block, key) not in self._settled:
-            self._settled[value.block, key] = ol.op("math.count_up")(value, size=dims.data_size()).shape[0]
+            self._settled[value.block, key] = _new_size(value)
         return self._settled[value.block, key]
+
+    def shortened(self, var: ol.Var) -> ol.Var:
+        """With a new symbol for each size whose formula is so long that going on with it could take for ever."""
+        if all(len(str(size)) <= _LONGEST_FORMULA for size in var.shape):
+            return var
+        for size in var.shape:
+            if len(str(size)) > _LONGEST_FORMULA and str(size) not in self._settled:
+                self._settled[str(size)] = _new_size(xp.asarray(size))
+        return xp.reshape(var, [self._settled.get(str(size), size) for size in var.shape])
 
     def _evaluated(self, op: ol.OpDesc, block: ol.BlockDesc, inputs: Sequence[Any]) -> list[Known]:
         definition, specs = ol.op(op.type), [block.spec(name) for name in op.output_vars]
@@ -129,6 +139,11 @@ class Folder:
         return _boxed(
             np.frompyfunc(functools.partial(self.arithmetic.apply, name, out.dtype), len(objects), 1)(*objects)
         )
+
+
+def _new_size(value: ol.Var) -> dims.Dim:
+    counted: ol.Var = ol.op("math.count_up")(value, size=dims.data_size())
+    return counted.shape[0]
 
 
 def _is_small(spec: ol.Spec) -> bool:

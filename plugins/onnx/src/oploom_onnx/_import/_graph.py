@@ -16,6 +16,7 @@ from ._tensors import Stored
 
 _MOST_NODES = 1_000_000
 _DEEPEST = 64
+_TOO_DEEP = f"its functions and graphs nest over {_DEEPEST} deep"
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class Graph:
             yield step
 
     def pruned(self, outputs: Sequence[str]) -> Graph:
-        needed, kept = set(outputs), []
+        needed, kept = set(filter(None, outputs)), []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):
                 kept.append(step)
@@ -82,11 +83,13 @@ class Flattener:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.constants: dict[str, Stored] = {}
-        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self._functions = {(plain_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._shared: dict[int, tuple[AttributeProto, str]] = {}
         self._taken: set[str] = {""}
         self._numbers = itertools.count(2)
-        self._budget = _MOST_NODES + len(model.graph.node)
+        self._sizes: dict[tuple[str, str, str], int] = {}
+        if self._size(model.graph.node, 0) > _MOST_NODES:
+            raise ValueError(f"it has over {_MOST_NODES} nodes once its functions are expanded")
         self.graph = self._graph(model.graph, _Context(ChainMap(), _opsets(model.opset_import)))
 
     def call(self, function: FunctionProto, step: Step) -> Graph:
@@ -94,6 +97,19 @@ class Flattener:
         context = _Context(ChainMap(), {step.domain: step.opset}, prefix=f"{step.name or step.op_type}/")
         steps, outputs = self._inlined(function, step, context)
         return Graph([], steps, outputs).pruned(outputs)
+
+    def _size(self, nodes: Iterable[NodeProto], depth: int) -> int:
+        """Counted before anything is expanded, as a small file can stand for any number of nodes."""
+        if depth > _DEEPEST:
+            raise ValueError(_TOO_DEEP)
+        total = 0
+        for node in nodes:
+            key = plain_domain(node.domain), node.op_type, node.overload
+            if key in self._functions and key not in self._sizes:
+                self._sizes[key] = self._size(self._functions[key].node, depth + 1)
+            graphs = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+            total += 1 + self._sizes.get(key, 0) + sum(self._size(graph.node, depth + 1) for graph in graphs)
+        return total
 
     def _unique(self, name: str) -> str:
         if not isinstance(name, str):
@@ -121,15 +137,14 @@ class Flattener:
         return graph.pruned(graph.outputs) if outer.depth else graph
 
     def _steps(self, nodes: Sequence[NodeProto], context: _Context) -> list[Step]:
-        self._budget -= len(nodes) + 1
-        if self._budget < 0 or context.depth > _DEEPEST:
-            raise ValueError(f"its functions expand to over {_MOST_NODES} nodes, or nest over {_DEEPEST} deep")
+        if context.depth > _DEEPEST + 1:
+            raise ValueError(_TOO_DEEP)
         self._declare((name for node in nodes for name in node.output), context)
         computed = [node for node in nodes if not self._set_apart(node, context)]
         return _in_order([step for node in computed for step in self._node(node, context)])
 
     def _set_apart(self, node: NodeProto, context: _Context) -> bool:
-        if node.op_type != "Constant" or _domain(node.domain):
+        if node.op_type != "Constant" or plain_domain(node.domain):
             return False
         (value,) = _attributes(node, context).values()
         # Every call of a function sees the same tensor in the file, so there is one name for it.
@@ -138,14 +153,14 @@ class Flattener:
         return True
 
     def _node(self, node: NodeProto, context: _Context) -> list[Step]:
-        domain, attributes = _domain(node.domain), _attributes(node, context)
+        domain, attributes = plain_domain(node.domain), _attributes(node, context)
         inputs, outputs = _looked_up(node.input, context), _looked_up(node.output, context)
         step = Step(node.op_type, domain, context.opsets.get(domain, 0), node.name, inputs, outputs, attributes)
         if (function := self._functions.get((domain, node.op_type, node.overload))) is None:
             graphs = {name: value.g for name, value in attributes.items() if value.type == AttributeProto.GRAPH}
             step.graphs = {name: self._graph(graph, context) for name, graph in graphs.items()}
             return [step]
-        inner = _Context(ChainMap(), context.opsets, prefix=f"{node.name or node.op_type}/", depth=context.depth + 1)
+        inner = _Context(ChainMap(), context.opsets, prefix=f"{node.name or node.op_type}/", depth=context.depth)
         steps, results = self._inlined(function, step, inner)
         pairs = zip(results, outputs, strict=False)
         return steps + [Step("Identity", "", 16, node.name, [a], [b]) for a, b in pairs if b]
@@ -155,15 +170,16 @@ class Flattener:
         arguments = {default.name: default for default in function.attribute_proto} | step.attributes
         opsets = {**context.opsets, **_opsets(function.opset_import)}
         context = _Context(names, opsets, arguments, context.prefix, context.depth + 1)
-        return self._steps(list(function.node), context), _looked_up(function.output[: len(step.outputs)], context)
+        wanted = (inner if outer else "" for inner, outer in zip(function.output, step.outputs, strict=False))
+        return self._steps(list(function.node), context), _looked_up(wanted, context)
 
 
-def _domain(name: str) -> str:
+def plain_domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    return {plain_domain(entry.domain): entry.version for entry in imports}
 
 
 def _attributes(node: NodeProto, context: _Context) -> dict[str, AttributeProto]:

@@ -116,5 +116,9 @@ class BuiltInNode(Node):
         """A list that older opsets give as an attribute, and newer ones as an input."""
         return self.attrs.get(attribute) if value is None else self.constant(value).ravel().tolist()
 
+    def guess(self) -> bool:
+        """For a rank that depends on a dynamic size: true at first, and false if the rest of the model disagrees."""
+        return self._scope.shared.guesses.next()
+
     def wants(self, output: int) -> bool:
         return any(self._step.outputs[output : output + 1])

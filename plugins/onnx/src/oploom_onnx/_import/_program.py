@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 
 import oploom as ol
-import oploom_math as xp
 
 from .. import _converters as _converters
 from ._graph import Flattener, Graph
+from ._guesses import Guesses, first_fit
 from ._inputs import input_specs
 from ._scope import Import, Scope
 from ._table import check_supported
@@ -40,22 +40,32 @@ def import_model(
             value, onnx.helper.tensor_dtype_to_np_dtype(declared[name].type.tensor_type.elem_type)
         )
 
-    program = ol.ProgramDesc()
-    with program.edit():
-        values = {name: program.add_input(name, specs[name]) for name in fed}
-        for name, trained in state.items():
-            trainable = trained and not is_sparse(flat.constants[name])
-            values[name] = program.add_state(name, arrays.pop(name), trainable=trainable)
-        results = Scope(Import(flat, arrays, program.block), values).convert(graph)
+    def attempt(guesses: Guesses) -> ol.ProgramDesc:
+        program = ol.ProgramDesc()
+        with program.edit():
+            values = {name: program.add_input(name, specs[name]) for name in fed}
+            for name, trained in state.items():
+                values[name] = program.add_state(
+                    name, arrays[name], trainable=trained and not is_sparse(flat.constants[name])
+                )
+            results = Scope(Import(flat, arrays, program.block, guesses), values).convert(graph)
         for name, result in zip(graph.outputs, results, strict=True):
             if not isinstance(result, ol.Var):
                 raise ol.OploomError(
                     f"the output {name!r} is a sequence or an optional, and a program gives only tensors. "
                     "Choose others with oploom_onnx.load(path, outputs=[...])."
                 )
-            program.outputs[name] = xp.asarray(result).name
-    program.block = _without_scaffolding(program)
-    return program
+            program.outputs[name] = result.name
+        program.block = _without_scaffolding(program)
+        return program
+
+    def has_declared_ranks(program: ol.ProgramDesc) -> bool:
+        tensors = (
+            (value.name, value.type.tensor_type) for value in model.graph.output if value.name in program.outputs
+        )
+        return all(len(t.shape.dim) == program.var(name).ndim for name, t in tensors if t.HasField("shape"))
+
+    return first_fit(attempt, has_declared_ranks)
 
 
 def _cut(flat: Flattener, outputs: Sequence[str] | None) -> Graph:

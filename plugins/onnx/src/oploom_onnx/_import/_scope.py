@@ -13,6 +13,7 @@ import oploom_math as xp
 
 from ._folding import Folder
 from ._graph import Flattener, Graph, Step
+from ._guesses import Guesses
 from ._node import BuiltInNode
 from ._table import find_converter, schema
 from ._tensors import as_array
@@ -25,6 +26,7 @@ class Import:
     flat: Flattener
     arrays: Mapping[str, ol.Array]
     main: ol.BlockDesc
+    guesses: Guesses
     folder: Folder = field(default_factory=Folder)
 
 
@@ -70,6 +72,8 @@ class Scope:
             results = self._results(step, inputs)
             if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
                 raise ValueError(f"it has {len(step.outputs)} outputs, but only {len(results)} can be computed")
+            if self.block is self.shared.main:
+                results = [self.folder.shortened(x) if isinstance(x, ol.Var) else x for x in results]
         except ol.OploomError as error:
             error.args = (f"in {step}: {error.args[0]}",)
             raise
@@ -117,16 +121,21 @@ def _definition(step: Step, inputs: Sequence[Any]) -> onnx.FunctionProto:
     versions = found.function_opset_versions or found.context_dependent_function_opset_versions
     version = max((version for version in versions if version <= step.opset), default=min(versions))
     if found.has_function:
-        return onnx.FunctionProto.FromString(found.get_function_with_opset_version(version))
+        return _parsed(found.get_function_with_opset_version(version))
     node = onnx.helper.make_node(step.op_type, step.inputs, step.outputs, domain=step.domain)
     for name, attribute in step.attributes.items():
         node.attribute.append(attribute)
         node.attribute[-1].name = name
     types = [_type(value).SerializeToString() for value in inputs]
     body = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-    if not body:
+    return _parsed(body)
+
+
+def _parsed(body: bytes) -> onnx.FunctionProto:
+    function = onnx.FunctionProto()
+    if not function.ParseFromString(body):
         raise ValueError("the onnx package cannot expand it for these inputs and attributes")
-    return onnx.FunctionProto.FromString(body)
+    return function
 
 
 def _type(value: Any) -> onnx.TypeProto:

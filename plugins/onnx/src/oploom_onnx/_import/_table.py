@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 import oploom as ol
 
 from .._hooks import registrations
-from ._graph import Graph, Step
+from ._graph import Graph, Step, plain_domain
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
@@ -44,15 +44,17 @@ def schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
 @functools.cache
 def _from_plugins() -> dict[tuple[str, str], dict[int, tuple[str, Converter]]]:
     table: dict[tuple[str, str], dict[int, tuple[str, Converter]]] = {}
-    for plugin, (op_type, converter), options in registrations("oploom_onnx_register_importers", _registration):
-        versions = table.setdefault((options["domain"], op_type), {})
-        if (other := versions.setdefault(options["since"], (plugin, converter))[0]) != plugin:
+    for plugin, (domain, op_type, since, converter) in registrations("oploom_onnx_register_importers", _registration):
+        versions = table.setdefault((domain, op_type), {})
+        if (other := versions.setdefault(since, (plugin, converter))[0]) != plugin:
             raise ol.OploomError(f"the plugins {other!r} and {plugin!r} both import {op_type}; uninstall one")
     return table
 
 
-def _registration(op_type: str, converter: Converter, *, domain: str = "", since: int = 1) -> Any:
-    return (op_type, converter), {"domain": "" if domain == "ai.onnx" else domain, "since": since}
+def _registration(
+    op_type: str, converter: Converter, *, domain: str = "", since: int = 1
+) -> tuple[str, str, int, Converter]:
+    return plain_domain(domain), op_type, since, converter
 
 
 def find_converter(step: Step) -> Converter | None:

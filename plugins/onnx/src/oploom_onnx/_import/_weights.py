@@ -102,7 +102,7 @@ def _slot_use(step: Step, slot: int) -> Use:
         return _SLOTS[step.op_type, slot]
     formal = found.inputs[slot : slot + 1] if (found := schema(step.op_type, "", 0)) else []
     if _WITHOUT_GRADIENT.fullmatch(step.op_type) or any(
-        entry.differentiation_category.name == "NonDifferentiable" for entry in formal
+        entry.differentiation_category == entry.differentiation_category.NonDifferentiable for entry in formal
     ):
         return Use.SETTING
     return Use.OPERAND

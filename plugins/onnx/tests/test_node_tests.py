@@ -1,0 +1,100 @@
+"""The node tests that the onnx package ships, through `oploom_onnx.backend`.
+
+All run on `numpy`, and a fixed sample on `cpu`. OPLOOM_ALL_NODE_TESTS=1 runs them all there too.
+"""
+
+import os
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import oploom as ol
+from oploom_onnx import backend
+
+KNOWN_FAILURES = {
+    r"bernoulli.*|training_dropout(_default)?(_mask)?": "they expect the bits of NumPy's generator",
+    r"image_decoder_.*": "ImageDecoder has no converter",
+    r"dequantizepacked_.*": "DequantizePacked has no converter",
+    r"bitcast_.*float.*": "no primitive reinterprets a float's bits",
+    r"logsoftmax_small_log_probability_(float(32|64).*|float16.*_expanded.*)|sce_small_loss_.*": (
+        "they need a log-probability that is below the dtype's epsilon to three digits, and it comes out as 0"
+    ),
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts what ceil_mode adds as padding, which neither ONNX Runtime nor PyTorch does"
+    ),
+    r"attention_4d_causal_fp16(_expanded)?": "two float16 elements differ in the last place, past the tolerance",
+    r"dft_inverse(_opset19)?": "it expects a rounding error of 1.9e-7, where the exact value is 0",
+    r"basic_deform_conv_with_padding": "one element is 2.4e-7 where it should be 0, and the tolerance is 1e-7",
+}
+SHARDS, CPU_STRIDE = 8, 1 if os.environ.get("OPLOOM_ALL_NODE_TESTS") else 13
+PLAIN = {onnx.TensorProto.DataType.Value(name) for name in ["BOOL", "FLOAT16", "FLOAT", "DOUBLE"]} | {
+    onnx.TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """Those that use only the standard domain, and take and give plain tensors of oploom's dtypes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # onnx computes the expected values now, overflows included
+        found = load_model_tests(kind="node")
+    return [
+        case
+        for case in sorted(found, key=lambda case: case.name)
+        if {value.type.tensor_type.elem_type for value in [*case.model.graph.input, *case.model.graph.output]} <= PLAIN
+        and not any(node.domain for node in case.model.graph.node)
+    ]
+
+
+def is_known(case):
+    return any(re.fullmatch(pattern, case.name.removeprefix("test_")) for pattern in KNOWN_FAILURES)
+
+
+def arrays(values):
+    return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) for v in values]
+
+
+def fault(case, device):
+    try:
+        for inputs, expected in case.data_sets:
+            for ours, theirs in zip(
+                backend.run_model(case.model, arrays(inputs), device), arrays(expected), strict=True
+            ):
+                np.testing.assert_allclose(ours, theirs, rtol=case.rtol, atol=case.atol, strict=True)
+    except (AssertionError, ol.OploomError) as error:
+        return str(error)
+    return None
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_exactly_the_known_failures_fail(cases, device, shard):
+    chosen = cases[:: CPU_STRIDE if device == "cpu" else 1][shard::SHARDS]
+    outcomes = {case.name: (fault(case, device), is_known(case)) for case in chosen}
+    assert not {name: error or "it passes" for name, (error, known) in outcomes.items() if bool(error) != known}
+
+
+def test_enough_pass_and_no_known_failure_is_stale(cases):
+    assert sum(not is_known(case) for case in cases) >= 1650
+    for pattern in KNOWN_FAILURES:
+        assert any(re.fullmatch(pattern, case.name.removeprefix("test_")) for case in cases), pattern
+
+
+def test_the_interface(model):
+    assert backend.supports_device("CPU")
+    assert backend.supports_device("numpy")
+    assert not backend.supports_device("abacus")
+    (out,) = backend.run_node(
+        onnx.helper.make_node("Softmax", ["x"], ["y"]), [np.zeros((1, 2, 4), "f")], opset_version=11
+    )
+    np.testing.assert_array_equal(out, np.full((1, 2, 4), 0.125))
+
+    text = "g (float[n,m] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims=0>(x, axes) }"
+    prepared, x = backend.prepare(model(text), "numpy"), np.arange(6, dtype="f").reshape(2, 3)
+    for axis in (0, 1, 0):
+        np.testing.assert_array_equal(prepared.run({"x": x, "axes": np.array([axis])})["y"], x.sum(axis))
+    with pytest.raises(ol.OploomError, match="takes 2 inputs, got 1"):
+        prepared.run([x])

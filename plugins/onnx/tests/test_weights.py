@@ -1,0 +1,136 @@
+"""Which constants are trained, and writing them back."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+import oploom_onnx
+
+CLASSIFIER = """g (float[n,2,4,4] x, float[3] listed) => (float[n,3] probabilities) {
+    kernel = Constant<value=float[2,2,1,1]{1, 2, -1, 0.5}>()  shift = Constant<value_floats=[0.1, 0.2, 0.3]>()
+    c = Conv(x, kernel)  normed = BatchNormalization(c, scale, bias, mean, variance)
+    big = Resize(normed, , scales)  clipped = Clip(big, low)  squared = Pow(clipped, exponent)  safe = Add(squared, eps)
+    pooled = GlobalAveragePool(safe)  features = Flatten(pooled)  turned = Transpose(matrix)
+    scores = MatMul(features, turned)  logits = Sum(scores, shift, listed, mask)  probabilities = Softmax(logits) }"""
+
+
+@pytest.fixture
+def classifier(model, normal):
+    made = model(
+        CLASSIFIER,
+        **{name: abs(normal(2)) + 0.5 for name in ("scale", "bias", "mean", "variance")},
+        scales=np.float32([1, 1, 2, 2]),
+        low=np.float32(-1),
+        exponent=np.float32([2]),
+        eps=np.float32([1e-5]),
+        matrix=normal(3, 2) / 9,
+        listed=normal(3),
+        mask=np.float32([0, 0, -1e9]),
+    )
+    made.doc_string, made.producer_name = "A small classifier", "a test"
+    onnx.helper.set_model_props(made, {"labels": "a\nb\nc"})
+    return made
+
+
+def tuned(program, normal):
+    program = program.clone()
+    program.state.update(
+        (name, program.state[name] + normal(*program.state[name].shape) / 9) for name in program.parameters
+    )
+    return program
+
+
+def without_values(model):
+    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute if a.HasField("t"))]
+    for tensor in tensors:
+        tensor.raw_data, tensor.float_data[:] = bytes(len(tensor.raw_data)), [0] * len(tensor.float_data)
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        attribute.floats[:] = [0] * len(attribute.floats)
+    return model
+
+
+def test_weights_are_told_from_settings_statistics_and_masks(classifier):
+    program = oploom_onnx.load(classifier)
+    assert set(program.parameters) == {"kernel", "shift", "scale", "bias", "matrix", "listed"}
+    assert set(program.state) - set(program.parameters) == {"mean", "variance", "mask"}
+    assert list(program.inputs) == ["x"]
+    assert "listed" in oploom_onnx.load(classifier, inputs={"listed": "float32[3]"}).inputs
+
+
+def test_a_single_number_is_a_weight_only_as_a_layers_own(model, normal):
+    text = """g (float[n,2] x) => (float[n,1] y) {
+        a = MatMul(x, w)  b = Add(bias, a)  c = PRelu(b, slope)  d = Mul(c, factor)  y = Gemm(d, last, offset) }"""
+    numbers = {name: normal(1) for name in ("bias", "slope", "factor", "offset")}
+    program = oploom_onnx.load(model(text, w=normal(2, 1), last=normal(1, 1), **numbers))
+    assert set(program.parameters) == {"w", "bias", "slope", "last", "offset"}
+
+
+def test_a_tensor_that_is_also_a_statistic_is_not_trained(model, normal):
+    text = "g (float[n,2] x) => (float[n,2] y) { v = Identity(ones)  y = BatchNormalization(x, ones, b, m, v) }"
+    assert oploom_onnx.load(model(text, ones=np.ones(2, "f"), b=normal(2), m=normal(2))).parameters == ["b"]
+
+
+def test_write_back_changes_only_the_weights(classifier, normal, peer, tmp_path):
+    path, feed = tmp_path / "m.onnx", {"x": normal(5, 2, 4, 4)}
+    onnx.save(classifier, path)
+    ol.save(ol.load(path), tmp_path / "same.onnx")
+    assert (tmp_path / "same.onnx").read_bytes() == path.read_bytes()
+
+    program = tuned(ol.load(path), normal).prune()
+    ol.save(program, path)
+    ours = ol.Executor("numpy").run(program, feed)["probabilities"]
+    np.testing.assert_allclose(peer(path, feed)[0], ours, atol=1e-5)
+    assert abs(peer(classifier, feed)[0] - ours).max() > 1e-3
+    assert without_values(onnx.load(path)) == without_values(classifier)
+
+
+def test_weights_trained_under_a_new_head_go_back_into_the_original(classifier, normal, tmp_path):
+    program = oploom_onnx.load(classifier).prune(["features"])
+    with program.edit():
+        program.outputs = {"score": xp.tanh(program.var("features") @ ol.parameter("head", normal(2, 1))).name}
+    program = tuned(program, normal)
+    oploom_onnx.write_back(program, tmp_path / "back.onnx")
+    state = ol.load(tmp_path / "back.onnx").state
+    np.testing.assert_array_equal(state["kernel"], program.state["kernel"])
+    np.testing.assert_array_equal(state["matrix"], oploom_onnx.load(classifier).state["matrix"])
+    assert without_values(onnx.load(tmp_path / "back.onnx")) == without_values(classifier)
+
+    ol.save(program, tmp_path / "exported.onnx")
+    assert [value.name for value in onnx.load(tmp_path / "exported.onnx").graph.output] == ["score"]
+    with pytest.raises(ol.OploomError, match="loaded from an ONNX model"):
+        oploom_onnx.write_back(ol.trace(lambda x: -x, x="float32[2]"), tmp_path / "other.onnx")
+
+
+def test_a_model_that_was_cut_as_it_was_loaded(classifier, normal, tmp_path):
+    program = tuned(oploom_onnx.load(classifier, outputs=["logits"]), normal)
+    ol.save(program, tmp_path / "cut.onnx")
+    oploom_onnx.write_back(program, tmp_path / "whole.onnx")
+    assert list(ol.load(tmp_path / "cut.onnx").outputs) == ["logits"]
+    whole = ol.load(tmp_path / "whole.onnx")
+    assert list(whole.outputs) == ["probabilities"]
+    np.testing.assert_array_equal(whole.state["shift"], program.state["shift"])
+
+
+def test_fit_then_save_keeps_the_graph(classifier, normal, tmp_path):
+    train = pytest.importorskip("oploom_train")
+    program, data = oploom_onnx.load(classifier), {"x": normal(8, 2, 4, 4), "y": np.arange(8) % 2}
+    trained = train.fit(program, data, loss="cross_entropy", epochs=1, frozen="kernel", device="numpy").program
+    ol.save(trained, tmp_path / "m.onnx")
+    changed = {
+        name for name, value in ol.load(tmp_path / "m.onnx").state.items() if (value != program.state[name]).any()
+    }
+    assert changed == set(program.parameters) - {"kernel"}
+    assert without_values(onnx.load(tmp_path / "m.onnx")) == without_values(classifier)
+
+
+def test_weights_with_one_name_in_two_branches(model, normal, peer, tmp_path):
+    text = """g (float[2] x, bool[1] c) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) <float[2] w = {1, 2}> { p = Mul(x, w) },
+        else_branch = b () => (float[2] p) <float[2] w = {3, 4}> { p = Add(x, w) }> }"""
+    program = tuned(oploom_onnx.load(model(text)), normal)
+    assert len(program.parameters) == 2
+    ol.save(program, tmp_path / "m.onnx")
+    for feed in ({"x": normal(2), "c": np.array([c])} for c in (True, False)):
+        np.testing.assert_allclose(peer(tmp_path / "m.onnx", feed)[0], ol.Executor("numpy").run(program, feed)["y"])

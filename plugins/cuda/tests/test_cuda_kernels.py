@@ -80,10 +80,11 @@ def test_exact_bits(name, agree):
 
 @pytest.mark.parametrize("dtype", SPECIAL["FLOATS"])
 def test_elementary_functions(dtype, cuda):
-    """CUDA's library is within 4 ulps on these and NumPy's within 1, and an ulp is at most one `eps`."""
+    """CUDA's library is within 4 ulps on these, the reference within 1, and an ulp is at most one `eps`."""
     function, args = SPECIAL["applied"](SPECIAL["INEXACT"], dtype), SPECIAL["pairs"](dtype, dtype)
     with np.errstate(all="ignore"):
-        expected, actual = (ol.jit(function, device)(*args) for device in ("numpy", cuda))
+        exact = ol.jit(function, "numpy")(*(arg.astype(float) for arg in args))
+        expected, actual = {name: value.astype(dtype) for name, value in exact.items()}, ol.jit(function, cuda)(*args)
     info = np.finfo(dtype)
     for name, wanted in expected.items():
         got, wide = actual[name].astype(float), wanted.astype(float)

@@ -2,7 +2,7 @@
 __device__ __forceinline__ float from_half(unsigned short bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-  return x;
+  return copysignf(x, bits >> 15 ? -1.0f : 1.0f);  // The instruction may drop the sign of a NaN.
 }
 
 __device__ __forceinline__ unsigned short to_half(float x) {

@@ -18,7 +18,11 @@ COUNT, SEED = map(int, [*os.environ.get("OPLOOM_STRESS", "60").split(":"), 0][:2
 
 def stress(kind):
     settings = hypothesis.settings(
-        max_examples=COUNT, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+        max_examples=COUNT,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
     )
     return lambda test: hypothesis.seed(SEED)(settings(hypothesis.given(case=cases(kind))(test)))
 

@@ -182,3 +182,11 @@ def test_singular_matrices_have_a_determinant_and_its_gradient():
         ol.trace(lambda x: [xp.linalg.det(x), ol.grad(lambda x: xp.sum(xp.linalg.det(x)))(x)], x="float64[b,n,n]"),
         {"x": x},
     )
+
+
+def test_a_product_with_a_reciprocal_survives_onnx_runtimes_optimizer():
+    def model(x, y):
+        first, second = 1 / x, 1.0 * xp.cos(y)
+        return [second * first, (1.0 * xp.sin(x)) * (1 / y)]
+
+    agree(ol.trace(model, x="float64[3]", y="float64[3]"), {"x": np.array([0, 2, np.inf]), "y": np.array([1.0, 2, 3])})

@@ -62,9 +62,11 @@ def test_the_convert_command(cli):
     assert onnx.load("reader.onnx") == oploom_onnx.export(program)
 
 
-def test_sizes_for_which_an_import_is_wrong_fail_in_the_export_too():
+@pytest.mark.parametrize("name", ["require", "check"])
+def test_what_an_import_refuses_to_run_fails_in_the_export_too(name):
     def model(x):
-        return ol.op("onnx.require")(x, holds=ol.dims.minimum(x.shape[0] - 1, 1), reason="")
+        spare = x.shape[0] - 1
+        return ol.op(f"onnx.{name}")(x, holds=spare if name == "require" else xp.asarray(spare) > 0, reason="")
 
     runner = session(agree(ol.trace(model, x="float32[n]"), {"x": draw(2)}))
     with pytest.raises(Exception, match="out of data bounds"):

@@ -70,6 +70,14 @@ def _where(op: ExportedOp, condition: ol.Var, a: ol.Var, b: ol.Var) -> ol.Var:
     return xp.astype(elementwise("Where", condition, modular(a), modular(b)), out.dtype)
 
 
+def _divide(op: ExportedOp, a: ol.Var, b: ol.Var) -> Any:
+    """ONNX Runtime fuses `Div` of 1 with a following `Mul`, which can leave it with a graph that it refuses."""
+    (out,), known = op.outputs, op.constant(a)
+    if known is not None and known.size == 1 and known.item() == 1:
+        return xp.broadcast_to(elementwise("Reciprocal", xp.astype(b, out.dtype)), out.shape)
+    return direct("Div")(op, a, b)
+
+
 def _floored_floats(a: ol.Var, b: ol.Var) -> tuple[ol.Var, ol.Var]:
     """The quotient comes from the exact remainder, as `a / b` can round up to a whole number."""
     a, b = at_least_32_bits(a), at_least_32_bits(b)
@@ -149,7 +157,7 @@ CONVERTERS: dict[str, Converter] = {
     "math.add": direct("Add", "Or"),
     "math.subtract": direct("Sub"),
     "math.multiply": direct("Mul", "And"),
-    "math.divide": direct("Div"),
+    "math.divide": _divide,
     "math.floor_divide": promoted(lambda a, b: _floored(a, b)[0]),
     "math.remainder": promoted(lambda a, b: _floored(a, b)[1]),
     "math.pow": _power,

@@ -58,10 +58,11 @@ def measure(write, count, parent):
         (folder / "net.py").write_text(MODEL)
         options = ["--loss", "cross_entropy", "--epochs", "1", "--batch-size", "256", "--validation", "0.1"]
         command, start = [sys.executable, "-m", "oploom", "train", "net.py:model", data, *options], time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        with (printed := folder / "printed.txt").open("w") as file:
+            process = subprocess.Popen(command, cwd=folder, stdout=file, stderr=file)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         if process.returncode:
-            raise click.ClickException("training failed")
+            raise click.ClickException(printed.read_text())
         return usage.ru_maxrss * 1024 / 1e6, time.perf_counter() - start
 
 

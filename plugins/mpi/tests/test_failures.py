@@ -155,6 +155,19 @@ def test_a_script_ends(mpiexec, code, message):
     assert message in mpiexec(2, code=f"{PRELUDE}        {code}", check=False).stderr
 
 
+def test_a_rank_that_dies_before_mpi_starts_ends_the_wait_for_it(mpiexec):
+    code = """
+        import os
+        assert os.environ["PMI_RANK"] == "0", "no data here"
+        count = os.environ.pop("PMI_SIZE")  # so that the wait can be shortened before it begins
+        import oploom_mpi as mpi
+        os.environ["PMI_SIZE"], mpi._world._PATIENCE_AT_START = count, 2
+        mpi.rank()
+    """
+    printed = mpiexec(2, code=code, check=False).stderr
+    assert "no data here" in printed and "Timeout" in printed
+
+
 def test_a_launcher_that_mpi_does_not_know_is_refused(run_python):
     code = """
         import sys, types

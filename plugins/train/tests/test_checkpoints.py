@@ -198,6 +198,24 @@ def test_forgetting_to_resume_keeps_the_unfinished_run(path):
     assert path.with_name("run.ckpt.previous").read_bytes() == unfinished
 
 
+def test_a_run_that_dies_before_its_first_checkpoint_does_not_resume_from_an_earlier_one(path):
+    train(checkpoint=path, epochs=1)
+    usual = signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+    try:
+        with pytest.raises(SystemExit):
+            train(checkpoint=path, seed=1, stop_at=1, stop_with=signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert bits(*train(checkpoint=path, seed=1, resume=True, epochs=1)) == bits(*train(seed=1, epochs=1))
+
+
+def test_what_fit_returns_is_the_model_with_new_state(path):
+    program = ol.trace(model, x="float32[batch,4]", training="bool[]")
+    program.source = object()
+    trained = train(program, checkpoint=path, accumulate=2, epochs=1).program
+    assert (str(trained), list(trained.state), trained.source) == (str(program), list(program.state), program.source)
+
+
 def test_a_checkpoint_of_format_1_resumes(path):
     """The file must never be made again. Its run stopped after 7 steps, and is redone here by hand."""
     shutil.copy(Path(__file__).parent / "data/format-1.ckpt", path)

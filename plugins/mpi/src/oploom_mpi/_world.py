@@ -6,6 +6,7 @@ all raise the same error. A rank that has failed waits only so long for a meetin
 
 import atexit
 import contextlib
+import faulthandler
 import functools
 import hashlib
 import math
@@ -24,7 +25,7 @@ from oploom_train import Ranks
 
 from ._host import Seat, thread_share
 
-_PATIENCE = 10.0
+_PATIENCE, _PATIENCE_AT_START = 10.0, 600.0
 _SPIN, _NAP = 0.0005, 0.05
 
 
@@ -139,12 +140,16 @@ def world() -> World | None:
     """None for a process that is alone, which never starts MPI."""
     if Ranks.launched() < 2 and "mpi4py.MPI" not in sys.modules:
         return None
+    # Starting MPI waits for every rank with the interpreter locked, and some launchers miss one that has died first.
+    faulthandler.dump_traceback_later(_PATIENCE_AT_START, exit=True, file=2)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ol.OploomError(
             f"mpi4py cannot load an MPI library. Install your system's, or the package mpich. ({error})"
         ) from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
     if MPI.COMM_WORLD.size < (count := Ranks.launched()):
         raise ol.OploomError(
             f"{count} processes were launched, but MPI sees {MPI.COMM_WORLD.size}. Use the mpiexec of the MPI library "

@@ -44,17 +44,23 @@ class Rows:
         order = np.argsort(examples)
         starts = self._start + examples[order] * self.row_bytes
         firsts, lasts = starts // _WINDOW, (starts + self.row_bytes - 1) // _WINDOW
-        edges = [*np.flatnonzero(np.diff(firsts, prepend=-1)).tolist(), len(order)]
-        for low, high in itertools.pairwise(edges):
+        edges = np.flatnonzero(np.diff(firsts, prepend=-1))[::_WINDOWS_KEPT]
+        for low, high in itertools.pairwise([*edges.tolist(), len(order)]):
             rows[order[low:high]] = self.array[examples[order[low:high]]]
-            self._touched.update(range(firsts[low], lasts[high - 1] + 1))
-            if len(self._touched) > _WINDOWS_KEPT:
+            self._touched.update(firsts[low:high].tolist(), lasts[low:high].tolist())
+            if len(self._touched) >= _WINDOWS_KEPT:
                 self.release()
         return rows
 
     def release(self) -> None:
-        while self._file is not None and self._touched:
-            self._file.madvise(mmap.MADV_DONTNEED, self._touched.pop() * _WINDOW, _WINDOW)
+        """Windows that are near each other go in one call, and those of one example always do."""
+        windows, near = sorted(self._touched), _WINDOWS_KEPT + self.row_bytes // _WINDOW
+        self._touched.clear()
+        while self._file is not None and windows:
+            first = last = windows.pop()
+            while windows and first - windows[-1] <= near:
+                first = windows.pop()
+            self._file.madvise(mmap.MADV_DONTNEED, first * _WINDOW, (last + 1 - first) * _WINDOW)
 
 
 def parts(array: ol.Array, step: int = 1) -> Iterator[ol.Array]:

@@ -49,7 +49,6 @@ class FileSaver(Saver):
     ) -> None:
         self._path, self._identity, self._steps, self._ranks, self._options = path, identity, steps, ranks, options
         self._own_weights = own_weights
-        self._set_aside = False
         self._unsaved, self._due, self._signalled = 0, time.monotonic() + _LEAST_INTERVAL, 0.0
 
     def start(self) -> Position:
@@ -70,7 +69,7 @@ class FileSaver(Saver):
                 self._say(f"there is no checkpoint {path} yet, so this run starts from the beginning")
             return None
         if not self._options.resume:
-            self._set_aside = not _checkpoint.read_position(path).finished
+            self._clear_away()
             return None
         saved = _checkpoint.read(path)
         if changes := self._identity.changes_since(saved.identity, weights=self._own_weights):
@@ -82,6 +81,18 @@ class FileSaver(Saver):
             raise ol.OploomError(f"{path} is at {saved.position}, past the {epochs} epoch(s) asked for; ask for more")
         self._say(f"resuming from {path}, at {saved.position}")
         return saved
+
+    def _clear_away(self) -> None:
+        """At once, so that this run can be resumed even if it is killed before its first checkpoint."""
+        path, previous = self._path, self._path.with_name(f"{self._path.name}.previous")
+        try:
+            if _checkpoint.read_position(path).finished:
+                path.unlink()
+            else:  # Forgetting to resume must not cost a long run.
+                path.replace(previous)
+                self._say(f"{path} held a run that had not finished, which is now in {previous}")
+        except OSError as error:
+            raise ol.OploomError(f"cannot replace the checkpoint {path}: {error.strerror}") from None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -112,11 +123,6 @@ class FileSaver(Saver):
         if self._ranks.rank:
             return
         start = time.monotonic()
-        if self._set_aside:  # Forgetting to resume must not cost a long run.
-            self._set_aside, previous = False, self._path.with_name(f"{self._path.name}.previous")
-            with contextlib.suppress(FileNotFoundError):
-                self._path.replace(previous)
-                self._say(f"{self._path} held a run that had not finished, which is now in {previous}")
         _checkpoint.write(self._path, Checkpoint(self._identity, position, self._steps.state()))
         end = time.monotonic()
         self._unsaved, self._due = 0, end + max(_LEAST_INTERVAL, _INTERVAL_IN_SAVES * (end - start))

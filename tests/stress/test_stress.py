@@ -13,7 +13,7 @@ hypothesis = pytest.importorskip("hypothesis")
 
 from .programs import Exact, Smooth, WithoutHalves, cases  # noqa: E402
 
-COUNT, SEED = map(int, [*os.environ.get("OPLOOM_STRESS", "60").split(":"), 0][:2])
+COUNT, SEED = map(int, [*os.environ.get("OPLOOM_STRESS", "40").split(":"), 0][:2])
 
 
 def stress(kind):

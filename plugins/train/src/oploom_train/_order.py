@@ -33,5 +33,4 @@ def _mixed(words: ol.Array) -> ol.Array:
     """SplitMix64's finaliser."""
     words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
     words = (words ^ words >> 27) * 0x94D049BB133111EB
-    words ^= words >> 31
-    return words
+    return np.asarray(words ^ words >> 31)

@@ -122,7 +122,7 @@ def test_listing_plugins_and_ops(cli):
     assert "nn." not in cli("--disable-plugins", "nn", "ops", "--device", "numpy")
     assert "softplus(x, beta: float = 1.0) -> (out)" in cli("ops", "softplus")
     on_numpy = {line.split()[0].removeprefix("math.") for line in cli("ops").splitlines() if " NumPy  " in line}
-    assert {name for name in on_numpy if not name.startswith("mpi.")} == {
+    assert {name for name in on_numpy if not name.startswith(("mpi.", "onnx."))} == {
         "core.nop",
         "core.narrow",
         "ctc.losses",

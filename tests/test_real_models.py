@@ -139,3 +139,10 @@ def test_the_command_tunes_both_forms_of_a_model_alike(cli, path, feed, tmp_path
     (found,) = ol.Executor().run(ol.load(tmp_path / "tuned.pdiparams"), arrays).values()
     assert_close(found, onnx_runtime(tmp_path / "tuned.onnx")(arrays))
     assert abs(found - onnx_runtime(path("ocr_classifier.onnx"))(arrays)).max() > 1e-2
+
+
+@pytest.mark.parametrize("name", ["ocr_classifier", "ocr_recogniser", "ocr_detector"])
+def test_a_paddle_model_converts_to_onnx(name, cli, path, feed, tmp_path):
+    cli("convert", path(f"{name}.pdmodel"), "converted.onnx")
+    arrays = feed(name, SHAPES[name][-1])
+    assert_close(onnx_runtime(tmp_path / "converted.onnx")(arrays), onnx_runtime(path(f"{name}.onnx"))(arrays))

@@ -103,6 +103,26 @@ def layout(x):
     ]
 
 
+def rarer(x):
+    """Other ranks, and the types that earlier versions of Paddle wrote."""
+    unit, volume, rounded = paddle.tanh(x[:, 0, 0]), x.unsqueeze(1), paddle.round(x[:, 0, 0])
+    ids = paddle.argmax(x, 1).unsqueeze(-1)
+    compared = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+    return [
+        [raw(name, {"X": unit * 0.9}) for name in ("acos", "asin", "atanh", "fill_zeros_like", "assign")],
+        [paddle.acosh(unit + 2), [getattr(paddle, name)(rounded, -rounded) for name in compared]],
+        [paddle.logical_and(unit > 0, unit < 0.5), paddle.logical_xor(unit > 0, unit < 0.5)],
+        raw("reshape", {"X": x}, shape=[0, 2, -1]),
+        raw("transpose", {"X": unit}, axis=[1, 0]),
+        raw("top_k", {"X": x[:, :, 0, 0]}, ("Out", "-Indices"), k=2),
+        raw("lookup_table", {"W": weight(4, 2), "Ids": ids}),
+        F.conv3d_transpose(volume[:, :, :2], weight(1, 1, 2, 2, 2), stride=[1, 2, 1], padding=[0, 1, 0]),
+        F.conv2d_transpose(x, weight(4, 1, 2, 2), groups=4),
+        F.interpolate(x[:, :, 0], size=[11], mode="linear", data_format="NCW"),
+        F.interpolate(volume, size=[3, 4, 5], mode="trilinear", data_format="NCDHW"),
+    ]
+
+
 def convolutions(x):
     last = x.transpose([0, 2, 3, 1])
     return [
@@ -270,7 +290,7 @@ def main(folder):
     cases = {activations: ROWS, cells: ROWS, sequences: (-1, 12)} | dict.fromkeys(
         [products, layout, recurrent], SEQUENCE
     )
-    cases |= dict.fromkeys([arithmetic, reductions, convolutions, pooling, resizing, normalisation], IMAGE)
+    cases |= dict.fromkeys([arithmetic, reductions, convolutions, pooling, resizing, normalisation, rarer], IMAGE)
     for case, shape in cases.items():
         program, startup, executor = paddle.static.Program(), paddle.static.Program(), paddle.static.Executor()
         with paddle.static.program_guard(program, startup):

@@ -13,7 +13,7 @@ pytest.importorskip("oploom_paddle")
 
 NETWORKS = ["classifier", "lstm", "gru", "simple_rnn", "lengths", "transformer"]
 FAMILIES = ["activations", "arithmetic", "reductions", "products", "layout", "convolutions", "pooling", "resizing"]
-FAMILIES += ["normalisation", "cells", "sequences", "recurrent"]
+FAMILIES += ["normalisation", "cells", "sequences", "recurrent", "rarer"]
 
 
 @pytest.mark.parametrize(

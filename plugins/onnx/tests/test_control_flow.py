@@ -111,6 +111,19 @@ def test_a_loop_whose_state_grows_is_unrolled_if_its_length_is_constant(model, a
     agrees(model(text.replace("TRIPS", "three"), three=3), {"x": normal(2), "fed": np.array(0)})
     with pytest.raises(ol.OploomError, match=r"Loop.*state changes from float32\[n\] to float32\[2\*n\]"):
         oploom_onnx.load(model(text.replace("TRIPS", "fed")))
+    (out,) = backend.run_model(model(text.replace("TRIPS", "fed")), [np.float32([1, 2]), np.array(2)], "numpy")
+    assert out.tolist() == [1, 2] * 3
+
+
+@pytest.mark.parametrize("stacks", [True, False])
+def test_a_loop_over_chunks(model, agrees, normal, stacks):
+    text = f"""g (float[n] x, int64 trips, float start) => (float y{", float[?,2] rows" * stacks}) {{
+        y{", rows" * stacks} = Loop(trips, , start) <body = step (int64 i, bool on, float sum) =>
+                (bool on2, float new{", float[?] chunk" * stacks}) {{
+            at = Unsqueeze(i, zero)  next = Add(one, at)  from = Mul(at, two)  to = Mul(two, next)
+            chunk = Slice(x, from, to)  part = ReduceSum<keepdims=0>(chunk)
+            new = Add(sum, part)  on2 = Identity(on) }}> }}"""
+    agrees(model(text, **NUMBERS), {"x": normal(6 if stacks else 5), "trips": np.array(3), "start": normal()})
 
 
 def test_scan_along_other_axes_and_backwards(model, agrees, normal):

@@ -60,6 +60,17 @@ def test_a_reverse_lstm_starts_at_the_end_of_the_sequence(model, device):
     assert (out["grad"].ravel() != 0).tolist() == [True, True, False]
 
 
+def test_a_wholly_masked_row_of_attention_has_a_zero_gradient(model, device):
+    text = """g (float[2,2] x) => (float[2,2] y) {
+        masked = Add(x, mask)  p = Softmax(masked)  lost = IsNaN(p)  y = Where(lost, zero, p) }"""
+    program = oploom_onnx.load(model(text, mask=np.float32([[0, 0], [-np.inf, -np.inf]]), zero=np.float32(0)))
+    with program.edit():
+        program.outputs["grad"] = ol.append_backward(xp.sum(program.var("y")[:, 0]), ["x"])["x"].name
+    out = ol.Executor(device).run(program, {"x": np.zeros((2, 2), "f")})
+    np.testing.assert_allclose(out["y"], [[0.5, 0.5], [0, 0]])
+    np.testing.assert_allclose(out["grad"], [[0.25, -0.25], [0, 0]])
+
+
 def test_an_ignored_label_does_not_count_in_the_mean(model, run):
     text = "g (float[4,3] x, int64[4] t) => (float y) { y = SoftmaxCrossEntropyLoss<ignore_index=-100>(x, t) }"
     np.testing.assert_allclose(run(model(text), x=np.zeros((4, 3), "f"), t=[0, -100, 2, -100]), [np.log(3)], rtol=1e-6)

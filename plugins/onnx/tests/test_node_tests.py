@@ -13,6 +13,8 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import oploom as ol
+import oploom_math as xp
+import oploom_onnx
 from oploom_onnx import backend
 
 KNOWN_FAILURES = {
@@ -75,6 +77,42 @@ def test_exactly_the_known_failures_fail(cases, device, shard):
     chosen = cases[:: CPU_STRIDE if device == "cpu" else 1][shard::SHARDS]
     outcomes = {case.name: (fault(case, device), is_known(case)) for case in chosen}
     assert not {name: error or "it passes" for name, (error, known) in outcomes.items() if bool(error) != known}
+
+
+def gradient_fault(case):
+    """Compares the slope along a random direction of the differentiable inputs with a finite difference."""
+    (node,), rng = case.model.graph.node, np.random.default_rng(0)
+    given = dict(zip((value.name for value in case.model.graph.input), arrays(case.data_sets[0][0]), strict=True))
+    formal = onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version).inputs
+    fixed = {
+        name for name, entry in zip(node.input, formal, strict=False) if "Non" in entry.differentiation_category.name
+    }
+    feed = {name: value for name, value in given.items() if value.dtype == np.float32 and name not in fixed}
+    if not feed or arrays(case.data_sets[0][1])[0].dtype != np.float32:
+        return None
+    feed = {name: np.float32(value + rng.uniform(0.01, 0.02, value.shape)) for name, value in feed.items()}  # off ties
+    program = oploom_onnx.load(case.model, constants={name: given[name] for name in given.keys() - feed.keys()})
+    with program.edit():
+        out = xp.astype(program.var(case.model.graph.output[0].name), np.float64)
+        loss = xp.sum(out * xp.cos(xp.reshape(xp.arange(out.size), out.shape)))
+        grads = ol.append_backward(loss, list(feed))
+    executor, steps = ol.Executor("numpy"), {name: rng.uniform(-1, 1, value.shape) for name, value in feed.items()}
+
+    def moved(by):
+        return executor.run(program, {n: np.float32(feed[n] + by * steps[n]) for n in feed}, loss)[loss.name]
+
+    found = executor.run(program, feed, list(grads.values()))
+    slope = sum((found[grad.name] * steps[name]).sum() for name, grad in grads.items())
+    estimates = [(moved(gap) - moved(-gap)) / (2 * gap) for gap in (1e-2, 1e-3, 1e-4)]
+    return None if np.isclose(estimates, slope, rtol=2e-2, atol=2e-3).any() else f"{slope} against {estimates}"
+
+
+def test_each_op_has_the_gradient_that_finite_differences_give(cases):
+    stepwise = {"Ceil", "Floor", "Round", "Range", "OneHot", "MelWeightMatrix"}
+    single = [case for case in cases if len(case.model.graph.node) == 1 and not is_known(case)]
+    finite = [case for case in single if all(np.isfinite(x).all() and x.size for x in arrays(case.data_sets[0][0]))]
+    chosen = {case.model.graph.node[0].op_type: case for case in reversed(finite)}
+    assert not {op: error for op, case in chosen.items() if op not in stepwise and (error := gradient_fault(case))}
 
 
 def test_enough_pass_and_no_known_failure_is_stale(cases):

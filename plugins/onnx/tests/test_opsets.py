@@ -22,6 +22,7 @@ CASES = [
     (7, "BatchNormalization<spatial=0>(x, each, each, each, each)"),
     (7, "LpPool<kernel_shape=[2,2], p=3>(x)"),
     (7, "Selu(x)"),
+    (7, "MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, rois)"),
     (9, 'Upsample<mode="linear">(x, up)'),
     (9, "Shrink<bias=0.2>(x)"),
     (9, "MeanVarianceNormalization(x)"),
@@ -49,6 +50,7 @@ def test_one_output(model, agrees, normal, opset, node):
         "mixed": np.float32([1, 1, 0.6, 1.7]),
         "none": np.float32([]),
         "sizes": [2, 4, 3, 9],
+        "rois": np.float32([[1, 1, 0, 9, 7], [0, 5, 5, 5, 5], [0, 6, 2, 30, 20]]),
         "half": np.float32(0.5),
     }
     agrees(
@@ -62,7 +64,7 @@ def test_several_outputs(model, agrees, normal):
     agrees(model(text, 9), {"x": normal(4, 6)})
 
 
-@pytest.mark.parametrize(("opset", "node"), [(6, "Add(x, x)"), (13, "HardSwish(x)")])
+@pytest.mark.parametrize(("opset", "node"), [(6, "Add(x, x)"), (13, "HardSwish(x)"), (999, "Relu(x)")])
 def test_an_op_is_refused_in_an_opset_whose_rules_are_not_known(model, opset, node):
     with pytest.raises(ol.OploomError, match=rf"{node.partition('(')[0]} \(opset {opset}\)"):
         oploom_onnx.load(model(f"g (float[2] x) => (float[2] y) {{ y = {node} }}", opset))

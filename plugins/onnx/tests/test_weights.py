@@ -67,6 +67,16 @@ def test_a_single_number_is_a_weight_only_as_a_layers_own(model, normal):
     assert set(program.parameters) == {"w", "bias", "slope", "last", "offset"}
 
 
+def test_masks_of_ones_and_scales_that_a_branch_picks_are_not_weights(model, normal):
+    text = """g (float[n,1,3,3] x) => (float[n,1,?,?] y) {
+        n = Shape<end=1>(x)  few = Less(n, four)
+        scales = If(few) <then_branch = a () => (float[4] p) { p = Constant<value_floats=[1.0, 1.0, 2.0, 2.0]>() },
+                          else_branch = b () => (float[4] q) { q = Constant<value_floats=[1.0, 1.0, 3.0, 3.0]>() }>
+        kept = Mul(x, lower)  moved = Add(kept, zeros)  y = Resize<mode="linear">(moved, , scales) }"""
+    made = model(text, four=[4], lower=np.tri(3, dtype="f"), zeros=np.zeros(3, "f"))
+    assert oploom_onnx.load(made).parameters == ["zeros"]
+
+
 def test_a_tensor_that_is_also_a_statistic_is_not_trained(model, normal):
     text = "g (float[n,2] x) => (float[n,2] y) { v = Identity(ones)  y = BatchNormalization(x, ones, b, m, v) }"
     assert oploom_onnx.load(model(text, ones=np.ones(2, "f"), b=normal(2), m=normal(2))).parameters == ["b"]

@@ -42,6 +42,22 @@ def non_max_suppression(
     return xp.stack([image, label, xp.gather(order, [image, label, rank])], axis=1)
 
 
+@converts("MaxRoiPool")
+def max_roi_pool(node: Node, x: ol.Var, rois: ol.Var) -> ol.Var:
+    scaled = floats(rois[:, 1:]) * node.attrs["spatial_scale"]
+    left, top, right, bottom = xp.unstack(xp.sign(scaled) * xp.floor(abs(scaled) + 0.5), axis=1)
+    out, filled = xp.take(x, xp.astype(rois[:, 0], np.int64), axis=0), []
+    for (start, end), bins in zip([(top, bottom), (left, right)], node.attrs["pooled_shape"], strict=True):
+        width = (xp.maximum(end - start + 1, 1) / bins)[:, None, None]
+        steps, places = xp.arange(bins, dtype=width.dtype)[:, None], xp.arange(out.shape[2], dtype=width.dtype)
+        offsets = places - start[:, None, None]
+        inside = (offsets >= xp.floor(steps * width)) & (offsets < xp.ceil((steps + 1) * width))
+        lines = xp.moveaxis(out, 2, -1)[..., None, :]
+        out = xp.max(xp.where(inside[:, None, None], lines, -np.inf), axis=-1)
+        filled.append(xp.any(inside, axis=-1))
+    return xp.where(filled[0][:, None, :, None] & filled[1][:, None, None, :], out, 0)
+
+
 @converts("RoiAlign")
 def roi_align(node: Node, x: ol.Var, rois: ol.Var, images: ol.Var) -> ol.Var:
     modes = ("half_pixel", "output_half_pixel")

@@ -9,6 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
+from .._import._node import NotConstant
 from ._common import Node, Optional, check_results, converts, scalar
 from ._sequences import Growing, Stacked, Tensors
 
@@ -24,10 +25,14 @@ def loop(node: Node, limit: Optional, condition: Optional = None, *init: Any) ->
     limit = xp.asarray(np.iinfo(np.int64).max) if limit is None else scalar(limit)
     try:
         return _rolled(node, limit, None if condition is None else scalar(condition), init)
-    except ol.OploomError:
-        if (results := _unrolled(node, node.known(limit), condition, list(init))) is None:
+    except ol.OploomError as error:
+        if (results := _unrolled(node, node.known(limit), condition, list(init))) is not None:
+            return results
+        deciding = xp.stack([limit, xp.asarray(0) if condition is None else xp.astype(scalar(condition), np.int64)])
+        if isinstance(error, NotConstant) or not (unfixed := NotConstant(node, deciding)).inputs:
             raise
-        return results
+        unfixed.args = error.args
+        raise unfixed from error
 
 
 def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any]) -> list[Any]:

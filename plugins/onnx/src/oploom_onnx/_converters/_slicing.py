@@ -58,8 +58,10 @@ def _range(facts: Arithmetic, size: Dim, start: Dim, end: Dim, step: int) -> tup
 def _indices(node: Node, size: Dim, start: ol.Var, end: ol.Var, step: int) -> ol.Var:
     (a,), (b,) = node.elements(start), node.elements(end)
     start, end = (xp.astype(bound, np.int64) for bound in (start, end))
-    if node.scope.in_loop and isinstance(a, Runtime) and isinstance(b, Runtime) and a.source == b.source:
-        return start + xp.arange(0, b.offset - a.offset, step)  # as in x[i:i+1], where a loop needs one size
+    # A loop may need one size for x[i:i+k]. Such a slice is then an error, not cut short, if it passes the end.
+    steady = node.scope.in_loop and isinstance(a, Runtime) and isinstance(b, Runtime) and a.source == b.source
+    if steady and (b.offset - a.offset == 1 or not node.guess()):
+        return start + xp.arange(0, b.offset - a.offset, step)
     start, end = (xp.where(bound < 0, bound + size, bound) for bound in (start, end))
     last = size if step > 0 else size - 1
     start, end = xp.clip(start, 0, last), xp.clip(end, 0 if step > 0 else -1, last)

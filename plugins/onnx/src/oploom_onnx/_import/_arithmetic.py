@@ -20,15 +20,17 @@ from oploom.dims import Dim
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
-    """An element that depends on the data: that of `var` at a flat `index`, plus `offset`."""
+    """An element that depends on the data: that of `var` at a flat `index`, times `scale`, plus `offset`."""
 
     var: ol.Var
     index: int
+    scale: int = 1
     offset: int = 0
 
     @property
-    def source(self) -> tuple[ol.BlockDesc, str, int]:
-        return self.var.block, self.var.name, self.index
+    def source(self) -> tuple[ol.BlockDesc, str, int, int]:
+        """Elements with one source differ only by their offsets."""
+        return self.var.block, self.var.name, self.index, self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ class Arithmetic:
         if name == "where" and isinstance(elements[0], int):
             return elements[1] if elements[0] else elements[2]
         if any(element is None or isinstance(element, Runtime) for element in elements):
-            return _shifted(name, dtype, *elements)
+            return _affine(name, dtype, *elements)
         if any(isinstance(element, float) and not math.isfinite(element) for element in elements):
             return None
         try:
@@ -116,11 +118,15 @@ class Arithmetic:
         return _BINARY[name](self, *_pair(x, others[0])) if name in _BINARY else None
 
 
-def _shifted(name: str, dtype: np.dtype[Any], x: Any, y: Any = None, *_: Any) -> Runtime | None:
+def _affine(name: str, dtype: np.dtype[Any], x: Any, y: Any = None, *_: Any) -> Runtime | None:
+    if name in ("add", "multiply") and isinstance(x, int):
+        x, y = y, x
     if not isinstance(x, Runtime) or x.var.dtype.kind != "i" or dtype.kind != "i":
         return None
     if name in ("add", "subtract") and isinstance(y, int):
         return replace(x, offset=x.offset + (y if name == "add" else -y))
+    if name == "multiply" and isinstance(y, int):
+        return replace(x, scale=x.scale * y, offset=x.offset * y)
     return x if name == "astype" else None
 
 

@@ -76,7 +76,7 @@ class Folder:
         key = (*element.source, element.offset)
         if (size := self._settled.get((element.var.block, key))) is not None:
             return size
-        value = xp.astype(xp.reshape(element.var, -1)[element.index], np.int64) + element.offset
+        value = xp.astype(xp.reshape(element.var, -1)[element.index], np.int64) * element.scale + element.offset
         if (value.block, key) not in self._settled:
             self._settled[value.block, key] = _new_size(value)
         return self._settled[value.block, key]

@@ -53,6 +53,15 @@ class Graph:
         read = [*(name for step in self.steps for name in step.reads), *self.outputs]
         return [name for name in dict.fromkeys(read) if name not in own]
 
+    @functools.cached_property
+    def selected(self) -> set[str]:
+        """The values that a Where picks from, as they are or after a cast."""
+        names: set[str] = set()
+        for step in reversed(self.steps):
+            if step.op_type == "Where" or (step.op_type in ("Cast", "Identity") and names.intersection(step.outputs)):
+                names.update(step.inputs)
+        return names
+
     def every_step(self) -> Iterator[Step]:
         """In order, with the steps of a node's graphs just before it."""
         for step in self.steps:

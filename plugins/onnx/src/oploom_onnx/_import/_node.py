@@ -117,7 +117,7 @@ class BuiltInNode(Node):
         return self.attrs.get(attribute) if value is None else self.constant(value).ravel().tolist()
 
     def guess(self) -> bool:
-        """For a rank that depends on a dynamic size: true at first, and false if the rest of the model disagrees."""
+        """Which of two conversions to use: true at first, and false if the rest of the model then does not fit."""
         return self._scope.shared.guesses.next()
 
     def wants(self, output: int) -> bool:

@@ -45,6 +45,7 @@ class Scope:
         return Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
 
     def convert(self, graph: Graph) -> list[Any]:
+        self.graph = graph
         for step in graph.steps:
             self._convert(step)
         return [self.read(name) for name in graph.outputs]

@@ -35,6 +35,8 @@ def converts(*op_types: str) -> Callable[[C], C]:
 @functools.cache
 def schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
     """The op's definition in that opset, or in the newest if `opset` is 0."""
+    if not domain and opset > onnx.defs.onnx_opset_version():
+        return None
     try:
         return onnx.defs.get_schema(op_type, min(opset or 2**31 - 1, 2**31 - 1), domain)
     except (onnx.defs.SchemaError, TypeError):

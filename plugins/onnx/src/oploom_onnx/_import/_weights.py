@@ -56,31 +56,41 @@ def find_state(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, bool]:
     for name, array in arrays.items():
         least = Use.OPERAND if array.size > 1 else Use.WEIGHT
         if array.dtype.kind == "f" and array.size and least <= uses[name] < Use.SETTING:
-            trained = uses[name] < Use.STATISTIC and not _is_mask(array) and not _RUNNING_STATISTIC.search(name)
-            state[name] = trained
+            is_mask = uses[name] == Use.OPERAND and _is_mask(array)
+            state[name] = uses[name] < Use.STATISTIC and not is_mask and not _RUNNING_STATISTIC.search(name)
         elif array.size > _LARGEST_INLINE:
             state[name] = False
     return state
 
 
 def _is_mask(array: ol.Array) -> bool:
-    lowest = array.min()
-    return bool(lowest <= _MASKED and np.isin(array, (lowest, 0)).all()) or not np.isfinite(array).all()
+    """Whether it holds an infinity, or only zeros and either ones or a very negative number."""
+    ends = lowest, highest = array.min(), array.max()
+    if not np.isfinite(ends).all():
+        return True
+    return bool((ends == (0, 1) or (lowest <= _MASKED and highest <= 0)) and np.isin(array, ends).all())
 
 
 def _uses(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, Use]:
     steps = list(graph.every_step())
-    results = [*graph.outputs, *(name for step in steps for inner in step.graphs.values() for name in inner.outputs)]
     data = {*graph.inputs, *(name for step in steps for inner in step.graphs.values() for name in inner.inputs)}
     single_outputs = set()
     for step in steps:
-        if step.graphs or not data.isdisjoint(name for _, name in _value_inputs(step)):
+        read = [
+            *(name for _, name in _value_inputs(step)),
+            *(n for inner in step.graphs.values() for n in inner.outputs),
+        ]
+        if not data.isdisjoint(read):
             data.update(filter(None, step.outputs))
         if step.op_type == "MatMul" and any(arrays[n].shape[-1:] == (1,) for n in step.inputs[1:] if n in arrays):
             single_outputs.update(step.outputs)
-    uses = defaultdict(lambda: Use.NONE, dict.fromkeys(results, Use.OPERAND))
+    uses = defaultdict(lambda: Use.NONE, dict.fromkeys(graph.outputs, Use.OPERAND))
     for step in reversed(steps):
         later = max((uses[name] for name in step.outputs), default=Use.NONE)
+        for inner in step.graphs.values():
+            for position, name in enumerate(inner.outputs):
+                passed_on = step.outputs[position : position + 1] if step.op_type == "If" else []
+                uses[name] = max(uses[name], uses[passed_on[0]] if passed_on else Use.OPERAND)
         for slot, name in _value_inputs(step):
             use = _slot_use(step, slot)
             if step.op_type == "Add" and not single_outputs.isdisjoint(step.inputs):

@@ -8,6 +8,11 @@ import pytest
 import oploom
 
 
+def pytest_configure(config):
+    """Compiled kernels stay out of the user's own cache."""
+    os.environ.setdefault("OPLOOM_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
+
+
 @pytest.fixture(params=["numpy", "cpu"])
 def device(request):
     return request.param
@@ -25,6 +30,7 @@ def run_python(tmp_path):
     def run(*args, code=None, check=True, **environment):
         command = [sys.executable, *(["-c", textwrap.dedent(code)] if code else []), *map(str, args)]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPLOOM_")}
+        inherited["OPLOOM_CACHE_DIR"] = os.environ["OPLOOM_CACHE_DIR"]
         environment = {**inherited, "PYTHONPATH": str(tmp_path), **environment}
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
         assert not check or result.returncode == 0, result.stderr

@@ -9,7 +9,8 @@ import pytest
 
 import oploom as ol
 from oploom.tree import flatten
-from oploom_cpu import _assemble, _codegen, _machine
+from oploom_compiler import _formulas, _fuse, _lower_views, _slabs, _storage
+from oploom_cpu import _blocking, _codegen, _device, _lines, _machine, _tiling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +26,36 @@ def vectors(request, monkeypatch):
     """Runs a test once for each layout of vector registers."""
     if request.param:
         machine = _Resized(*dataclasses.astuple(_machine.host()), *request.param)
-        for module in (_assemble, _codegen):
+        for module in (_device, _codegen):
             monkeypatch.setattr(module, "host", lambda: machine)
         monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
+
+
+@pytest.fixture
+def low_limits(monkeypatch):
+    """Call it with a seed. Small arrays then take the paths of large ones, and short formulas those of long ones."""
+
+    def lower(seed):
+        limits = {
+            _tiling: {"_WORK_PER_CHUNK": 20, "_LONGEST_CHAIN": 2, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
+            _blocking: {"_CYCLES_PER_CHUNK": 2, "_CYCLES_PER_TASK": 0, "_CYCLES_PER_LAUNCH": 0, "_DEEPEST_BLOCK": 5},
+            _lines: {"_ELEMENTS_PER_CHUNK": 16},
+            _lower_views: {"_LARGEST_FILLED_WHOLE": 0},
+            _slabs: {"_FEWEST_SLABS": 2, "_FEWEST_ROWS": 1, "_FEWEST_ROWS_IN_A_LOOP": 1, "_LEAST_WORK": seed % 2 * 100},
+            _codegen: {"_known": {}},
+        }
+        if seed % 3:
+            limits |= {
+                _formulas: {"_MOST_TERMS": 6},
+                _fuse: {"_MOST_WRITES": 3},
+                _storage: {"_LONGEST_FORMULA": 3 + seed % 10},
+            }
+        for module, values in limits.items():
+            for name, value in values.items():
+                monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(_blocking, "_cheapest", _blocking._cheapest.__wrapped__)
+
+    return lower
 
 
 def _before_a_guard_page(array):

@@ -9,13 +9,15 @@ import pytest
 import oploom as ol
 import oploom_compiler
 import oploom_math as xp
-from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
+from oploom_compiler.kernels import RunningKernel, SortKernel
 from oploom_compiler.steps import Launch
-from oploom_cpu import _assemble, _codegen, _device, _machine
+from oploom_cpu import _codegen, _device, _machine
+from oploom_cpu._blocking import BlockedProduct, Packing
 from oploom_cpu._codegen import kernel_function
 from oploom_cpu._device import CpuDevice
 from oploom_cpu._machine import Machine
 from oploom_cpu._runtime import runtime_functions
+from oploom_cpu._tiling import TiledLoop
 
 AVX512 = "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq"
 MACHINES = {
@@ -45,13 +47,14 @@ def test_kernels_and_runtime_compile_to_object_code(name):
     specs = [ol.Spec((70, 45), "float32"), ol.Spec((64, 45), "float32"), ol.Spec((64,), np.int64)]
     schedule = oploom_compiler.schedule(ol.trace_block(representative, specs)[0], CpuDevice("cpu").target(machine))
     kernels = [step.kernel for step in schedule.steps if isinstance(step, Launch)]
-    assert set(map(type, kernels)) == {LoopKernel, ProductKernel, RunningKernel, SortKernel}
+    kernels.append(Packing.of_right(*next(kernel for kernel in kernels if isinstance(kernel, BlockedProduct))))
+    assert set(map(type, kernels)) == {TiledLoop, BlockedProduct, Packing, RunningKernel, SortKernel}
     functions = [kernel_function(f"kernel{i}", kernel, machine)[0] for i, kernel in enumerate(kernels)]
     module = llvm.parse_assembly(machine.module_text(functions + runtime_functions(machine)))
     module.verify()
     assert machine.code_generator().emit_object(module)
 
-    product = next(f for f, kernel in zip(functions, kernels, strict=True) if isinstance(kernel, ProductKernel))
+    product = next(f for f, kernel in zip(functions, kernels, strict=True) if isinstance(kernel, BlockedProduct))
     assembly = machine.code_generator().emit_assembly(llvm.parse_assembly(machine.module_text([product])))
     assert re.search(instruction, assembly)
 
@@ -60,10 +63,29 @@ def test_kernels_and_runtime_compile_to_object_code(name):
 def test_a_processor_with_no_fma_and_no_float16(monkeypatch, agree):
     """Some virtual machines offer only this. It leans on the C library, and on NumPy for float16."""
     machine = Machine(_machine.host().triple, "x86-64", "+sse2")
-    for module in (_assemble, _codegen, _device, _machine):
+    for module in (_codegen, _device, _machine):
         monkeypatch.setattr(module, "host", lambda: machine)
     monkeypatch.setattr(_codegen, "_known", {})
     x = np.arange(-40, 41, dtype="float32").reshape(9, 9) / 4
     for dtype in ("float16", "float32", "float64"):
         agree(lambda x: [x, xp.floor(x) @ xp.round(x), xp.scan(lambda c, v: (c + v, v), x, x)], x.astype(dtype))
     np.testing.assert_allclose(ol.jit(lambda x: xp.exp(xp.sin(x)), "cpu")(x), np.exp(np.sin(x)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("cap", "vector_bytes"), [("avx512", 64), ("avx2", 32), ("sse4", 16)])
+def test_a_cap_keeps_wider_instructions_out(cap, vector_bytes):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = _machine.capped(MACHINES["avx512fp16"][0], cap)
+    block = ol.trace_block(lambda x: [xp.tanh(x @ x)], [ol.Spec((64, 64), "float32")])[0]
+    steps = oploom_compiler.schedule(block, CpuDevice("cpu").target(machine)).steps
+    functions = [kernel_function(f"kernel{i}", step.kernel, machine)[0] for i, step in enumerate(steps)]
+    assembly = machine.code_generator().emit_assembly(llvm.parse_assembly(machine.module_text(functions)))
+    widths = {"xmm": 16, "ymm": 32, "zmm": 64}
+    assert machine.vector_bytes == max(size for name, size in widths.items() if name in assembly) == vector_bytes
+
+
+def test_the_cap_is_a_setting(run_python):
+    code = "import numpy as np, oploom as ol; print(ol.jit(lambda x: (x @ x)[0, 0], 'cpu')(np.ones((40, 40))))"
+    assert run_python(code=code, OPLOOM_CPU_ISA="SSE4").stdout == "40.0\n"
+    assert "must be one of sse4, avx2, avx512" in run_python(code=code, check=False, OPLOOM_CPU_ISA="mmx").stderr

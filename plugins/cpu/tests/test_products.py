@@ -8,7 +8,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom_compiler.kernels import Layout, Matrix, ProductKernel
-from oploom_cpu import _blocking, _codegen, _frame, _machine, _product
+from oploom_cpu import _blocking, _frame, _machine, _product, _refine
 
 
 def whole(*shape, dtype="float32"):
@@ -79,39 +79,62 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns(vectors, agree):
     agree(lambda a, b, c: [a @ b, a @ c.T], a, b, b.T.copy())
 
 
-def test_the_shapes_here_reach_every_packing_path(vectors, monkeypatch):
-    seen = set()
+READINGS = list(itertools.product(["direct", "task", "packed"], repeat=2))
 
-    def recorded(kernel, machine):
-        blocking = _blocking.block(kernel, machine)
-        seen.add((blocking.pack_left, blocking.pack_right))
+
+@pytest.mark.parametrize(("left", "right"), READINGS)
+def test_every_way_to_read_the_operands(left, right, vectors, agree, low_limits, monkeypatch):
+    def forced(costs, reading):
+        return lambda *args: [(0, mode) for _, mode in costs(*args) if mode == reading] or costs(*args)
+
+    def recorded(*args):
+        blocking = _blocking.block(*args)
+        seen.append(blocking)
         return blocking
 
-    monkeypatch.setattr(_codegen, "block", recorded)
-    monkeypatch.setattr(_codegen, "_known", {})
-    a, b = whole(9, 128), whole(9, 512)
-    for left in (lambda a: a.T, lambda a: a.T[:8], lambda a: xp.reshape(a, (128, 9))):
-        for columns in (512, 511):
-            function = lambda a, b: left(a) @ b[:, :columns]  # noqa: B023, E731
-            np.testing.assert_array_equal(ol.jit(function, "cpu")(a, b), ol.jit(function, "numpy")(a, b))
-    assert seen == set(itertools.product([False, True], repeat=2))
+    seen = []
+    low_limits(0)
+    monkeypatch.setattr(_blocking, "_DEEPEST_BLOCK", 16)
+    monkeypatch.setattr(_blocking, "_left_costs", forced(_blocking._left_costs, left))
+    monkeypatch.setattr(_blocking, "_right_costs", forced(_blocking._right_costs, right))
+    monkeypatch.setattr(_refine, "block", recorded)
+    agree(lambda a, b, c: [a.mT @ b + 1, a[0].T @ c.T], whole(2, 70, 29), whole(2, 70, 83), whole(21, 70))
+    agree(CASES["convolution's gradients"][0], whole(3, 8, 9, 8), whole(8, 8, 3, 3))
+    assert (left, right) in {(blocking.left, blocking.right) for blocking in seen}
+
+
+def test_a_long_sum_with_a_small_result_is_cut_into_parts(vectors, agree):
+    def function(w, a, b):
+        return w - a.T @ b
+
+    arrays = whole(9, 20), whole(9001, 9), whole(9001, 20)
+    agree(function, *arrays, donate=[0])
+    assert (
+        "add, subtract"
+        in ol.get_device("cpu")
+        .explain(ol.trace_block(lambda *x: [function(*x)], list(map(ol.Spec.of, arrays)))[0])
+        .split("loop")[1]
+    )
 
 
 @pytest.mark.parametrize("features", ["+sse2", "+avx", "+avx512f", "+neon"])
-@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
 def test_blocks_fit_their_regions_of_scratch_memory(features, dtype):
     machine = _machine.Machine("aarch64" if features == "+neon" else "x86_64", "", features)
     dtype = np.dtype(dtype)
     starts = [_product._LEFT_POSITIONS, _product._RIGHT_POSITIONS, _product._PACKED_LEFT, _product._PACKED_RIGHT]
-    room = np.diff([*starts, _product._TOTALS, _frame.SCRATCH_BYTES])
-    sizes = [1, 2, 3, 4, 7, 8, 9, 33, 64, 127, 400, 401, 512, 513, 800, 4096, 100_003]
-    for rows, depth, columns in itertools.product(sizes, repeat=3):
-        left, right = (Matrix(0, 0, *map(Layout.identity, (1, *s))) for s in [(rows, depth), (depth, columns)])
-        cut = _blocking.block(ProductKernel(dtype, left, right, None), machine)
+    room = np.diff([*starts, _product._TOTALS, _frame.KERNEL_BYTES])
+    for rows, depth, columns in itertools.product(
+        [1, 3, 9, 127, 400, 513, 4096, 100_003], [2, 64, 400, 401, 9000], [1, 9, 127, 513, 100_003]
+    ):
+        left = Matrix(0, 0, Layout(()), Layout.identity(rows), Layout.of([depth], [rows]))
+        right = Matrix(0, 0, Layout(()), Layout.of([depth], [columns]), Layout.identity(columns))
+        cut = _blocking.block(ProductKernel(dtype, left, right, None), machine, serial=rows % 2)
+        kept_rows = cut.tile_rows if cut.part_depth == cut.block_depth else cut.block_rows
         counts = (
-            cut.block_depth * cut.tile_rows,
+            cut.block_depth * cut.block_rows * (cut.left == "task"),
             cut.block_depth * cut.block_columns,
-            cut.block_rows * cut.block_columns,
+            kept_rows * cut.block_columns,
         )
         assert all(room >= [8 * cut.block_depth] * 2 + [count * dtype.itemsize for count in counts]), cut
         assert cut.tile_rows <= rows

@@ -13,8 +13,6 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom_compiler import _formulas, _fuse, _storage
-from oploom_cpu import _assemble, _blocking, _codegen, _lines, _tiling
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
 
@@ -286,20 +284,7 @@ def test_random_program(seed, vectors, agree):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
-def test_with_every_limit_lowered(seed, agree, monkeypatch):
-    """Small arrays then take the paths of large ones, and short formulas those of long ones."""
-    limits = {
-        _tiling: {"_WORK_PER_CHUNK": 20, "_LONGEST_CHAIN": 2, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
-        _blocking: {"_WORK_PER_CHUNK": 10, "_DEEPEST_BLOCK": 5},
-        _lines: {"_ELEMENTS_PER_CHUNK": 16},
-        _formulas: {"_MOST_TERMS": 6},
-        _fuse: {"_MOST_WRITES": 3},
-        _storage: {"_LONGEST_FORMULA": 3 + seed % 10},
-        _codegen: {"_known": {}, "tiling": _tiling.tile},
-        _assemble: {"tiling": _tiling.tile},
-    }
-    for module, values in limits.items():
-        for name, value in values.items():
-            monkeypatch.setattr(module, name, value)
+def test_with_every_limit_lowered(seed, agree, low_limits):
+    low_limits(seed)
     function, args, donate = case(seed + 10**6, steps=30, large=False)
     agree(function, *args, donate=donate)

@@ -25,7 +25,7 @@ def call_steps(
         return [HostCall(alone(op, call.block), operands, outputs)]
     if op.type == "math.cond":
         a, b = schedule(attrs["then"], 0), schedule(attrs["otherwise"], 0)
-        return [Branch(a, b, inputs[0], inputs[1:], outputs, Buffer(max(a.arena_bytes, b.arena_bytes)))]
+        return [Branch(a, b, inputs[0], inputs[1:], outputs, Buffer(0))]
     if "init" not in op.inputs:
         return [Launch(*_along_lines(call, inputs + outputs), origins=(op.origin,))] if sizes[0] else []
 
@@ -34,11 +34,10 @@ def call_steps(
     starts = [Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], carries[i]]) for i in range(count) if sizes[i]]
     if op.type == "math.while_loop":
         test = schedule(attrs["condition"], 0)
-        workspace = Buffer(max(test.arena_bytes, body.arena_bytes))
-        return [*starts, While(test, body, carries, inputs[count:], Buffer(1), workspace)]
+        return [*starts, While(test, body, carries, inputs[count:], Buffer(1), Buffer(0))]
     sliced = count + len(op.inputs["xs"])
     parts = carries, inputs[count:sliced], inputs[sliced:], outputs[count:]
-    return [*starts, Scan(body, attrs["length"], attrs["reverse"], *parts, Buffer(body.arena_bytes))]
+    return [*starts, Scan(body, attrs["length"], attrs["reverse"], *parts, Buffer(0))]
 
 
 def _along_lines(call: Call, buffers: list[Buffer]) -> tuple[Kernel, list[Buffer]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._layout import Layout, loop_nest
+from ._layout import Layout, loop_nest, row_major
 from ._nodes import Assembly, DType, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
 
 _MOST_TERMS = 400
+_MOST_UNROLLED_TERMS = 200
+_MOST_TAPS = 49
+_TAPS_IN_A_CHAIN = 9
+_COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 class Place(NamedTuple):
@@ -68,15 +74,15 @@ class Write:
         return any(term.function == "checked" for term in self.terms)
 
 
-def plan_writes(nodes: Sequence[Node], stored: set[Node]) -> dict[Node, list[Write]]:
+def plan_writes(nodes: Sequence[Node], stored: set[Node], *, fma: bool) -> dict[Node, list[Write]]:
     """Adds to `stored` the views that cannot be read through a layout, and the parts of overlong formulas."""
-    builder = _Builder(stored)
+    builder = _Builder(stored, fma)
     return {node: writes for node in reversed(nodes) if node in stored and (writes := builder.writes(node))}
 
 
 class _Builder:
-    def __init__(self, stored: set[Node]) -> None:
-        self._stored = stored
+    def __init__(self, stored: set[Node], fma: bool) -> None:
+        self._stored, self._fma = stored, fma
         self._terms: dict[Hashable, Term] = {}
         self._elements: dict[tuple[Node, Layout], Term] = {}
         self._write: Write
@@ -94,6 +100,7 @@ class _Builder:
         if isinstance(node, Reduction):
             write = self._start(node.inputs[0].size, node, node.layout, node.function)
             write.value = self._element(node.inputs[0])
+            write = self._unrolled(node, len(write.terms)) or write
         elif isinstance(node, Product):
             write = self._start(node.size, node, whole)
             write.value, write.cuts = self._term("product", node.dtype, (), node), frozenset([node.columns])
@@ -110,6 +117,34 @@ class _Builder:
         else:
             return []
         return [write]
+
+    def _unrolled(self, node: Reduction, terms: int) -> Write | None:
+        """A sum over a small window, written out. It is then elementwise, and what follows can join its loop."""
+        source, (*_, (run, innermost)) = node.inputs[0], node.layout.axes
+        taps = source.size // node.size
+        if not innermost or run < 4 or source in self._stored or taps > min(_MOST_TAPS, _MOST_UNROLLED_TERMS // terms):
+            return None
+        axes = list(zip(node.layout.axes, row_major([size for size, _ in node.layout.axes]), strict=True))
+        kept = [(size, place) for (size, stride), place in axes if stride]
+        offsets = itertools.product(*(range(0, size * place, place) for (size, stride), place in axes if not stride))
+        layouts = [Layout.of(*zip(*kept, strict=True), offset=sum(offset)) for offset in offsets]
+        write = self._start(node.size, node, Layout.identity(node.size))
+        write.cuts = layouts[0].cuts
+        chains = -(-taps // _TAPS_IN_A_CHAIN)
+        totals = [self._chain(node, layouts[first::chains]) for first in range(chains)]
+        write.value = functools.reduce(lambda a, b: self._term(_COMBINE[node.function], node.dtype, [a, b]), totals)
+        return write
+
+    def _chain(self, node: Reduction, layouts: Sequence[Layout]) -> Term:
+        source, floats = node.inputs[0], node.function == "sum" and node.dtype.kind == "f"
+        fused = self._fma and floats and isinstance(source, Map) and source.function == "multiply"
+        total = self._term("constant", node.dtype, (), bytes(node.dtype.itemsize)) if floats else None
+        for layout in layouts:
+            parts = [self._element(part, layout) for part in (source.inputs if fused else [source])]
+            function = "fma" if fused else _COMBINE[node.function]
+            total = parts[0] if total is None else self._term(function, node.dtype, [*parts, total])
+        assert total is not None
+        return total
 
     def _start(self, size: int, node: Node, layout: Layout, mode: str = "set", source: str = "") -> Write:
         self._write, self._elements = Write(size, Place(node, layout), mode, source, cuts=layout.cuts), {}

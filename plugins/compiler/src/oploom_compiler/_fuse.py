@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ._formulas import Term, Write
 from ._layout import Layout, loop_nest
-from ._nodes import Assembly, Call, Node, Output, Product, Reduction
+from ._nodes import Assembly, Call, Node, Output, Product
 
 _MOST_TERMS = 300
 _MOST_WRITES = 16
@@ -39,7 +39,7 @@ class Group:
         if self.call or len(self.writes) >= _MOST_WRITES or len(self.terms | write.terms) > _MOST_TERMS:
             return False
         first = self.writes[0].place.node
-        if isinstance(first, Assembly) or self.writes[0].size != write.size or write.fallible:
+        if not _may_share(first) or self.writes[0].size != write.size or write.fallible:
             return False
         if loop_nest(write.size, self.cuts | write.cuts) is None:
             return False
@@ -48,18 +48,23 @@ class Group:
         if write.mode != "set" and any(w.mode != "set" and w.place.layout != write.place.layout for w in self.writes):
             return False
         # What the group writes is at hand only for the current element, and a reduction only when the loop has ended.
-        written, here = {w.place.node for w in self.writes}, Layout.identity(write.size)
+        here = Layout.identity(write.size)
+        at_hand = {w.place.node: w.mode == "set" and not isinstance(w.place.node, Assembly) for w in self.writes}
         return all(
-            place.layout == here and place.node.size == write.size and not isinstance(place.node, Reduction)
+            at_hand[place.node] and place.layout == here and place.node.size == write.size
             for place in write.reads
-            if place.node in written
+            if place.node in at_hand
         )
+
+
+def _may_share(node: Node) -> bool:
+    return not isinstance(node, Assembly) or node.disjoint
 
 
 def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: Mapping[Node, Node]) -> list[Group]:
     """The groups, in an order that they can run in. `overwrites` maps results to the arguments that they replace."""
     groups: list[Group] = []
-    home: dict[Node, Group] = {}
+    homes: dict[Node, list[Group]] = defaultdict(list)
     readers: dict[Node, list[Group]] = defaultdict(list)
     turns = itertools.count()
     last_fallible: list[Group] = []
@@ -67,12 +72,12 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
 
     def place(node: Node, write: Write | None) -> Group:
         sources = list(node.inputs) if write is None else write.sources
-        before = [home[source] for source in sources if source in home]
+        before = [group for source in sources for group in homes[source]]
         if node in overwrites:  # It can be written in place only after the old value's readers and anything that fails.
             before += readers[overwrites[node]] + last_fallible
         group = None
-        if write is not None and not isinstance(node, Assembly | Product):
-            sharing = [g for source in sources if source.size == write.size for g in readers[source][-2:]]
+        if write is not None and _may_share(node) and not isinstance(node, Product):
+            sharing = [g for source in sources if source.size >= write.size for g in readers[source][-2:]]
             group = _host(write, before, sharing + last_scalar)
         if group is None:
             groups.append(group := Group(next(turns), call=node if isinstance(node, Call) else None))
@@ -90,11 +95,11 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
 
     for node in nodes:
         if isinstance(node, Output):
-            home[node] = home[node.inputs[0]]
+            homes[node] = homes[node.inputs[0]]
         elif isinstance(node, Call):
-            home[node] = place(node, None)
+            homes[node] = [place(node, None)]
         for write in writes.get(node, ()):
-            home[node] = place(node, write)
+            homes[node].append(place(node, write))
     return sorted(groups, key=lambda group: group.turn)
 
 

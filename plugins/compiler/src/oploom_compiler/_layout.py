@@ -89,7 +89,24 @@ class Layout(NamedTuple):
         order = sorted(range(len(sizes)), key=lambda axis: -self.axes[axis][1])
         if self.offset or [self.axes[axis][1] for axis in order] != list(row_major([sizes[axis] for axis in order])):
             return None
-        return Layout.of([sizes[axis] for axis in order], [row_major(sizes)[axis] for axis in order])
+        return permutation(sizes, order)
+
+    @property
+    def strides(self) -> list[int]:
+        return [stride for _, stride in self.axes]
+
+    def densely(self) -> tuple[Layout, Layout]:
+        """This map as two: one onto a dense array that has its axes of non-zero stride, and one from that array."""
+        kept = [(size, stride) for size, stride in self.axes if stride]
+        places = iter(row_major([size for size, _ in kept]))
+        onto = Layout.of([size for size, _ in self.axes], [next(places) if stride else 0 for stride in self.strides])
+        return onto, Layout.of([size for size, _ in kept], [stride for _, stride in kept], self.offset)
+
+
+def permutation(sizes: Sequence[int], order: Sequence[int]) -> Layout:
+    """The view of an array of the shape `sizes` that has its axes in `order`."""
+    places = row_major(sizes)
+    return Layout.of([sizes[axis] for axis in order], [places[axis] for axis in order])
 
 
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:

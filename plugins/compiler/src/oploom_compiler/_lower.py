@@ -1,80 +1,31 @@
-"""From a block of primitives to a graph of nodes. This is the only place that knows the primitives by name."""
+"""From a block of primitives to a graph of nodes."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import oploom as ol
 
+from . import _lower_views
 from ._graph import Graph, constant_value
 from ._layout import Layout, row_major
-from ._nodes import Argument, Call, DType, Gather, Iota, Node, Output, Piece, Product, Reduction
+from ._lower_contract import contract
+from ._nodes import Argument, Call, Gather, Iota, Node, Output, Piece
 from ._rewrite import CONTROL_FLOW, is_control_flow
 from ._simplify import COPIES
+from ._use import Use, Value
+
+if TYPE_CHECKING:
+    from ._target import Target
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _ALONG_LINES = ("math.cumulate", "math.sort_order")
 _LARGEST_UNROLLED_POWER = 4
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a device generates code for. Any other op becomes a call to its kernel."""
-
-    device: ol.Device
-    functions: Collection[str]
-    dtypes: Collection[DType]
-
-    def generates(self, op_type: str) -> bool:
-        family, _, name = op_type.partition(".")
-        return op_type in (*_RULES, *_ALONG_LINES, *COPIES, *CONTROL_FLOW) or (
-            family == "math" and name in self.functions
-        )
-
-
-class Value(NamedTuple):
-    node: Node
-    shape: tuple[int, ...]
-
-
-class Use(NamedTuple):
-    """One op being lowered."""
-
-    graph: Graph
-    inputs: list[Value]
-    shape: tuple[int, ...]
-    dtype: DType
-    source: str
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def strided(self, strides: Sequence[int], offset: int = 0) -> Node:
-        return self.graph.view(self.inputs[0].node, Layout.of(self.shape, strides, offset))
-
-    def broadcast(self, value: Value, shape: Sequence[int] | None = None) -> Node:
-        shape = self.shape if shape is None else shape
-        strides = [stride * (size > 1) for size, stride in zip(value.shape, row_major(value.shape), strict=True)]
-        return self.graph.view(value.node, Layout.of(shape, [0] * (len(shape) - len(strides)) + strides))
-
-    def fill(self, value: Any) -> Node:
-        return self.graph.fill(value, self.size, self.dtype)
-
-    def sum_of_one(self, node: Node) -> Node:
-        """A sum starts from 0.0, so even with one term it never gives -0.0."""
-        if node.dtype.kind != "f":
-            return node
-        return self.graph.map("add", node.dtype, node, self.graph.fill(0, node.size, node.dtype))
-
-    def whole(self, node: Node) -> Piece:
-        return Piece(node, Layout.identity(self.size))
 
 
 def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[Node]]:
@@ -145,64 +96,6 @@ def _accumulate(use: Use) -> Node:
     return functools.reduce(functools.partial(use.graph.map, "add", use.dtype), (value.node for value in use.inputs))
 
 
-def _permute(use: Use, axes: Sequence[int]) -> Node:
-    return use.strided([row_major(use.inputs[0].shape)[axis] for axis in axes])
-
-
-def _flip(use: Use, axes: Sequence[int]) -> Node:
-    strides = row_major(use.shape)
-    offset = sum((use.shape[axis] - 1) * strides[axis] for axis in axes)
-    return use.strided([-stride if axis in axes else stride for axis, stride in enumerate(strides)], offset)
-
-
-def _region(outer: Sequence[int], sizes: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> Layout:
-    strides = row_major(outer)
-    offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
-    return Layout.of(sizes, [step * stride for step, stride in zip(steps, strides, strict=True)], offset)
-
-
-def _slice(use: Use, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int]) -> Node:
-    return use.graph.view(use.inputs[0].node, _region(use.inputs[0].shape, sizes, starts, steps))
-
-
-def _pad(use: Use, low: Sequence[int], high: Sequence[int], steps: Sequence[int], value: float) -> Node:
-    (x,) = use.inputs
-    if x.node.size in (0, use.size):
-        return x.node if x.node.size else use.fill(value)
-    return use.graph.assemble(
-        use.size, [use.whole(use.fill(value)), Piece(x.node, _region(use.shape, x.shape, low, steps))]
-    )
-
-
-def _concat(use: Use, axis: int) -> Node:
-    pieces, start, strides = [], 0, row_major(use.shape)
-    for x in use.inputs:
-        if x.node.size:
-            pieces.append(Piece(x.node, Layout.of(x.shape, strides, start * strides[axis])))
-        start += x.shape[axis]
-    return use.graph.assemble(use.size, pieces)
-
-
-def _window_strides(
-    shape: Sequence[int], axes: Sequence[int], steps: Sequence[int], dilations: Sequence[int]
-) -> list[int]:
-    strides, along = row_major(shape), dict(zip(axes, steps, strict=True))
-    within = [strides[axis] * dilation for axis, dilation in zip(axes, dilations, strict=True)]
-    return [stride * along.get(axis, 1) for axis, stride in enumerate(strides)] + within
-
-
-def _windows(use: Use, axes: Sequence[int], sizes: Any, steps: Sequence[int], dilations: Sequence[int]) -> Node:
-    return use.strided(_window_strides(use.inputs[0].shape, axes, steps, dilations))
-
-
-def _fold(use: Use, axes: Sequence[int], lengths: Any, steps: Sequence[int], dilations: Sequence[int]) -> Node:
-    (x,) = use.inputs
-    layout = Layout.of(x.shape, _window_strides(use.shape, axes, steps, dilations))
-    if x.node.size == use.size and (back := layout.inverse()) is not None:
-        return use.graph.view(use.sum_of_one(x.node), back)  # The windows tile the array exactly.
-    return use.graph.assemble(use.size, [use.whole(use.fill(0)), Piece(x.node, layout, add=True)])
-
-
 def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
     (x,) = use.inputs
     if not x.node.size:
@@ -211,45 +104,7 @@ def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
         return use.sum_of_one(x.node) if function == "sum" else x.node
     strides = iter(row_major(use.shape))
     layout = Layout.of(x.shape, [0 if axis in axes else next(strides) for axis in range(len(x.shape))])
-    wide = _for_sums(use.dtype)
-    return use.graph.cast(
-        use.graph.shared(Reduction, use.size, wide, (use.graph.cast(x.node, wide),), function, layout), use.dtype
-    )
-
-
-def _for_sums(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
-def _contract(use: Use, subscripts: str) -> Node:
-    graph, wide = use.graph, _for_sums(use.dtype)
-    *terms, out = subscripts.replace("->", ",").split(",")
-    sizes = dict(zip("".join(terms), use.inputs[0].shape + use.inputs[1].shape, strict=True))
-    if 0 in sizes.values():
-        return use.fill(0)
-    operands = list(zip(terms, (graph.cast(value.node, wide) for value in use.inputs), strict=True))
-    # The operand with the output's last free axis gives the columns, so that the result is usually in order.
-    free = [c for c in out if sizes[c] > 1 and subscripts.count(c) == 2]
-    (left, a), (right, b) = operands[::-1] if free and free[-1] in terms[0] else operands
-    batch, summed = [c for c in out if c in left and c in right], [c for c in left if c not in out]
-    rows, columns = [c for c in out if c not in right], [c for c in out if c not in left]
-
-    def ordered(node: Node, labels: Sequence[str], order: Sequence[str]) -> Node:
-        strides = dict(zip(labels, row_major([sizes[c] for c in labels]), strict=True))
-        return graph.view(node, Layout.of([sizes[c] for c in order], [strides.get(c, 0) for c in order]))
-
-    counts = [math.prod(sizes[c] for c in group) for group in (batch, rows, columns, summed)]
-    if counts[3] == 1 or counts[1] == counts[2] == 1 or wide.kind == "b":
-        # With no reuse to tile for, a fused multiply and sum is faster than a matrix product.
-        product = graph.map("multiply", wide, ordered(a, left, [*out, *summed]), ordered(b, right, [*out, *summed]))
-        if counts[3] == 1:
-            return graph.cast(use.sum_of_one(product), use.dtype)
-        layout = Layout.of([use.size, counts[3]], [1, 0])
-        return graph.cast(graph.shared(Reduction, use.size, wide, (product,), "sum", layout), use.dtype)
-    inputs = ordered(a, left, batch + rows + summed), ordered(b, right, batch + summed + columns)
-    return graph.cast(
-        ordered(graph.shared(Product, use.size, wide, inputs, *counts), batch + rows + columns, out), use.dtype
-    )
+    return use.graph.cast(use.graph.reduce(function, use.widened(x.node), layout), use.dtype)
 
 
 def _indices(use: Use, indices: Sequence[Value], shape: Sequence[int]) -> list[Node]:
@@ -283,15 +138,18 @@ _RULES: dict[str, Callable[..., Node]] = {
     "math.iota": lambda use, size: use.graph.shared(Iota, size, use.dtype, ()),
     "math.reshape": lambda use, shape: use.inputs[0].node,
     "math.broadcast_to": lambda use, shape: use.broadcast(use.inputs[0]),
-    "math.permute_dims": _permute,
-    "math.flip": _flip,
-    "math.slice": _slice,
-    "math.pad": _pad,
-    "math.concat": _concat,
-    "math.windows": _windows,
-    "math.fold": _fold,
+    "math.permute_dims": _lower_views.permute,
+    "math.flip": _lower_views.flip,
+    "math.slice": _lower_views.sliced,
+    "math.pad": _lower_views.pad,
+    "math.concat": _lower_views.concat,
+    "math.windows": _lower_views.windows,
+    "math.fold": _lower_views.fold,
     "math.reduce": _reduce,
-    "math.contract": _contract,
+    "math.contract": contract,
     "math.gather": _gather,
     "math.scatter": _scatter,
 }
+
+PRIMITIVES = frozenset([*_RULES, *_ALONG_LINES, *COPIES, *CONTROL_FLOW])
+"""All but the scalar functions, which each device lists for itself."""

@@ -3,9 +3,21 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
-from .steps import Buffer, Step
+from .steps import Branch, Buffer, Scan, Schedule, Step, While, inner_schedules
 
 ALIGNMENT = 64
+
+
+def plan_memory(schedule: Schedule) -> None:
+    """Plan the arena of a schedule, and of all that it owns."""
+    for step in schedule.steps:
+        for inner in inner_schedules(step):
+            plan_memory(inner)
+        if isinstance(step, Scan | While | Branch):
+            step.workspace.nbytes = max(inner.arena_bytes for inner in inner_schedules(step))
+    schedule.arena_bytes = plan_arena(schedule.steps, schedule.args + schedule.results)
+    if schedule.setup:
+        plan_memory(schedule.setup)
 
 
 def plan_arena(steps: Sequence[Step], outside: Iterable[Buffer]) -> int:

@@ -62,6 +62,11 @@ class Map(Node):
 
 
 @dataclass(eq=False)
+class Copy(Map):
+    """A map that always gets a buffer."""
+
+
+@dataclass(eq=False)
 class View(Node):
     layout: Layout
 
@@ -107,6 +112,8 @@ class Assembly(Node):
 
     pieces: tuple[Piece, ...]
     source: str
+    disjoint: bool
+    """Whether each element is written once, so that the order is free."""
 
 
 @dataclass(eq=False)

@@ -1,14 +1,14 @@
 """What every native device needs to run a schedule: its signature, its host calls, and the rules that kernels share."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 import oploom as ol
 
 from ._nodes import DType
-from .steps import HostCall, Schedule
+from .steps import HostCall
 
 
 def _type(spec: ol.Spec) -> tuple[tuple[int, ...], DType]:
@@ -18,13 +18,9 @@ def _type(spec: ol.Spec) -> tuple[tuple[int, ...], DType]:
 class Signature:
     """`results` has, for each, the position of the argument that it takes over or None, its shape and its dtype."""
 
-    def __init__(self, block: ol.BlockDesc, schedule: Schedule) -> None:
+    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int]) -> None:
         self._args = [_type(block.spec(name)) for name in block.args]
-        position = {buffer: index for index, buffer in enumerate(schedule.args)}
-        self.results = [
-            (position.get(buffer), *_type(block.spec(name)))
-            for name, buffer in zip(block.results, schedule.results, strict=True)
-        ]
+        self.results = [(donate.get(i), *_type(block.spec(name))) for i, name in enumerate(block.results)]
 
     def check(self, args: Sequence[ol.Array]) -> None:
         """Kernels trust their sizes, so other arguments must never reach them."""

@@ -7,6 +7,7 @@ from itertools import compress
 import oploom as ol
 
 from ._rewrite import Original, is_control_flow, replayed, rewritten, with_blocks
+from ._scan_products import with_products_moved
 from ._simplify import simplify
 
 _FREE = ("core.constant", "math.iota", "math.broadcast_to", "math.reshape", "math.permute_dims", "math.slice")
@@ -22,9 +23,10 @@ def optimize_scans(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
 
     def inside(new: ol.BlockDesc, op: ol.OpDesc, _: Original) -> Sequence[str]:
         op = with_blocks(op, lambda body: optimize_scans(body, device))
-        return new.append(_hoisted(new, op) if _is_scan(op) else op).output_vars
+        return with_products_moved(new, _hoisted(new, op)) if _is_scan(op) else new.append(op).output_vars
 
-    return simplify(rewritten(block, inside), device)
+    block = simplify(rewritten(block, inside), device)
+    return _trimmed(block, device) or block
 
 
 def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:

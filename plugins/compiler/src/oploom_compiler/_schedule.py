@@ -13,23 +13,41 @@ from ._expand import expand
 from ._formulas import Place, plan_writes
 from ._fuse import Group, fuse
 from ._graph import Graph
+from ._invariants import hoist_invariants
 from ._layout import Layout
-from ._lower import Target, lower
-from ._memory import plan_arena
+from ._lower import lower
+from ._memory import plan_memory
 from ._nodes import Argument, Assembly, Map, Node, Output, Table
 from ._scan_passes import optimize_scans
 from ._simplify import simplify
+from ._slabs import form_slabs
 from ._storage import choose_stored, live_nodes
+from ._target import Target
 from .steps import Buffer, Launch, Schedule, Step
 
 
-def schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int] | None = None) -> Schedule:
+def schedule(
+    block: ol.BlockDesc,
+    target: Target,
+    donate: Mapping[int, int] | None = None,
+    constants: Mapping[int, ol.Array] | None = None,
+) -> Schedule:
     """Expand, simplify and fuse a block whose shapes are known, and plan its memory.
 
     Each result in `donate` ends up in that argument's buffer, which is written only after every step that can fail.
+    `constants` has the arguments that will be the same arrays, unchanged, in every run.
     """
     block = simplify(expand(block, target.device), target.device)
-    return _schedule(optimize_scans(block, target.device), target, donate or {})
+    result = _schedule(optimize_scans(block, target.device), target, donate or {})
+    for position, array in (constants or {}).items():
+        result.args[position].array = array
+    hoist_invariants(result, sets_up=target.sets_up)
+    if target.slab_bytes:
+        form_slabs(result, target.slab_bytes)
+    if target.refine:
+        hoist_invariants(result, target.refine, sets_up=target.sets_up)
+    plan_memory(result)
+    return result
 
 
 def _schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) -> Schedule:
@@ -39,7 +57,7 @@ def _schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) ->
     nodes = live_nodes(graph.nodes, [node for node in results if node.size])
     # An argument that is also a result is copied early, so that its buffer is free to be overwritten.
     nodes.sort(key=lambda node: not (_copies_argument(node) and node not in overwrites))
-    groups = fuse(nodes, plan_writes(nodes, choose_stored(nodes, results)), overwrites)
+    groups = fuse(nodes, plan_writes(nodes, choose_stored(nodes, results), fma="fma" in target.functions), overwrites)
 
     reads = [_reads(group) for group in groups]
     buffers = {node: Buffer(node.nbytes) for node in args}
@@ -72,7 +90,7 @@ def _schedule(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) ->
             steps.append(Launch(copy_kernel(node.size, node.dtype), [buffer(node), buffer(arg)]))
     arg_buffers = list(map(buffer, args))
     result_buffers = [arg_buffers[donate[i]] if i in donate else buffer(node) for i, node in enumerate(results)]
-    return Schedule(arg_buffers, result_buffers, steps, plan_arena(steps, arg_buffers + result_buffers))
+    return Schedule(arg_buffers, result_buffers, steps)
 
 
 def _distinct(graph: Graph, args: Sequence[Node], results: Sequence[Node], donate: Mapping[int, int]) -> list[Node]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ._nodes import Call, Gather, Iota, Map, Node, Product, Scalar, View
+from ._nodes import Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View
 
 # Costs are in simple vector instructions for each element.
 _SLOW_FUNCTIONS = {
@@ -17,7 +17,7 @@ _SLOW_FUNCTIONS = {
     "random_bits": 100,
 }
 _FAST_FUNCTIONS = frozenset(
-    "add subtract multiply negative abs sign floor ceil rint maximum minimum where astype copy copysign equal "  # noqa: SIM905
+    "add subtract multiply fma negative abs sign floor ceil rint maximum minimum where astype copy copysign equal "  # noqa: SIM905
     "not_equal less less_equal bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift "
     "bitwise_right_shift".split()
 )
@@ -32,7 +32,8 @@ def function_cost(function: str) -> int:
 
 def _access_cost(node: Node) -> float:
     """Of one read or write, which depends on the level of cache that the array fits."""
-    return 1.5 if node.nbytes <= 128 << 10 else 5 if node.nbytes <= 2 << 20 else 20
+    nbytes = max(node.nbytes, 4 * node.size)  # A mask is no cheaper to keep than the floats that it is made from.
+    return 1.5 if nbytes <= 128 << 10 else 5 if nbytes <= 2 << 20 else 20
 
 
 def live_nodes(nodes: Sequence[Node], results: Iterable[Node]) -> list[Node]:
@@ -45,6 +46,7 @@ def live_nodes(nodes: Sequence[Node], results: Iterable[Node]) -> list[Node]:
 
 def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
     stored = {*results, *(node for node in nodes if not isinstance(node, Map | View | Scalar | Iota))}
+    stored.update(node for node in nodes if isinstance(node, Copy))
     users: dict[Node, set[Node]] = defaultdict(set)
     repeated = set()
     for node in reversed(nodes):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from oploom.dims import format_shape
 
-from .kernels import LoopKernel, ProductKernel, RunningKernel
-from .steps import Branch, HostCall, Launch, Scan, Schedule, While
+from .kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
+from .steps import Branch, HostCall, Launch, Scan, Schedule, Slabs, While
 
 _NOT_WORK = ("constant", "load", "product", "position")
 
@@ -16,12 +16,14 @@ def summary(step: Launch | HostCall) -> tuple[str, tuple[str, ...]]:
     if isinstance(step, HostCall):
         (op,) = step.block.ops
         return f"host {step.block.describe(op)}", (op.origin,)
-    kernel = step.kernel
+    kernel = getattr(step.kernel, "kernel", step.kernel)  # A device's own may wrap one of ours.
     if isinstance(kernel, LoopKernel):
         return f"loop {format_shape(kernel.sizes)} {_work(kernel)}", step.origins
     if isinstance(kernel, ProductKernel):
         left, right = (format_shape(part.size for part in matrix[2:]) for matrix in (kernel.left, kernel.right))
         return f"product {left} @ {right} {_work(kernel.epilogue)}", step.origins
+    if not isinstance(kernel, RunningKernel | SortKernel):
+        return str(kernel), step.origins
     name = f"running {kernel.mode}" if isinstance(kernel, RunningKernel) else "sort"
     return f"{name} of {kernel.dtype} lines of {kernel.length}", step.origins
 
@@ -35,7 +37,8 @@ def _work(kernel: LoopKernel) -> str:
 
 def schedule_text(schedule: Schedule) -> str:
     """Each step on a line, with its origins and the steps that it owns indented under it."""
-    return "\n".join([f"arena of {schedule.arena_bytes:,} bytes", *_lines(schedule)])
+    once = ["once:", *(f"  {line}" for line in _lines(schedule.setup))] if schedule.setup else []
+    return "\n".join([f"arena of {schedule.arena_bytes:,} bytes", *once, *_lines(schedule)])
 
 
 def _lines(schedule: Schedule) -> Iterator[str]:
@@ -43,6 +46,8 @@ def _lines(schedule: Schedule) -> Iterator[str]:
         match step:
             case Scan():
                 parts = {f"scan of {step.length} steps{', in reverse' * step.reverse}:": step.body}
+            case Slabs():
+                parts = {f"{step.count} slabs, each:": step.body}
             case While():
                 parts = {"while:": step.condition, "do:": step.body}
             case Branch():

@@ -5,7 +5,7 @@ A kernel names its buffers by position. Offsets and strides count elements.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ._layout import Layout
 from ._nodes import DType
@@ -13,6 +13,7 @@ from ._storage import function_cost
 
 __all__ = [
     "Access",
+    "DeviceKernel",
     "Instruction",
     "Kernel",
     "Layout",
@@ -78,6 +79,10 @@ class LoopKernel(NamedTuple):
         return loads + [store.access for store in self.stores]
 
     @property
+    def outputs(self) -> set[int]:
+        return {store.access.buffer for store in self.stores}
+
+    @property
     def cost(self) -> int:
         """Roughly the number of simple instructions in one iteration."""
         return len(self.accesses) + sum(function_cost(item.function) for item in self.instructions if item.args)
@@ -111,6 +116,10 @@ class ProductKernel(NamedTuple):
     right: Matrix
     epilogue: LoopKernel
 
+    @property
+    def outputs(self) -> set[int]:
+        return self.epilogue.outputs
+
 
 class RunningKernel(NamedTuple):
     """The running `sum` or `prod` along the middle axis of `[outer, length, inner]`, from buffer 0 to buffer 1."""
@@ -121,6 +130,10 @@ class RunningKernel(NamedTuple):
     length: int
     inner: int
 
+    @property
+    def outputs(self) -> set[int]:
+        return {1}
+
 
 class SortKernel(NamedTuple):
     """The stable order of each row of buffer 0, with NaN last, as int64 in buffer 1. Buffer 2 is a spare."""
@@ -128,6 +141,18 @@ class SortKernel(NamedTuple):
     dtype: DType
     rows: int
     length: int
+
+    @property
+    def outputs(self) -> set[int]:
+        return {1, 2}
+
+
+class DeviceKernel(Protocol):
+    """A device's own, from `Target.refine`. It wraps one of the others as `kernel`, or its `str` describes it."""
+
+    @property
+    def outputs(self) -> set[int]:
+        """The buffers that it writes."""
 
 
 Kernel: TypeAlias = LoopKernel | ProductKernel | RunningKernel | SortKernel

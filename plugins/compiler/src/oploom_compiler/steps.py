@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import oploom as ol
 
-from .kernels import Kernel
+from .kernels import DeviceKernel, Kernel, LoopKernel
 
-__all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Step", "While"]
+__all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Slabs", "Step", "While", "inner_schedules"]
 
 
 @dataclass(eq=False)
@@ -25,10 +25,19 @@ class Buffer:
 class Launch:
     """`source` names the op, for a kernel that can fail. `origins` are the user's lines and ops that it computes."""
 
-    kernel: Kernel
+    kernel: Kernel | DeviceKernel
     buffers: list[Buffer]
     source: str = ""
     origins: tuple[str, ...] = ()
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [self.buffers[position] for position in sorted(self.kernel.outputs)]
+
+    @property
+    def fallible(self) -> bool:
+        kernel = getattr(self.kernel, "kernel", self.kernel)
+        return isinstance(kernel, LoopKernel) and any(item.function == "checked" for item in kernel.instructions)
 
 
 @dataclass
@@ -64,6 +73,10 @@ class Scan:
     def buffers(self) -> list[Buffer]:
         return [*self.carries, *self.xs, *self.captured, *self.ys, self.workspace]
 
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [*self.carries, *self.ys]
+
 
 @dataclass
 class While:
@@ -79,6 +92,10 @@ class While:
     @property
     def buffers(self) -> list[Buffer]:
         return [*self.carries, *self.captured, self.flag, self.workspace]
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [*self.carries, self.flag]
 
 
 @dataclass
@@ -97,7 +114,27 @@ class Branch:
         return [self.flag, *self.inputs, *self.outputs, self.workspace]
 
 
-Step: TypeAlias = Launch | HostCall | Scan | While | Branch
+@dataclass
+class Slabs:
+    """Runs `body` `count` times, in any order or at once, each time with an arena of its own.
+
+    The body's arguments are `parts`, each moved on by its stride in bytes for each run, and then `captured`.
+    """
+
+    body: Schedule
+    count: int
+    parts: list[Buffer]
+    strides: list[int]
+    captured: list[Buffer]
+    outputs: list[Buffer]
+    """Those of the parts that it writes."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*self.parts, *self.captured]
+
+
+Step: TypeAlias = Launch | HostCall | Scan | While | Branch | Slabs
 
 
 @dataclass
@@ -107,4 +144,17 @@ class Schedule:
     args: list[Buffer]
     results: list[Buffer]
     steps: list[Step]
-    arena_bytes: int
+    arena_bytes: int = 0
+    setup: Schedule | None = None
+    """Work on constants alone, to run once. Its results are the arrays of some of this schedule's constants."""
+
+
+def inner_schedules(step: Step) -> list[Schedule]:
+    match step:
+        case Scan() | Slabs():
+            return [step.body]
+        case While():
+            return [step.condition, step.body]
+        case Branch():
+            return [step.then, step.otherwise]
+    return []

@@ -10,16 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import oploom as ol
-from oploom_compiler.kernels import Kernel, LoopKernel
-from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
+from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
 
 from . import _frame
-from ._codegen import compile_kernels, tiling
+from ._codegen import compile_kernels
 from ._frame import ceil_div
 from ._host_call import Callback, as_kernel, host_function, stopwatch
-from ._loops import combining_kernel, output_size, partial_count
-from ._machine import host
 from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
+from ._threads import runtime_addresses
 
 Address: TypeAlias = tuple[int, int]
 """A slot, and a byte offset from the address in it."""
@@ -38,12 +36,11 @@ class Assembly:
         self.kept_alive: list[Any] = []
         self._device = device
         self._slots = _frame.FIRST_FREE + len(outside)
-        self._calls: dict[int, Kernel] = {}
-        self._spare = self._arena_end = schedule.arena_bytes
+        self._calls: dict[int, Any] = {}
         self._steps(schedule, [(_frame.FIRST_FREE + i, 0) for i in range(len(outside))], (_frame.ARENA, 0))
         self.code += [RETURN, 0, 0, 0]  # The interpreter reads four words at a time.
         self.code[1] = _aligned(8 * self._slots)
-        self.workspace_bytes = _frame.SCRATCH_BYTES + self.code[1] + self._arena_end
+        self.workspace_bytes = _frame.SCRATCH_BYTES + self.code[1] + schedule.arena_bytes
         compiled = compile_kernels(self._calls.values())
         self.kept_alive += compiled.values()
         for position, kernel in self._calls.items():
@@ -65,7 +62,10 @@ class Assembly:
                 case Launch():
                     with self._timing(step):
                         self.sources[len(self.code)] = step.source
-                        self._launch(step.kernel, operands, self._spare)
+                        self._calls[len(self.code)] = step.kernel
+                        self._call(0, operands)
+                case Slabs():
+                    self._slabs(step, operands)
                 case HostCall():
                     with self._timing(step):
                         self._callback(host_function(step, self._device), operands)
@@ -91,22 +91,20 @@ class Assembly:
         self.code += [ADD, _frame.FAILED, _frame.ZERO, 1]
         self._call(ctypes.cast(kernel, ctypes.c_void_p).value or 0, operands)
 
-    def _call(self, function: int, operands: Sequence[Address]) -> None:
-        self.code += [CALL, function, 1, len(operands), *(word for address in operands for word in address)]
+    def _call(self, function: int, operands: Sequence[Address], chunks: int = 1) -> None:
+        self.code += [CALL, function, chunks, len(operands), *(word for address in operands for word in address)]
 
-    def _launch(self, kernel: Kernel, operands: list[Address], spare: int) -> None:
-        """A reduction that is cut into parts writes them past the arena, from `spare` on, and then combines them."""
-        combining: list[tuple[Kernel, list[Address]]] = []
-        if isinstance(kernel, LoopKernel) and (parts := partial_count(kernel, cut := tiling(kernel, host()))) > 1:
-            for store in (store for store in kernel.stores if store.reduces):
-                result, operands[store.access.buffer] = operands[store.access.buffer], (_frame.ARENA, spare)
-                combining.append((combining_kernel(kernel, cut, store), [(_frame.ARENA, spare), result]))
-                spare += _aligned(parts * output_size(kernel, cut) * kernel.instructions[store.value].dtype.itemsize)
-            self._arena_end = max(self._arena_end, spare)
-        self._calls[len(self.code)] = kernel
-        self._call(0, operands)
-        for following, its_operands in combining:
-            self._launch(following, its_operands, spare)
+    def _slabs(self, slabs: Slabs, operands: Sequence[Address]) -> None:
+        body, strides = (
+            Assembly(slabs.body, self._device),
+            np.array(slabs.strides + [0] * len(slabs.captured), np.int64),
+        )
+        assert body.workspace_bytes <= 2 * _frame.SCRATCH_BYTES - _frame.KERNEL_BYTES, (
+            "a slab must fit a thread's scratch"
+        )
+        self.kept_alive += [body, strides]
+        tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
+        self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)
 
     def _new_slot(self, start: Address) -> int:
         self._slots += 1

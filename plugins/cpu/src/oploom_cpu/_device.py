@@ -1,5 +1,6 @@
 """The device `cpu`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 import oploom as ol
 import oploom_compiler
 
+from ._frame import SLAB_BYTES
 from ._functions import FUNCTIONS
 from ._machine import Machine, host
 from ._plan import NativePlan
+from ._refine import refine
 
 
 class CpuDevice(ol.Device):
@@ -20,7 +23,9 @@ class CpuDevice(ol.Device):
 
     def target(self, machine: Machine) -> oploom_compiler.Target:
         dtypes = {np.dtype(code) for code in "?bhiqBHIQfd" + "e" * machine.converts_half}
-        return oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, dtypes)
+        functions = {*FUNCTIONS, "astype"} - (set() if machine.has_fma else {"fma"})
+        refined = functools.partial(refine, machine)
+        return oploom_compiler.Target(self, functions, dtypes, refined, sets_up=True, slab_bytes=SLAB_BYTES)
 
     def generates(self, op_type: str) -> bool:
         return self.target(host()).generates(op_type)
@@ -31,4 +36,4 @@ class CpuDevice(ol.Device):
     def compile(
         self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
     ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:
-        return NativePlan(block, oploom_compiler.schedule(block, self.target(host()), donate), self)
+        return NativePlan(block, self.target(host()), donate or {})

@@ -16,6 +16,7 @@ from ._ir import I64, Index, Type, Value
 from ._machine import Machine
 
 _WIDEST_SHUFFLED_STRIDE = 4
+_LONG_FORMULA, _LONGEST_DOUBLED = 20, 200
 
 
 def natural_lanes(kernel: LoopKernel, machine: Machine) -> int:
@@ -23,6 +24,11 @@ def natural_lanes(kernel: LoopKernel, machine: Machine) -> int:
     data = [item.dtype for item in kernel.instructions if item.dtype.kind == "f"]
     data += [kernel.instructions[store.value].dtype for store in kernel.stores]
     return machine.vector_bytes // max(4, *(dtype.itemsize for dtype in data))
+
+
+def wide_lanes(kernel: LoopKernel, lanes: int, size: int) -> int:
+    """Twice the lanes for a long formula, whose steps would otherwise each wait for the one before."""
+    return 2 * lanes if _LONG_FORMULA <= kernel.cost <= _LONGEST_DOUBLED and size % (2 * lanes) == 0 else lanes
 
 
 class Elements:
@@ -46,6 +52,12 @@ class Elements:
             else:
                 self._values.append(self._instruction(item))
         return [self._values[store.value].splat(self._lanes) for store in self._kernel.stores]
+
+    def factors(self, value: int) -> list[Value] | None:
+        """The operands of a value that is a product of floats, once it has been evaluated."""
+        item = self._kernel.instructions[value]
+        multiplies = item.function == "multiply" and item.dtype.kind == "f" and self._count == self._lanes
+        return [self._values[arg].splat(self._lanes) for arg in item.args] if multiplies else None
 
     def store(self, values: Sequence[Value]) -> None:
         """Do every store that is not a reduction."""

@@ -152,38 +152,45 @@ def atanh(x: Value) -> Value:
     return (size > 1).select(math.nan, log1p(size * 2 / (1 - size)) * 0.5).intrinsic("copysign", x)
 
 
-# Chebyshev interpolants, worked out with 50 digits. The first is of erf(x)/x - 1 in x*x, up to x = 1.
-# The second is of erfc(x) exp(x*x) in 1/(x + 2) - 1/4, from there up to the x at which erf rounds to 1.
+# Chebyshev interpolants of erf(x)/x - 1 in x*x, up to x = 1, worked out with 50 digits.
 # fmt: off
-_ERF = {
-    "float": (
-        [0.12837916584835093, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412, 0.005189087423433974,
-         -0.000801686428716587, 7.875875062685488e-05],
-        [0.25539564033045964, 1.7087435531482615, 3.866624400985395, 5.054204946800315, 0.9197236993746757,
-         -7.001463590490393],
-        4,
-    ),
-    "double": (
-        [0.1283791670955126, -0.3761263890318375, 0.11283791670954879, -0.026866170645076792, 0.0052239776248180145,
-         -0.000854832698083379, 0.0001205533111164271, -1.4925595266831182e-05, 1.6461000484121368e-06,
-         -1.6350312701054695e-07, 1.4659775274047436e-08, -1.1372848856791674e-09, 5.957176147748911e-11],
-        [0.25539567631050575, 1.7087433896558315, 3.866531107879518, 5.054629185014562, 0.9556204552940134,
-         -7.165400829699659, -3.4698985393194697, 16.088716424201866, 2.8543682119405336, -45.70925559433623,
-         28.881063180413665, 115.96120381135542, -236.01403460406522, -122.14774219921223, 1051.4775993545124],
-        6,
-    ),
+_ERF_NEAR_ZERO = {
+    "float": [
+        0.12837916584835093, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412, 0.005189087423433974,
+        -0.000801686428716587, 7.875875062685488e-05,
+    ],
+    "double": [
+        0.1283791670955126, -0.3761263890318375, 0.11283791670954879, -0.026866170645076792, 0.0052239776248180145,
+        -0.000854832698083379, 0.0001205533111164271, -1.4925595266831182e-05, 1.6461000484121368e-06,
+        -1.6350312701054695e-07, 1.4659775274047436e-08, -1.1372848856791674e-09, 5.957176147748911e-11,
+    ],
 }
+# For double, that of erfc(x) exp(x*x) in 1/(x + 2) - 1/4, from 1 to 6.
+_SCALED_ERFC = [
+    0.25539567631050575, 1.7087433896558315, 3.866531107879518, 5.054629185014562, 0.9556204552940134,
+    -7.165400829699659, -3.4698985393194697, 16.088716424201866, 2.8543682119405336, -45.70925559433623,
+    28.881063180413665, 115.96120381135542, -236.01403460406522, -122.14774219921223, 1051.4775993545124,
+]
+# For float, the fourth root of erfc(x) in x - 1, from 1 to 4, fitted for the least error in its fourth power.
+_ROOT_OF_ERFC = [
+    0.629769540879077, -0.4154882920883276, 0.0043659533667204375, 0.05058420641329634,
+    -0.0031531982021701446, -0.006253227651260639, 0.0018603502413911469, -0.0001632995494846197,
+]
 # fmt: on
 
 
 def erf(x: Value) -> Value:
-    near, far, saturated = _ERF[x.type.element]
-    size = at_most(abs(x), saturated)
+    size = at_most(abs(x), 4 if x.type.element == "float" else 6)  # From there on it rounds to 1.
     square = size * size
-    n, q = _exp_parts(-square)
-    scale = _power_of_two(n, x)
-    tail = fma(-fma(q, scale, scale), polynomial(1 / (size + 2) - 0.25, far), 1)
-    return (size < 1).select(fma(size, polynomial(square, near), size), tail).intrinsic("copysign", x)
+    if x.type.element == "float":
+        root = polynomial(size - 1, _ROOT_OF_ERFC)
+        tail = fma(-(half := root * root), half, 1)
+    else:
+        n, q = _exp_parts(-square)
+        scale = _power_of_two(n, x)
+        tail = fma(-fma(q, scale, scale), polynomial(1 / (size + 2) - 0.25, _SCALED_ERFC), 1)
+    near = fma(size, polynomial(square, _ERF_NEAR_ZERO[x.type.element]), size)
+    return (size < 1).select(near, tail).intrinsic("copysign", x)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

@@ -11,7 +11,9 @@ from ._ir import I64, PTR, Function, Index, Value
 ZERO, ARENA, FAILED, BAD_INDEX, BOUND, FIRST_FREE = range(6)
 """The fixed slots. A kernel that meets an index out of range sets the last three."""
 
-SCRATCH_BYTES = 1 << 20
+KERNEL_BYTES, SLAB_BYTES = 1 << 20, 2 << 20
+SCRATCH_BYTES = KERNEL_BYTES + 2 * SLAB_BYTES
+"""A thread's scratch memory: for the kernel that it runs, and then for the slots and the arena of its slab."""
 
 
 class Frame:

@@ -12,6 +12,7 @@ import numpy as np
 
 from . import _exponential, _trigonometric
 from ._ir import Value
+from ._series import fma
 
 DType = np.dtype[Any]
 Function = Callable[..., Value]
@@ -146,6 +147,7 @@ FUNCTIONS: dict[str, Function] = {
     "add": lambda kind, a, b: a | b if kind == "b" else a + b,
     "subtract": _any_kind(operator.sub),
     "multiply": lambda kind, a, b: a & b if kind == "b" else a * b,
+    "fma": _any_kind(fma),
     "divide": _any_kind(operator.truediv),
     "floor_divide": lambda kind, a, b: _divmod(kind, a, b)[0],
     "remainder": lambda kind, a, b: _divmod(kind, a, b)[1],
@@ -172,13 +174,3 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-
-
-def neutral(mode: str, dtype: DType) -> float:
-    """The value that a reduction starts from."""
-    if mode in ("sum", "prod"):
-        return mode == "prod"
-    if dtype.kind == "b":
-        return mode == "min"
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if mode == "max" else high

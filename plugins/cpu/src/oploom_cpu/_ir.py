@@ -103,6 +103,11 @@ class Value:
     def store(self, value: Value, index: Index = 0) -> None:
         self.function.line(f"store {value}, {self.at(value.type.element, index)}, align 1")
 
+    def prefetch(self) -> None:
+        """Into the second level of cache. It never faults, wherever it points."""
+        settings = (self.function.constant(number, Type("i32")) for number in (0, 2, 1))
+        self.function.call(VOID, "llvm.prefetch.p0", self, *settings)
+
     def _arithmetic(self, name: str, other: Operand) -> Value:
         return self.binary("f" * self.type.is_float + name, other)
 

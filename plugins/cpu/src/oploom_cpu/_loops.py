@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from oploom_compiler import neutral
 from oploom_compiler.kernels import Access, Instruction, LoopKernel, Store
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame, ceil_div, digits, dot
-from ._functions import FUNCTIONS, REDUCERS, memory_type, neutral, register_type
+from ._functions import FUNCTIONS, REDUCERS, memory_type, register_type
 from ._ir import Function, Index, Type, Value
+from ._machine import Machine
 from ._tiling import Tiling
 
 Values = list[Value]
@@ -37,15 +39,15 @@ def combining_kernel(kernel: LoopKernel, tiling: Tiling, store: Store) -> LoopKe
     return LoopKernel((partial_count(kernel, tiling), size), (load,), (total,))
 
 
-def loop_function(name: str, kernel: LoopKernel, tiling: Tiling) -> Function:
+def loop_function(name: str, kernel: LoopKernel, tiling: Tiling, machine: Machine) -> Function:
     frame = Frame(name, 1 + max(access.buffer for access in kernel.accesses))
-    _Chunk(frame, kernel, tiling).emit()
+    _Chunk(frame, kernel, tiling, machine.has_fma).emit()
     return frame.finished()
 
 
 class _Chunk:
-    def __init__(self, frame: Frame, kernel: LoopKernel, tiling: Tiling) -> None:
-        self._frame, self._kernel, self._tiling = frame, kernel, tiling
+    def __init__(self, frame: Frame, kernel: LoopKernel, tiling: Tiling, fma: bool) -> None:
+        self._frame, self._kernel, self._tiling, self._fma = frame, kernel, tiling, fma
         self._counters: list[Index] = [0] * len(kernel.sizes)
         self._count = 1
         counts = list(map(ceil_div, kernel.sizes, tiling.tiles))
@@ -92,10 +94,14 @@ class _Chunk:
         values = elements.evaluate()
         elements.store(values)
         reduced = [value for value, store in zip(values, self._kernel.stores, strict=True) if store.reduces]
-        return [
-            FUNCTIONS[REDUCERS[store.mode]](dtype.kind, total, elements.live_lanes(value, neutral(store.mode, dtype)))
-            for (store, dtype), total, value in zip(self._reductions, totals, reduced, strict=True)
-        ]
+        updated = []
+        for (store, dtype), total, value in zip(self._reductions, totals, reduced, strict=True):
+            if self._fma and store.mode == "sum" and (factors := elements.factors(store.value)):
+                updated.append(FUNCTIONS["fma"](dtype.kind, *factors, total))
+            else:
+                value = elements.live_lanes(value, neutral(store.mode, dtype))
+                updated.append(FUNCTIONS[REDUCERS[store.mode]](dtype.kind, total, value))
+        return updated
 
     def _neutrals(self) -> Values:
         return [

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import hashlib
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+import oploom as ol
+
+from . import _cache
 from ._ir import Function
+
+_CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
+"""For each cap, the start of the names of the features that it turns off."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,10 @@ class Machine:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     @functools.cached_property
+    def has_fma(self) -> bool:
+        return self.has("fma") or not self.is_x86
+
+    @functools.cached_property
     def converts_half(self) -> bool:
         return self.has("f16c") or self.is_arm
 
@@ -56,19 +71,41 @@ class Machine:
 
 @functools.cache
 def host() -> Machine:
+    """This processor, or with OPLOOM_CPU_ISA, a plainer one whose code it can run."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    if not (cap := os.environ.get("OPLOOM_CPU_ISA", "").strip().lower()):
+        return machine
+    if cap not in _CAPS:
+        raise ol.OploomError(f"OPLOOM_CPU_ISA must be one of {', '.join(_CAPS)}; got {cap!r}")
+    return capped(machine, cap)
+
+
+def capped(machine: Machine, cap: str) -> Machine:
+    if not machine.is_x86 or not _CAPS[cap]:
+        return machine
+    features = re.sub(rf"\+(?={_CAPS[cap]})", "-", machine.features)
+    return dataclasses.replace(machine, features=features)
 
 
 class Library:
-    """Functions compiled for this process. Their code is freed with this object."""
+    """Modules of IR text, compiled for this process or taken from the disk. Their code is freed with this object."""
 
-    def __init__(self, functions: Iterable[Function]) -> None:
-        module = llvm.parse_assembly(host().module_text(functions))
-        module.verify()
-        self._engine = llvm.create_mcjit_compiler(module, host().code_generator())
+    def __init__(self, modules: Iterable[str]) -> None:
+        machine, generator, fresh = host(), host().code_generator(), {}
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), generator)
+        for text in modules:
+            key = hashlib.sha256(
+                f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}".encode()
+            ).hexdigest()
+            if (code := _cache.read(key)) is None:
+                module = llvm.parse_assembly(text)
+                module.verify()
+                code = fresh[key] = generator.emit_object(module)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
+        _cache.write(fresh)
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))

@@ -1,69 +1,112 @@
-"""Copying a block of a product's right operand into panels: `[panel][depth][tile_columns]`, contiguous."""
+"""Copying a product's right operand into panels, in the order that the register tile reads it."""
 
+import math
 from collections.abc import Callable
 
 from oploom_compiler.kernels import Layout, Matrix
 
-from ._blocking import Blocking, stride_of
-from ._frame import ceil_div, digits, dot
-from ._ir import Index, Type, Value
+from ._blocking import Packing, Panels, stride_of, stride_within
+from ._frame import Frame, ceil_div, digits, dot
+from ._functions import memory_type
+from ._ir import I64, Function, Index, Type, Value
+
+_ELEMENTS_PER_CHUNK = 16_384
 
 
 def position(layout: Layout, index: Value) -> Index:
-    return dot(digits(index, [size for size, _ in layout.axes]), [stride for _, stride in layout.axes])
+    return dot(digits(index, [size for size, _ in layout.axes]), layout.strides)
 
 
-def pack_right(
+def positions(layout: Layout, start: Value, count: Value, table: Value) -> Callable[[Value], Index]:
+    """Where each of `count` elements lies. A layout of several axes, as a convolution has, goes through `table`."""
+    if (stride := stride_of(layout)) is not None:
+        return lambda k: (start + k) * stride
+    with table.function.loop(0, count) as k:
+        table.store(table.function.index(position(layout, start + k.index)), k.index)
+    return lambda k: table.load(I64, k)
+
+
+def packing_function(name: str, kernel: Packing) -> tuple[Function, int]:
+    frame, matrix, panels = Frame(name, 2), kernel.matrix, kernel.panels
+    function, element, (matrices, blocks, all_panels) = frame.function, memory_type(kernel.dtype), kernel.counts
+    # Neighbouring tasks read neighbouring memory: along the rows if they are contiguous, else along the columns.
+    along_rows = stride_within(matrix.columns, panels.lanes) == 1
+    together = min(all_panels, ceil_div(256, panels.width)) if along_rows else 1
+    groups = ceil_div(all_panels, together)
+    counts = (matrices, blocks, groups) if along_rows else (matrices, groups, blocks)
+    each = ceil_div(_ELEMENTS_PER_CHUNK, together * panels.width * panels.depth)
+    with function.loop(frame.chunk * each, function.minimum((frame.chunk + 1) * each, math.prod(counts))) as task:
+        batch, block, group = map(function.index, digits(task.index, counts))
+        block, group = (block, group) if along_rows else (group, block)
+        first, left = block * panels.depth, group * (together * panels.width)
+        depth = function.minimum(matrix.rows.size - first, panels.depth)
+        source = frame.buffers[0].at(element, position(matrix.batch, batch) + matrix.offset)
+        target = frame.buffers[1].at(
+            element, ((batch * blocks + block) * (all_panels * panels.width) + left) * panels.depth
+        )
+        columns = left, function.minimum(left + together * panels.width, matrix.columns.size)
+        pack(
+            matrix, source, target, element, panels, columns, depth, positions(matrix.rows, first, depth, frame.scratch)
+        )
+    return frame.finished(), ceil_div(math.prod(counts), each)
+
+
+def pack(
     matrix: Matrix,
     source: Value,
     packed: Value,
-    vector: Type,
-    blocking: Blocking,
+    element: str,
+    panels: Panels,
     columns: tuple[Value, Value],
     depth: Value,
     row_position: Callable[[Value], Index],
 ) -> None:
     """Pack `depth` rows. Columns past the matrix's edge, whose results are dropped, get zeros or repeat the last."""
-    function, element, lanes = source.function, vector.element, vector.lanes
-    (start, stop), width, size = columns, blocking.tile_columns, matrix.columns.size
+    function, (lanes, width, _), (start, stop), size = source.function, panels, columns, matrix.columns.size
+    vector = Type(element, lanes)
 
     def target(column: Value, k: Index) -> Value:
         offset = column - start
-        return packed.at(element, offset // width * (blocking.block_depth * width) + offset % width + k * width)
+        return packed.at(element, offset // width * (panels.depth * width) + offset % width + k * width)
 
-    def column_pointer(column: Value) -> Value:
-        return source.at(element, position(matrix.columns, function.minimum(column, size - 1)))
+    def column_pointer(column: Value, last: int) -> Value:
+        return source.at(element, position(matrix.columns, function.minimum(column, last)))
 
     if stride_of(matrix.columns) == 1:
         whole = size - size % width
         with function.loop(0, depth) as k:
             row = source.at(element, row_position(k.index))
-            with function.loop(start, function.minimum(stop, whole), width) as column:
-                target(column.index, k.index).store(row.load(Type(element, width), column.index))
+            with function.loop(start, function.minimum(stop, whole), width, [target(start, k.index)]) as column:
+                column.values[0].store(row.load(Type(element, width), column.index))
+                column.values = [column.values[0].at(element, panels.depth * width)]
             if whole < size:
                 with function.when(stop.equals(size)):
                     rest = row.load(Type(element, size - whole), whole)
                     padded = rest.shuffle([min(lane, size - whole) for lane in range(width)], rest.like(0))
-                    target(function.index(whole), k.index).store(padded)
+                    column.values[0].store(padded)
         return
 
-    with function.loop(
-        start, function.minimum(start + blocking.block_columns, ceil_div(size, width) * width), lanes
-    ) as column:
-        pointers = [column_pointer(column.index + lane) for lane in range(lanes)]
+    with function.loop(start, (stop + (width - 1)) // width * width, lanes) as column:
         panel, done = target(column.index, 0), function.index(0)
-        if stride_of(matrix.rows) == 1:
+        if stride_within(matrix.columns, lanes) == 1:
+            first = column_pointer(column.index, size - lanes)
+            with function.loop(0, depth) as k:
+                panel.store(first.load(vector, row_position(k.index)), k.index * width)
+            return  # This ends the code of the loop's body, not the loop.
+        pointers = [column_pointer(column.index + lane, size - 1) for lane in range(lanes)]
+        runs = stride_of(matrix.rows) == 1 or (stride_within(matrix.rows, lanes) == 1 and panels.depth % lanes == 0)
+        if runs and lanes.bit_count() == 1:
             done = depth - depth % lanes
             with function.loop(0, done, lanes) as k:
-                square = _transposed([pointer.load(vector, row_position(k.index)) for pointer in pointers])
-                for lane, row in enumerate(square):
+                along = row_position(k.index)
+                for lane, row in enumerate(transposed([pointer.load(vector, along) for pointer in pointers])):
                     panel.store(row, (k.index + lane) * width)
         with function.loop(done, depth) as k:
             along = row_position(k.index)
             panel.store(function.vector([pointer.load(Type(element), along) for pointer in pointers]), k.index * width)
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
+def transposed(rows: list[Value]) -> list[Value]:
     """Swaps the off-diagonal quarters of ever smaller squares."""
     count = len(rows)
     half = count // 2

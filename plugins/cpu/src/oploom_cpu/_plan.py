@@ -1,44 +1,76 @@
 """A compiled block: one native call for each run."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 import oploom as ol
-from oploom_compiler import Signature, index_error
+from oploom_compiler import Signature, Target, index_error, schedule
 from oploom_compiler.steps import Schedule
 
 from . import _frame, _host_call, _threads
 from ._assemble import Assembly
+from ._setup import set_up
 
 _idle_workspaces: list[tuple[ol.Array, int]] = []
 """Memory for scratch, slots and arena. All plans share it: one piece for each run in progress at the same time."""
 
+_VARIANTS_KEPT = 4
+
 
 class NativePlan:
-    def __init__(self, block: ol.BlockDesc, schedule: Schedule, device: ol.Device) -> None:
-        self._assembly = Assembly(schedule, device)
-        self._timed = functools.cache(lambda: Assembly(schedule, device, timed=True))
-        self._execute = _threads.entry_point()
-        self._signature = Signature(block, schedule)
+    """State that a run only reads, and that nothing can write to, is compiled in. Its packing is then done once."""
+
+    def __init__(self, block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) -> None:
+        self._block, self._target, self._donate = block, target, donate
+        self._signature = Signature(block, donate)
+        written = set(donate.values())
+        self._state = [i for i, name in enumerate(block.args) if block.vars[name].persistable and i not in written]
+        self._variants: dict[tuple[object, ...], Assembly] = {}
+        self._usual = None if self._state else self._variant([], timed=False)
 
     def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
         args = [arg if arg.flags.c_contiguous else arg.copy() for arg in args]
         self._signature.check(args)
-        results = [
-            np.empty(shape, dtype) if reused is None else args[reused]
-            for reused, shape, dtype in self._signature.results
-        ]
-        assembly = self._timed() if ol.Profile.active() else self._assembly
-        memory, address = _workspace(assembly.workspace_bytes)
-        try:
-            failed = self._execute(assembly.address, (*args, *results), address, _threads.pool())
-            if failed >= 0:
-                raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory, address)
-        finally:
-            _idle_workspaces.append((memory, address))
+        results = [np.empty(shape, dtype) if i is None else args[i] for i, shape, dtype in self._signature.results]
+        timed = ol.Profile.active() is not None
+        _run(self._variant(args, timed) if timed or not self._usual else self._usual, (*args, *results))
         return results
+
+    def _variant(self, args: Sequence[ol.Array], timed: bool) -> Assembly:
+        constants = {i: args[i] for i in self._state if not (flags := args[i].flags).writeable and flags.owndata}
+        key = (timed, *constants, *map(id, constants.values()))
+        if (assembly := self._variants.get(key)) is None:
+            # A profile times each kernel by itself, which it could not do inside slabs.
+            target = dataclasses.replace(self._target, slab_bytes=0) if timed else self._target
+            planned = schedule(self._block, target, self._donate, constants)
+            prepared = set_up(planned.setup, functools.partial(_run_once, target.device)) if planned.setup else []
+            assembly = Assembly(planned, target.device, timed=timed)
+            assembly.kept_alive += [*prepared, *constants.values()]
+            self._variants = dict([*self._variants.items(), (key, assembly)][-_VARIANTS_KEPT:])
+        return assembly
+
+
+def _run_once(device: ol.Device, planned: Schedule, results: Sequence[ol.Array]) -> None:
+    _run(Assembly(planned, device), tuple(results))
+
+
+def _run(assembly: Assembly, arrays: tuple[ol.Array, ...]) -> None:
+    try:
+        memory, address = _idle_workspaces.pop()
+    except IndexError:
+        memory, address = _threads.aligned(assembly.workspace_bytes)
+    if len(memory) < assembly.workspace_bytes + _threads.ALIGNMENT:
+        del memory
+        memory, address = _threads.aligned(assembly.workspace_bytes)
+    try:
+        failed = _threads.entry_point()(assembly.address, arrays, address, _threads.pool())
+        if failed >= 0:
+            raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory, address)
+    finally:
+        _idle_workspaces.append((memory, address))
 
 
 def _failure(source: str | None, memory: ol.Array, address: int) -> BaseException:
@@ -46,11 +78,3 @@ def _failure(source: str | None, memory: ol.Array, address: int) -> BaseExceptio
         return KeyboardInterrupt()
     slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
     return index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], source)
-
-
-def _workspace(nbytes: int) -> tuple[ol.Array, int]:
-    try:
-        workspace = _idle_workspaces.pop()
-    except IndexError:
-        return _threads.aligned(nbytes)
-    return workspace if len(workspace[0]) >= nbytes + _threads.ALIGNMENT else _threads.aligned(nbytes)

@@ -5,7 +5,6 @@ each by one atomic exchange, so the caller never waits for a worker that has not
 """
 
 import contextlib
-import ctypes
 from collections.abc import Iterator
 
 from . import _frame
@@ -23,7 +22,8 @@ CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)
 """
 
 # A pool, in int64s. Fields that different threads write are on different cache lines.
-_UNCLAIMED, _KERNEL, _SLOTS, _OPERANDS, _DONE, _BUSY, WORKER_COUNT, FIRST_WORKER = 0, 1, 2, 3, 16, 32, 33, 48
+_UNCLAIMED, _KERNEL, _SLOTS, _OPERANDS, _DONE, _BUSY = 0, 1, 2, 3, 16, 32
+WORKER_COUNT, ACQUIRE, RELEASE, YIELD, FIRST_WORKER = 33, 34, 35, 36, 48
 ASLEEP, LOCK, SCRATCH, POOL, WORKER_SIZE = 0, 1, 2, 3, 16
 
 _SPINS_BEFORE_SLEEP = 10_000
@@ -31,10 +31,10 @@ _I32, _BOOL = Type("i32"), Type("i1")
 
 
 def runtime_functions(machine: Machine) -> list[Function]:
-    return [_execute(machine), _work(machine)]
+    return [_interpret(machine), _execute(), _slab(), _work(machine)]
 
 
-def _execute(machine: Machine) -> Function:
+def _execute() -> Function:
     """`execute(code, arrays, scratch, pool)` returns -1, or the instruction that failed.
 
     `arrays` is a Python tuple of NumPy arrays, whose data pointers are read here because Python is slow to get them.
@@ -43,13 +43,36 @@ def _execute(machine: Machine) -> Function:
     f = Function("execute", [PTR, PTR, PTR, PTR], I64)
     code, arrays, scratch, pool = f.args
     slots = scratch.at("i8", _frame.SCRATCH_BYTES)
-    slots.store(slots.at("i8", code.load(I64, 1)), _frame.ARENA)
-    for slot in (_frame.ZERO, _frame.FAILED):
-        slots.store(f.index(0), slot)
     with f.loop(0, code.load(I64)) as loop:
         array = arrays.at("i8", tuple.__basicsize__).load(PTR, loop.index)
         slots.store(array.at("i8", object.__basicsize__).load(PTR), loop.index + _frame.FIRST_FREE)
+    f.line(f"ret {f.call(I64, Value(f, PTR, '@interpret'), code, slots, scratch, pool)}")
+    return f
 
+
+def _slab() -> Function:
+    """A kernel that runs other code on one thread. Its operands are that code, its strides, and its arguments."""
+    f = Function("slab", [PTR, PTR, I64, PTR])
+    outer, operands, chunk, scratch = f.args
+
+    def operand(position: Index) -> Value:
+        return outer.load(PTR, operands.load(I64, position * 2)).at("i8", operands.load(I64, position * 2 + 1))
+
+    code, strides, slots = operand(0), operand(1), scratch.at("i8", _frame.KERNEL_BYTES)
+    with f.loop(0, code.load(I64)) as loop:
+        moved = operand(loop.index + 2).at("i8", strides.load(I64, loop.index) * chunk)
+        slots.store(moved, loop.index + _frame.FIRST_FREE)
+    f.call(I64, Value(f, PTR, "@interpret"), code, slots, scratch, Value(f, PTR, "null"))
+    f.line("ret void")
+    return f
+
+
+def _interpret(machine: Machine) -> Function:
+    f = Function("interpret", [PTR, PTR, PTR, PTR], I64)
+    code, slots, scratch, pool = f.args
+    slots.store(slots.at("i8", code.load(I64, 1)), _frame.ARENA)
+    for slot in (_frame.ZERO, _frame.FAILED):
+        slots.store(f.index(0), slot)
     with _forever(f, f.index(2)) as state:
         here = state[0]
         opcode, a, b, c = (code.load(I64, here + field) for field in range(4))
@@ -73,7 +96,10 @@ def _execute(machine: Machine) -> Function:
 def _launch(
     machine: Machine, pool: Value, kernel: Value, chunks: Value, slots: Value, operands: Value, scratch: Value
 ) -> None:
-    f, workers = pool.function, pool.load(I64, WORKER_COUNT)
+    f = pool.function
+    with f.when(pool.differs(Value(f, PTR, "null")), [f.index(0)]) as available:
+        available[0] = pool.load(I64, WORKER_COUNT)
+    (workers,) = available
     with f.when((chunks > 1) & (workers > 0), [f.constant(0, _BOOL)]) as shared:
         shared[0] = _swap(pool, _BUSY, 1).equals(0)  # If another caller has the pool, this one works alone.
     with f.when(~shared[0]), f.loop(0, chunks) as loop:
@@ -85,12 +111,14 @@ def _launch(
         with f.loop(0, f.minimum(workers, chunks - 1)) as loop:
             worker = pool.at("i64", loop.index * WORKER_SIZE + FIRST_WORKER)
             with f.when(_read(worker, ASLEEP).differs(0)), f.when(_swap(worker, ASLEEP, 0).differs(0)):
-                f.call(VOID, _python_function(f, "PyThread_release_lock"), worker.load(PTR, LOCK))
+                f.call(VOID, pool.load(PTR, RELEASE), worker.load(PTR, LOCK))
         finished = f.label()
-        with _forever(f):
-            _run_a_chunk(machine, pool, scratch, from_the_top=False)
+        with _forever(f, f.index(0)) as idle:
+            idle[0] = _run_a_chunk(machine, pool, scratch, from_the_top=False).select(0, idle[0] + 1)
             f.branch(_read(pool, _DONE).equals(chunks), finished, waiting := f.label())
             f.begin(waiting)
+            with f.when(idle[0] > _SPINS_BEFORE_SLEEP, rare=True):  # The worker has probably lost its core.
+                f.call(_I32, pool.load(PTR, YIELD))
         f.begin(finished)
         _swap(pool, _BUSY, 0)
 
@@ -103,7 +131,7 @@ def _work(machine: Machine) -> Function:
         spins = _run_a_chunk(machine, pool, scratch, from_the_top=True).select(0, idle[0] + 1)
         with f.when(spins > _SPINS_BEFORE_SLEEP, [spins], rare=True) as rested:
             _swap(worker, ASLEEP, 1)
-            f.call(_I32, _python_function(f, "PyThread_acquire_lock"), worker.load(PTR, LOCK), f.constant(1, _I32))
+            f.call(_I32, pool.load(PTR, ACQUIRE), worker.load(PTR, LOCK), f.constant(1, _I32))
             rested[0] = f.index(0)
         idle[:] = rested
     return f
@@ -150,9 +178,3 @@ def _read(record: Value, field: int) -> Value:
 def _swap(record: Value, field: int, value: Index) -> Value:
     f = record.function
     return f.emit(I64, f"atomicrmw xchg {record.at('i64', field)}, {f.index(value)} seq_cst")
-
-
-def _python_function(f: Function, name: str) -> Value:
-    """Python's own lock functions work on every platform, and need no GIL."""
-    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    return f.index(address or 0).convert("inttoptr", "ptr")

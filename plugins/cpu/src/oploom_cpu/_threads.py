@@ -35,9 +35,9 @@ def thread_count() -> int:
 
 
 @functools.cache
-def _library() -> tuple[int, int]:
-    library = Library(_runtime.runtime_functions(host()))
-    addresses = library.address("execute"), library.address("work")
+def runtime_addresses() -> dict[str, int]:
+    library = Library([host().module_text(_runtime.runtime_functions(host()))])
+    addresses = {name: library.address(name) for name in ("execute", "work", "slab")}
     library.keep_forever()
     return addresses
 
@@ -45,7 +45,7 @@ def _library() -> tuple[int, int]:
 @functools.cache
 def entry_point() -> Callable[[int, tuple[ol.Array, ...], int, int], int]:
     address = ctypes.c_void_p
-    return ctypes.CFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(_library()[0])
+    return ctypes.CFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(runtime_addresses()["execute"])
 
 
 def pool() -> int:
@@ -74,12 +74,19 @@ def _start(workers: int) -> int:
     address = allocate(8 * size)
     fields = (ctypes.c_int64 * size).from_address(address)
     fields[_runtime.WORKER_COUNT] = workers
+    functions = {  # Python's own lock functions work on every platform, and need no GIL.
+        _runtime.ACQUIRE: ctypes.pythonapi.PyThread_acquire_lock,
+        _runtime.RELEASE: ctypes.pythonapi.PyThread_release_lock,
+        _runtime.YIELD: ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield,
+    }
+    for field, function in functions.items():
+        fields[field] = ctypes.cast(function, ctypes.c_void_p).value or 0
     for first in range(_runtime.FIRST_WORKER, size, _runtime.WORKER_SIZE):
         lock = python("PyThread_allocate_lock")
         python("PyThread_acquire_lock", lock, 1)  # Held from the start: a worker sleeps by waiting for it.
         fields[first + _runtime.LOCK], fields[first + _runtime.POOL] = lock, address
         fields[first + _runtime.SCRATCH] = allocate(SCRATCH_BYTES)
-        python("PyThread_start_new_thread", _library()[1], address + 8 * first)
+        python("PyThread_start_new_thread", runtime_addresses()["work"], address + 8 * first)
     return address
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oploom_compiler.kernels import LoopKernel
 
-from ._elements import natural_lanes
+from ._elements import natural_lanes, wide_lanes
 from ._frame import ceil_div
 from ._machine import Machine
 
@@ -29,7 +29,16 @@ class Tiling(NamedTuple):
     """A reduction across a long run of rows sweeps each row in turn, and keeps its totals in scratch memory."""
 
 
-def tile(kernel: LoopKernel, machine: Machine) -> Tiling:
+class TiledLoop(NamedTuple):
+    kernel: LoopKernel
+    tiling: Tiling
+
+    @property
+    def outputs(self) -> set[int]:
+        return self.kernel.outputs
+
+
+def tile(kernel: LoopKernel, machine: Machine, serial: bool = False) -> Tiling:
     sizes, independent = kernel.sizes, kernel.independent_loops()
     ordered = [loop for loop in range(len(sizes)) if loop not in independent]
     reduces = any(store.reduces for store in kernel.stores)
@@ -43,7 +52,7 @@ def tile(kernel: LoopKernel, machine: Machine) -> Tiling:
     ordered.sort(key=lambda loop: (loop == along, -_reach(kernel, loop) * reduces))
     outer, inner = [loop for loop in independent if loop != along], [loop for loop in independent if loop == along]
     tiles = list(sizes)
-    wanted = min(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS)
+    wanted = 1 if serial else min(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS)
     wanted = _cut(tiles, outer, wanted, along, lanes)
     if reduces:
         chains = ceil_div(depth, _LONGEST_CHAIN * lanes) if along in ordered else 1
@@ -78,6 +87,8 @@ def _vector_loop(kernel: LoopKernel, lanes: int, reduces: bool) -> tuple[int, in
     size = kernel.sizes[along]
     if reduces and kernel.cost < 12 and size % (4 * lanes) * 8 < size:
         lanes *= 4  # A short body would otherwise wait on its one accumulator.
+    else:
+        lanes = wide_lanes(kernel, lanes, size)
     return along, min(lanes, 1 << (size - 1).bit_length())
 
 

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from oploom_compiler import summary
-from oploom_compiler.kernels import Kernel as AnyKernel
-from oploom_compiler.kernels import ProductKernel, RunningKernel, SortKernel
+from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
 
 from ._commands import ARENA, FIRST_FREE, STATUS, ZERO, Callback, Choice, Command, Kernel, Loop, Multiply, Repeat, Timed
@@ -19,7 +18,7 @@ from ._tasks import Gemm, Operand, Spare, Tasks, aligned
 from ._waves import Address, Job, Source, source, waves
 
 
-def lowered(kernel: AnyKernel, buffers: int, guarded: Container[Operand] = ()) -> Tasks:
+def lowered(kernel: object, buffers: int, guarded: Container[Operand] = ()) -> Tasks:
     tasks, operands = Tasks(), range(buffers)
     if isinstance(kernel, ProductKernel):
         add_product(tasks, kernel, operands, guarded)
@@ -27,6 +26,8 @@ def lowered(kernel: AnyKernel, buffers: int, guarded: Container[Operand] = ()) -
         add_running(tasks, kernel, operands)
     elif isinstance(kernel, SortKernel):
         add_sort(tasks, kernel, operands)
+    elif not isinstance(kernel, LoopKernel):
+        raise TypeError(f"{kernel} is another device's kernel")
     elif any(store.reduces for store in kernel.stores):
         add_reduction(tasks, kernel, operands)
     elif all(size == 1 or loop in kernel.independent_loops() for loop, size in enumerate(kernel.sizes)):

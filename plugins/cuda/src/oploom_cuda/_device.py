@@ -37,4 +37,4 @@ class CudaDevice(ol.Device):
     def compile(
         self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
     ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:
-        return CudaPlan(block, oploom_compiler.schedule(block, self._target, donate), self, self._card)
+        return CudaPlan(block, donate or {}, oploom_compiler.schedule(block, self._target, donate), self, self._card)

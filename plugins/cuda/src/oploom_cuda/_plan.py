@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,11 @@ _warned: set[str] = set()
 
 
 class CudaPlan:
-    def __init__(self, block: ol.BlockDesc, schedule: Schedule, device: ol.Device, card: Card) -> None:
+    def __init__(
+        self, block: ol.BlockDesc, donate: Mapping[int, int], schedule: Schedule, device: ol.Device, card: Card
+    ) -> None:
         self._card = card
-        self._signature = oploom_compiler.Signature(block, schedule)
+        self._signature = oploom_compiler.Signature(block, donate)
         self._donated = [reused for reused, _, _ in self._signature.results if reused is not None]
         placed: Callable[[Buffer], Any] = functools.cache(lambda buffer: device.place(buffer.array))
 

@@ -1,0 +1,203 @@
+"""Moving products out of a scan, where one large product does the work of a small one in every step.
+
+Those that read only the step's inputs go ahead of the loop. Those that the carried state does not need, such as the
+gradients of the weights, go after it, and the loop stacks their operands instead.
+"""
+
+from __future__ import annotations
+
+import math
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import oploom as ol
+
+_MOST_STACKED_BYTES = 256 << 20
+_DEEP_ENOUGH = 256  # A product with this many terms in a sum is efficient where it is.
+_SUMS = ("math.add", "core.accumulate")
+
+
+def with_products_moved(outer: ol.BlockDesc, op: ol.OpDesc) -> list[str]:
+    """Add the scan and the work around it to `outer`, and return what stands for the scan's outputs."""
+    scan = _Scan(outer, op)
+    if scan.length > 1:
+        scan.move_ahead()
+        scan.move_after()
+    return scan.finish()
+
+
+class _Scan:
+    def __init__(self, outer: ol.BlockDesc, op: ol.OpDesc) -> None:
+        self._outer, self._op, self.length = outer, op, op.attrs["length"]
+        body = self._body = op.attrs["body"].prune()
+        args = iter(body.args)
+        self._init, self._xs, self._captured = (
+            {next(args): name for name in op.inputs[slot]} for slot in ("init", "xs", "captured")
+        )
+        self._next = dict(zip(self._init, body.results, strict=False))
+        self._ys = body.results[len(self._init) :]
+        self._makers = {name: item for item in body.ops for name in item.output_vars}
+        self._summed: dict[str, list[str]] = {}  # for a carry that is only added to, the terms of each step
+        self._late: set[str] = set()
+        self._stacked: dict[str, str] = dict(self._xs)  # the outer variable that has all the steps' values
+        self._fixed: dict[str, str] = dict(self._captured)
+
+    def move_ahead(self) -> None:
+        known = set(self._xs)
+        for item in self._body.ops:
+            name = item.output_vars[0]
+            if self._is_fixed(item):
+                self._fixed[name] = self._add(item.renamed(self._fixed).replace(outputs={}))
+            elif _is_view(item) and item.input_vars[0] in known:
+                known.add(name)
+            elif self._varying_factor(item) in known and self._fits(name):
+                self._xs[name] = self._all_steps(name)
+                known.add(name)
+        self._body.ops = [item for item in self._body.ops if item.output_vars[0] not in self._xs]
+
+    def move_after(self) -> None:
+        readers = Counter([*self._body.results, *(name for item in self._body.ops for name in item.input_vars)])
+        totals = {}
+        for carry, result in self._next.items():
+            terms = self._terms(result, readers)
+            if readers[carry] == 1 and carry in terms:
+                totals[carry] = [self._source(term) for term in terms if term != carry], terms
+        products = [term for sources, _ in totals.values() for term in sources if self._is_shallow_product(term)]
+        kept = {*self._xs, *self._ys, *(self._source(n) for term in products for n in self._makers[term].input_vars)}
+        for carry, (sources, terms) in totals.items():
+            if all(term in products or term in kept or self._sums(term, kept) for term in sources):
+                self._summed[carry] = [term for term in terms if term != carry]
+        for name in self._ys:
+            maker = self._makers.get(self._source(name))
+            factor = maker and self._varying_factor(maker)
+            if factor and self._source(factor) in kept - {self._source(name)} and readers[name] == 1:
+                self._late.add(name)
+
+    def finish(self) -> list[str]:
+        carries = [carry for carry in self._init if carry not in self._summed]
+        moved = [self._source(name) for name in [*self._late, *(t for terms in self._summed.values() for t in terms)]]
+        wanted = [name for name in self._ys if name not in self._late]
+        for name in moved:
+            maker = self._makers.get(name)
+            direct = name in wanted or maker is None or maker.type not in ("math.contract", "math.reduce")
+            wanted += [name] if direct or maker is None else map(self._source, maker.input_vars)
+        ys = [name for name in dict.fromkeys(wanted) if name not in self._stacked and name not in self._fixed]
+        ys += [name for name in dict.fromkeys(self._ys) if name in self._fixed]
+
+        body = self._body
+        body.args = [*carries, *self._xs, *self._captured]
+        body = body.prune([*(self._next[carry] for carry in carries), *ys])
+        inputs = {
+            "init": [self._init[c] for c in carries],
+            "xs": self._xs.values(),
+            "captured": self._captured.values(),
+        }
+        outputs = self._outer.append(self._op.replace(inputs=inputs, attrs={**self._op.attrs, "body": body})).outputs
+        self._stacked.update(zip(ys, outputs["ys"], strict=True))
+        last = dict(zip(carries, outputs["carries"], strict=True))
+        for carry, terms in self._summed.items():
+            last[carry] = self._add(self._new("core.accumulate", [self._init[carry], *map(self._total, terms)]))
+        return [*(last[carry] for carry in self._init), *map(self._all_steps, self._ys)]
+
+    def _is_fixed(self, item: ol.OpDesc) -> bool:
+        return (_is_view(item) or item.type == "core.constant") and all(n in self._fixed for n in item.input_vars)
+
+    def _varying_factor(self, item: ol.OpDesc) -> str | None:
+        """Of a product whose other factor is the same at every step."""
+        varying = [name for name in item.input_vars if name not in self._fixed]
+        return varying[0] if item.type == "math.contract" and len(varying) == 1 and self._is_float(varying[0]) else None
+
+    def _is_float(self, name: str) -> bool:
+        """float16 is left out, because its sums are rounded at each step."""
+        return self._body.spec(name).dtype.kind == "f" and self._body.spec(name).dtype.itemsize > 2
+
+    def _fits(self, name: str) -> bool:
+        spec = self._body.spec(name)
+        return self.length * math.prod(map(int, spec.shape)) * spec.dtype.itemsize <= _MOST_STACKED_BYTES
+
+    def _source(self, name: str) -> str:
+        """The value that `name` is a view of."""
+        while name in self._makers and name not in self._xs and _is_view(self._makers[name]):
+            name = self._makers[name].input_vars[0]
+        return name
+
+    def _terms(self, name: str, readers: Counter[str]) -> list[str]:
+        maker, spec = self._makers.get(name), self._body.spec(name)
+        if maker is None or maker.type not in _SUMS or readers[name] > 1 or not self._is_float(name):
+            return [name]
+        if any(self._body.spec(term) != spec for term in maker.input_vars):
+            return [name]
+        return [term for part in maker.input_vars for term in self._terms(part, readers)]
+
+    def _is_shallow_product(self, name: str) -> bool:
+        maker = self._makers.get(name)
+        if maker is None or maker.type != "math.contract" or name in self._xs:
+            return False
+        if any(factor in self._fixed or not self._fits(factor) for factor in maker.input_vars):
+            return False
+        left, _, out = _labels(maker)
+        sizes = zip(left, self._body.spec(maker.input_vars[0]).shape, strict=True)
+        return math.prod(int(size) for label, size in sizes if label not in out) < _DEEP_ENOUGH
+
+    def _sums(self, name: str, kept: set[str]) -> bool:
+        maker = self._makers.get(name)
+        if maker is None or maker.type != "math.reduce" or maker.attrs["function"] != "sum":
+            return False
+        return self._source(maker.input_vars[0]) in kept - self._fixed.keys()
+
+    def _all_steps(self, name: str) -> str:
+        """The outer variable that stacks a value: a view or a product of what is stacked already."""
+        if name not in self._stacked:
+            maker = self._makers[name]
+            if _is_view(maker):
+                self._stacked[name] = self._viewed(maker, self._all_steps(maker.input_vars[0]), stacked=True)
+            else:
+                self._stacked[name] = self._product(maker, summed=False)
+        return self._stacked[name]
+
+    def _total(self, name: str) -> str:
+        """The outer variable that sums a value over the steps."""
+        maker = None if name in self._stacked else self._makers[name]
+        if maker is not None and _is_view(maker):
+            return self._viewed(maker, self._total(maker.input_vars[0]), stacked=False)
+        if maker is not None and maker.type == "math.contract":
+            return self._product(maker, summed=True)
+        axes = (0, *(axis + 1 for axis in maker.attrs["axes"])) if maker else (0,)
+        stacked = self._all_steps(maker.input_vars[0] if maker else name)
+        return self._add(self._new("math.reduce", [stacked], function="sum", axes=axes))
+
+    def _product(self, maker: ol.OpDesc, *, summed: bool) -> str:
+        *terms, out = _labels(maker)
+        step = next(label for label in string.ascii_letters if label not in maker.attrs["subscripts"])
+        terms = [
+            term if name in self._fixed else step + term for term, name in zip(terms, maker.input_vars, strict=True)
+        ]
+        factors = [self._fixed.get(name) or self._all_steps(name) for name in maker.input_vars]
+        subscripts = f"{','.join(terms)}->{'' if summed else step}{out}"
+        return self._add(self._new("math.contract", factors, maker.origin, subscripts=subscripts))
+
+    def _viewed(self, view: ol.OpDesc, name: str, *, stacked: bool) -> str:
+        attrs = dict(view.attrs)
+        if stacked and view.type == "math.reshape":
+            attrs["shape"] = (self.length, *attrs["shape"])
+        elif stacked:
+            attrs["axes"] = (0, *(axis + 1 for axis in attrs["axes"]))
+        return self._add(self._new(view.type, [name], view.origin, **attrs))
+
+    def _new(self, op_type: str, inputs: Sequence[str], origin: str = "", **attrs: Any) -> ol.OpDesc:
+        slots = [slot.name for slot in ol.op(op_type).schema.inputs]
+        held = {slots[0]: inputs} if len(slots) == 1 else dict(zip(slots, inputs, strict=True))
+        return ol.OpDesc(op_type, held, {}, attrs, origin=origin or self._op.origin)
+
+    def _add(self, op: ol.OpDesc) -> str:
+        return self._outer.append(op).output_vars[0]
+
+
+def _is_view(op: ol.OpDesc) -> bool:
+    return op.type in ("math.reshape", "math.permute_dims")
+
+
+def _labels(op: ol.OpDesc) -> list[str]:
+    return list(op.attrs["subscripts"].replace("->", ",").split(","))

@@ -1,0 +1,64 @@
+"""Running a schedule's setup: work on constants, such as packing an inference model's weights.
+
+The plans for a model's different input shapes mostly ask for the same results, and share them.
+"""
+
+import hashlib
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import oploom as ol
+from oploom_compiler.steps import Buffer, Launch, Schedule
+
+from ._threads import aligned
+
+
+@dataclass
+class Prepared:
+    array: ol.Array
+    sources: list[ol.Array]
+    """Kept alive, because their identities are in the key."""
+
+
+_known: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDictionary()
+
+
+def set_up(setup: Schedule, run: Callable[[Schedule, list[ol.Array]], object]) -> list[Prepared]:
+    """Fill in the array of each result. `run` runs a schedule with no arguments, given arrays for its results."""
+    keys, sources = _recipes(setup)
+    prepared = [_known.get(keys[buffer]) for buffer in setup.results]
+    fresh = [Prepared(_memory(buffer.nbytes), sources[buffer]) for buffer in setup.results]
+    if None in prepared:
+        for buffer in setup.results:
+            buffer.array = None
+        run(setup, [item.array for item in fresh])
+    kept = [
+        known or _known.setdefault(keys[b], new) for b, known, new in zip(setup.results, prepared, fresh, strict=True)
+    ]
+    for buffer, item in zip(setup.results, kept, strict=True):
+        buffer.array = item.array
+    return kept
+
+
+def _memory(nbytes: int) -> ol.Array:
+    memory, address = aligned(nbytes)
+    return memory[address - memory.ctypes.data :][:nbytes]
+
+
+def _recipes(setup: Schedule) -> tuple[dict[Buffer, bytes], dict[Buffer, list[ol.Array]]]:
+    """For each buffer, a hash of how it is made, and the constants that it is made from."""
+    made = {buffer for step in setup.steps for buffer in step.outputs}
+    constants = {b: b.array for step in setup.steps for b in step.buffers if b not in made and b.array is not None}
+    keys = {buffer: b"%d" % id(array) for buffer, array in constants.items()}
+    sources = {buffer: [array] for buffer, array in constants.items()}
+    for step in setup.steps:
+        assert isinstance(step, Launch)
+        recipe = repr((step.kernel, [keys.get(buffer) for buffer in step.buffers]))
+        arrays = list({id(array): array for buffer in step.buffers for array in sources.get(buffer, [])}.values())
+        for position, buffer in enumerate(step.outputs):
+            keys[buffer], sources[buffer] = (
+                hashlib.sha256(f"{position} {buffer.nbytes} {recipe}".encode()).digest(),
+                arrays,
+            )
+    return keys, sources

@@ -1,5 +1,6 @@
 """Convolution and its transpose, over any number of spatial axes, as products with window views."""
 
+import functools
 import itertools
 from typing import Any, Literal
 
@@ -43,6 +44,7 @@ def _conv_samples(rng: Rng) -> list[Sample]:
     return [
         (*draw(rng, (2, 3, 9), (4, 3, 3), 4), {"padding": 1, "dilation": 2}),
         (*draw(rng, (2, 4, 6, 7), (6, 2, 3, 2)), {"stride": (2, 1), "padding": (1, 0), "groups": 2}),
+        (*draw(rng, (2, 4, 5, 6), (6, 2, 3, 3), 6), {"padding": (1, 2), "dilation": (1, 2), "groups": 2}),
         (*draw(rng, (1, 2, 4, 3, 4), (2, 1, 2, 2, 3)), {"groups": 2}),
     ]
 
@@ -67,7 +69,34 @@ def _conv_reference(
     return (out.T + np.reshape(bias, (-1, 1))).T
 
 
-@ol.composite(samples=_conv_samples, reference=_conv_reference)
+def _conv_grad(
+    x: ol.Var,
+    weight: ol.Var,
+    bias: ol.Var | None,
+    out_grad: ol.Var,
+    stride: Ints,
+    padding: Padding,
+    dilation: Ints,
+    groups: int,
+) -> tuple[ol.Var | None, ...]:
+    """Where the output is about as large as the input, the input's gradient is a convolution too, and not a fold."""
+    assert conv.expansion is not None
+    forward = functools.partial(conv.expansion, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    x_grad, weight_grad, bias_grad = ol.vjp(lambda operands: forward(*operands))((x, weight, bias), out_grad)[1]
+    rank = spatial_rank(x)
+    strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+    spans = [(int(size) - 1) * step + 1 for size, step in zip(weight.shape[2:], dilations, strict=True)]
+    if set(strides) == {1}:
+        widths = zip(spans, _widths(padding, x, spans, strides), strict=True)
+        back = tuple((span - 1 - int(before), span - 1 - int(after)) for span, (before, after) in widths)
+        if all(min(pair) >= 0 and sum(pair) < span for pair, span in zip(back, spans, strict=True)):
+            swapped = xp.moveaxis(_groups_of(weight, 0, groups, "filters"), 1, 2)
+            mirrored = xp.flip(xp.reshape(swapped, (x.shape[1], *swapped.shape[2:])), axis=range(2, x.ndim))
+            x_grad = xp.astype(conv(out_grad, mirrored, padding=back, dilation=dilation, groups=groups), x.dtype)
+    return x_grad, weight_grad, bias_grad
+
+
+@ol.composite(grad=_conv_grad, samples=_conv_samples, reference=_conv_reference)
 def conv(
     x: ol.Var,
     weight: ol.Var,

@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 import oploom as ol
-from oploom_compiler import schedule, steps
 from oploom_cpu._device import CpuDevice
-from oploom_cpu._machine import host
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 NAMES = ["mlp_small", "mlp_large", "lenet", "lstm", "cell", "transformer", "formula"]
@@ -24,12 +22,7 @@ def benchmark_module(monkeypatch):
 
 class NativeOnly(CpuDevice):
     def compile(self, block, donate=None):
-        pending = list(schedule(block, self.target(host()), donate).steps)
-        for step in pending:
-            assert not isinstance(step, steps.HostCall), step.block
-            pending += [
-                inner for part in vars(step).values() if isinstance(part, steps.Schedule) for inner in part.steps
-            ]
+        assert "host " not in self.explain(block, donate)
         return super().compile(block, donate)
 
 
@@ -44,11 +37,14 @@ def test_losses_follow_pytorch_for_20_steps_with_no_fallback(name, benchmark_mod
     np.testing.assert_allclose([ours(step) for step in range(20)], [theirs(step) for step in range(20)], rtol=1e-3)
 
 
-def test_the_benchmark_command_reports_json(run_python):
+def test_the_benchmark_command_reports_each_row_with_its_target(run_python, tmp_path):
     pytest.importorskip("jax")
-    options = "cell --peer jax --rounds 1 --seconds 0.01 --json"
-    (row,) = json.loads(run_python(BENCHMARKS / "run.py", *options.split()).stdout)["workloads"]
-    assert row["ratio"] == row["contenders"]["jax"]["step_ms"] / row["contenders"]["oploom"]["step_ms"]
+    options = "cell --part training --part call --peer jax --rounds 1 --seconds 0.01 --json rows.json --chart c.svg"
+    printed = run_python(BENCHMARKS / "run.py", *options.split()).stdout
+    step, *others = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert (step["ratio"], step["target"]) == (step["values"]["jax"] / step["values"]["oploom"], 4)
+    assert len(others) == 3 and all(row["section"] in printed for row in others)
+    assert "cell" in (tmp_path / "c.svg").read_text()
 
 
 def test_the_pytorch_benchmark_runs_and_agrees_with_eager_pytorch(run_python):

@@ -74,32 +74,32 @@ def conformance(options):
 
 def benchmark(options, device="cuda"):
     """Every contender of every workload compiles at once. They are then timed one at a time, in turns."""
-    import run
+    import rows
+    import training
+    from turns import take_turns
+    from workloads import WORKLOADS
 
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
-    contenders = [name for name, (package, _) in run.CONTENDERS.items() if importlib.util.find_spec(package)]
-    started = {name: {c: run.start(c, name, device) for c in contenders} for name in options.workload or run.WORKLOADS}
-    deadline, rows = time.monotonic() + SECONDS["benchmark"], []
+    names, labels = options.workload or WORKLOADS, training.installed()
+    started = {name: {label: training.start(label, name, device) for label in labels} for name in names}
+    everyone = [contender for contenders in started.values() for contender in contenders.values()]
+    deadline, measured = time.monotonic() + SECONDS["benchmark"], []
     try:
-        results = {
-            name: {c: run.first_step(*pair, max(deadline - time.monotonic(), 0)) for c, pair in pairs.items()}
-            for name, pairs in started.items()
-        }
-        for name, pairs in started.items():
+        for contender in everyone:
+            if "error" in contender.ready(max(deadline - time.monotonic(), 0)).result:
+                contender.close()  # It must not go on compiling while the others are timed.
+        for name, contenders in started.items():
             try:
-                rows.append(run.take_turns(name, pairs, results[name], 5, 0.2, device))
+                measured.append(training.gpu_row(name, take_turns(name, contenders, 5, 0.2, pause=0)))
             except Exception as error:  # The other workloads are still worth their figures.
                 print(f"{name} has no figure: {type(error).__name__}: {error}")
     finally:
-        for process, _ in (pair for pairs in started.values() for pair in pairs.values()):
-            process.kill()
-    for result in (result for row in rows for result in row["contenders"].values()):
-        result.pop("first_step_s", None)  # They shared the processor.
-    report = {"device": device, "machine": options.machine, "workloads": rows, "geometric_mean": None}
-    run.show(report, contenders)
+        for contender in everyone:
+            contender.close()
+    rows.show(measured)
     if options.json:
-        options.json.write_text(json.dumps(report, indent=2), "utf-8")
-    return len(rows) == len(started)
+        options.json.write_text(json.dumps({"machine": options.machine, "rows": measured}, indent=2), "utf-8")
+    return len(measured) == len(started)
 
 
 def describe_machine():

@@ -1,152 +1,79 @@
-"""Time the training workloads in oploom, PyTorch and JAX: `python tests/benchmarks/run.py`.
+"""Measure oploom beside its peers, and print each figure with its target: `python tests/benchmarks/run.py`.
 
-Each contender has its own process. They take turns, so that drift in the machine's speed hits all of them alike.
+NAMES restricts the workloads and models. The whole takes about half an hour on two cores.
 """
 
-import importlib
 import importlib.metadata
-import importlib.util
 import json
-import math
-import multiprocessing
 import os
-import statistics
-import sys
-import time
+from pathlib import Path
+from typing import NamedTuple
 
 import click
-from rich.console import Console
-from rich.table import Table
-from workloads import GPU_TARGET, GPU_TARGETS, WORKLOADS, arrays
+import models
+import overheads
+import rows
+import training
+from workloads import AWKWARD, WORKLOADS
 
-CONTENDERS = {
-    "oploom": ("oploom", {}),
-    "torch": ("torch", {}),
-    "torch.compile": ("torch", {"compiled": True}),
-    "jax": ("jax", {}),
+PARTS = {
+    "training": training.training_rows,
+    "awkward": training.awkward_rows,
+    "finetuning": models.finetuning_rows,
+    "inference": models.inference_rows,
+    "startup": overheads.startup_rows,
+    "call": overheads.call_rows,
+    "growth": overheads.growth_rows,
+    "busy": training.busy_rows,
 }
-BATCHES = 4
-PAUSE = 0.25  # lets the previous contender's threads stop spinning
+CHARTED = {
+    training.STEP: "training",
+    training.AWKWARD_STEP: "awkward sizes",
+    models.FINETUNING_STEP: "fine-tuning",
+    models.INFERENCE_RUN: "inference",
+}
+PACKAGES = ("oploom-core", "llvmlite", "numpy", "torch", "jax", "onnxruntime", "transformers")
 
 
-def serve(pipe, contender, name, device):
-    package, options = CONTENDERS[contender]
-    if device == "cuda":
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share the card.
-        options = options | {"mode": "reduce-overhead"} if options.get("compiled") else options  # CUDA graphs
-    try:
-        module, (weights, batches) = importlib.import_module(f"with_{package}"), arrays(WORKLOADS[name], BATCHES)
-        start = time.perf_counter()
-        step = module.trainer(WORKLOADS[name].model, weights, batches, device, **options)
-        pipe.send({"first_loss": step(0), "first_step_s": time.perf_counter() - start})
-    except Exception as error:
-        return pipe.send({"error": f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"})
-    while seconds := pipe.recv():
-        times, end = [], time.perf_counter() + seconds
-        while len(times) < 4 or time.perf_counter() < end:
-            start = time.perf_counter()
-            step(len(times) % BATCHES)
-            times.append(time.perf_counter() - start)
-        pipe.send(statistics.median(times))
-    return None
+class Options(NamedTuple):
+    names: tuple
+    contenders: list
+    device: str
+    rounds: int
+    seconds: float
+
+    def chosen(self, names):
+        return [name for name in names if name in self.names or not self.names]
 
 
-def start(contender, name, device):
-    """A process that takes its first step and then waits for its turns, and the pipe to it."""
-    context = multiprocessing.get_context("spawn")
-    pipe, other_end = context.Pipe()
-    process = context.Process(target=serve, args=(other_end, contender, name, device), daemon=False)
-    process.start()
-    other_end.close()
-    return process, pipe
-
-
-def first_step(process, pipe, timeout=None):
-    try:
-        if pipe.poll(timeout):
-            return pipe.recv()
-    except EOFError:
-        return {"error": "the process crashed"}
-    process.kill()
-    return {"error": "its first step did not end in time"}
-
-
-def measure(name, contenders, rounds, seconds, device="cpu"):
-    started, results = {}, {}
-    for contender in contenders:
-        started[contender] = start(contender, name, device)
-        results[contender] = first_step(*started[contender])
-    return take_turns(name, started, results, rounds, seconds, device)
-
-
-def take_turns(name, started, results, rounds, seconds, device):
-    running = {contender: (*pair, []) for contender, pair in started.items() if "error" not in results[contender]}
-    try:
-        for _ in range(rounds):
-            for _, pipe, medians in running.values():
-                time.sleep(PAUSE if device == "cpu" else 0)
-                pipe.send(seconds)
-                medians.append(pipe.recv())
-    finally:
-        for process, pipe, _ in running.values():
-            pipe.send(0)
-            process.join()
-    if "oploom" not in running:
-        raise click.ClickException(f"oploom failed on {name}: {results['oploom']['error']}")
-    for contender, (_, _, medians) in running.items():
-        results[contender]["step_ms"] = 1e3 * statistics.median(medians)
-        if not math.isclose(results[contender]["first_loss"], results["oploom"]["first_loss"], rel_tol=1e-4):
-            raise click.ClickException(f"{contender} and oploom compute different losses on {name}: {results}")
-    peer, target = (None, WORKLOADS[name].target) if device == "cpu" else GPU_TARGETS.get(name, (None, GPU_TARGET))
-    peers = [results[other]["step_ms"] for other in running if other != "oploom" and peer in (None, other)]
-    ratio = min(peers) / results["oploom"]["step_ms"] if peers else None
-    return {"workload": name, "contenders": results, "peer": peer or "fastest", "ratio": ratio, "target": target}
-
-
-def show(report, contenders):
-    table = Table("workload", *contenders, "peer / oploom", "target", title="Milliseconds for one step")
-    for row in report["workloads"]:
-        times = [
-            f"{result['step_ms']:.3g}" if "step_ms" in result else "failed" for result in row["contenders"].values()
-        ]
-        ratio = f"{row['ratio']:.2f}x ({row['peer']})" if row["ratio"] else ""
-        table.add_row(row["workload"], *times, ratio, f"{row['target']}x")
-    if report["geometric_mean"]:
-        table.add_row("geometric mean", *[""] * len(contenders), f"{report['geometric_mean']:.2f}x", "2x")
-    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 120)
-    console.print(table)
-    for row in report["workloads"]:
-        for contender, result in row["contenders"].items():
-            if "error" in result:
-                console.print(f"{contender} failed on {row['workload']}: {result['error']}")
-
-
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option(
-    "--peer", "peers", multiple=True, type=click.Choice(list(CONTENDERS)[1:]), help="[default: all installed]"
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument(
+    "names",
+    nargs=-1,
+    type=click.Choice([*WORKLOADS, *AWKWARD, *models.INFERENCE | models.FINETUNING]),
+    metavar="[NAMES]...",
 )
-@click.option("--device", default="cpu", type=click.Choice(["cpu", "cuda"]), show_default=True)
-@click.option("--rounds", default=7, type=click.IntRange(1), show_default=True, help="Turns for each contender.")
-@click.option("--seconds", default=0.6, type=click.FloatRange(0.001), show_default=True, help="The length of a turn.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def main(names, peers, device, rounds, seconds, as_json):
-    wanted = ["oploom", *(peers or list(CONTENDERS)[1:])]
-    contenders = [name for name in wanted if importlib.util.find_spec(CONTENDERS[name][0])]
-    if contenders != wanted:
-        click.echo('Some peers are not installed; `pip install ".[peers]"` adds them.', err=True)
-    rows = [measure(name, contenders, rounds, seconds, device) for name in names or WORKLOADS]
-    ratios = [row["ratio"] for row in rows if row["ratio"]]
-    packages = {CONTENDERS[name][0] for name in contenders} - {"oploom"} | {"oploom-core"}
-    packages |= {"llvmlite"} if device == "cpu" else set()
-    report = {
-        "device": device,
-        "cores": os.cpu_count(),
-        "versions": {package: importlib.metadata.version(package) for package in sorted(packages)},
-        "workloads": rows,
-        "geometric_mean": statistics.geometric_mean(ratios) if ratios and device == "cpu" else None,
-    }
-    click.echo(json.dumps(report, indent=2)) if as_json else show(report, contenders)
+@click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)), help="[default: all]")
+@click.option("--peer", "peers", multiple=True, type=click.Choice(list(training.CONTENDERS)[1:]), help="[default: all]")
+@click.option("--device", default="cpu", type=click.Choice(["cpu", "cuda"]), help="On cuda, only training is timed.")
+@click.option("--rounds", default=7, type=click.IntRange(1), help="Turns for each contender.")
+@click.option("--seconds", default=0.6, type=click.FloatRange(0.001), help="The length of a turn.")
+@click.option("--json", "json_path", type=click.Path(dir_okay=False, path_type=Path), help="Also write the rows here.")
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Draw the ratios here, as SVG.")
+def main(names, parts, peers, device, rounds, seconds, json_path, chart):
+    wanted = ["oploom", *(peers or list(training.CONTENDERS)[1:])]
+    options, measured = Options(names, training.installed(wanted), device, rounds, seconds), []
+    if options.contenders != wanted:
+        click.echo('Some peers are not installed; `pip install ".[benchmarks]"` adds them.', err=True)
+    versions = {d.name: d.version for d in importlib.metadata.distributions() if d.name in PACKAGES}
+    click.echo(f"{os.cpu_count()} cores; {', '.join(f'{name} {versions[name]}' for name in sorted(versions))}")
+    for part in parts or (["training"] if device == "cuda" else PARTS):
+        rows.show(latest := list(PARTS[part](options)))
+        measured += latest
+        if json_path:
+            json_path.write_text(json.dumps({"versions": versions, "rows": measured}, indent=2), "utf-8")
+    if chart:
+        rows.chart(measured, CHARTED, chart)
 
 
 if __name__ == "__main__":

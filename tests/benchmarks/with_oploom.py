@@ -19,6 +19,13 @@ def mlp(p, x):
     return linear(p, "fc2", relu(linear(p, "fc1", relu(linear(p, "fc0", x)))))
 
 
+def chain(p, x):
+    """As many layers as there are weights for."""
+    for i in range(len(p) // 2):
+        x = x + xp.tanh(linear(p, f"fc{i}", x))
+    return x
+
+
 def lenet(p, x):
     for name in ("conv1", "conv2"):
         x = nn.max_pool(relu(nn.conv(x, p[f"{name}.w"], p[f"{name}.b"])), size=2)

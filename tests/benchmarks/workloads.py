@@ -60,6 +60,22 @@ WORKLOADS = {
     "formula": Workload("formula", (32, 128, 1024), 0, {"a.scale": (1024,), "b": (1024,)} | _head(1024), 4),
 }
 
+AWKWARD = {
+    "mlp_batch1_width1000": Workload("mlp", (1, 784), 0, _mlp(784, 1000, 1000), 1),
+    "mlp_batch37_width100": Workload("mlp", (37, 100), 0, _mlp(100, 100, 100), 1),
+    "mlp_batch37_width1000": Workload("mlp", (37, 1000), 0, _mlp(1000, 1000, 1000), 1),
+    "lenet_batch1": Workload("lenet", (1, 1, 28, 28), 0, _LENET, 1),
+    "lenet_batch37_31x45": Workload("lenet", (37, 1, 31, 45), 0, _LENET | _head(50 * 4 * 8), 1),
+    "lstm_batch1_width100": Workload("lstm", (64, 1, 100), 1, _cell(100, 100, 4), 1),
+    "lstm_batch37_width100": Workload("lstm", (50, 37, 100), 1, _cell(100, 100, 4), 1),
+    "cell_batch37_width100": Workload("cell", (37, 37, 33), 1, _cell(33, 100, 2), 1),
+    "transformer_batch1_width100": Workload("transformer", (1, 37, 100), 0, _transformer(100, 1000), 1),
+    "transformer_batch37_width100": Workload("transformer", (37, 21, 100), 0, _transformer(100, 1000), 1),
+    "formula_batch37_width1000": Workload(
+        "formula", (37, 37, 1000), 0, {"a.scale": (1000,), "b": (1000,)} | _head(1000), 1
+    ),
+}
+
 GPU_TARGETS = dict.fromkeys(["mlp_small", "cell", "formula"], ("torch", 3))
 """A peer, and its time over oploom's. For the other workloads it is the fastest peer and `GPU_TARGET`."""
 GPU_TARGET = 0.8

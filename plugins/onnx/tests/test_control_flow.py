@@ -55,6 +55,15 @@ def test_a_fed_switch_between_branches_that_take_different_sizes(model, agrees, 
         ol.Executor(device).run(program, first | {"cached": np.array([True])})
 
 
+def test_a_size_in_a_branch_says_nothing_of_its_sign_elsewhere(model, agrees, normal):
+    text = """g (float[n] x) => (int64[1] y, float[?] tail) {
+        n = Shape(x)  short = Less(n, two)
+        y = If(short) <then_branch = a () => (int64[1] p) { p = Neg(n) },
+                       else_branch = b () => (int64[1] q) { cut = Pad(x, cuts)  q = Shape(cut) }>
+        start = Sub(n, two)  tail = Slice(x, start, n) }"""
+    agrees(model(text, cuts=[-1, -1], **NUMBERS), {"x": normal(1)}, {"x": normal(5)})
+
+
 SQUEEZE_IF_ONE = """
     n = Shape<start=1>(x)  single = Equal(n, one)
     s = If(single) <then_branch = a () => (float[?] p) { p = Squeeze(x, one) },

@@ -132,3 +132,11 @@ def test_squeeze_with_no_axes_takes_the_ranks_that_the_rest_of_the_model_needs(m
     text = """g (float[n,3,h] x) => (float[n,2] y) {
         s = Squeeze(x)  t = Transpose<perm=[1,0]>(s)  y = Gemm<transA=1>(t, w) }"""
     agrees(model(text, w=normal(3, 2)), {"x": normal(4, 3, 1)})
+    agrees(model("g (float[n,3,1] x) => (float[3] y) { y = Squeeze(x) }"), {"x": normal(4, 3, 1)})
+
+
+def test_an_empty_batch(model, agrees, normal):
+    text = """g (float[n,2,h] x) => (float[n,?] y) {
+        c = Conv(x, w)  n = Shape<end=1>(c)  shape = Concat<axis=0>(n, minus)  y = Reshape<allowzero=1>(c, shape) }"""
+    program = agrees(model(text, w=normal(3, 2, 2), **NUMBERS), {"x": normal(2, 2, 5)})
+    assert ol.Executor("numpy").run(program, {"x": normal(0, 2, 5)})["y"].shape == (0, 12)

@@ -21,7 +21,8 @@ def identity(node: Node, x: Any) -> list[Any]:
 
 @converts("Shape")
 def shape_of(node: Node, x: ol.Var) -> ol.Var:
-    node.scope.folder.arithmetic.sizes.update(map(repr, x.shape))
+    if node.scope.block is node.scope.shared.main:  # what holds in a branch need not hold outside it
+        node.scope.folder.arithmetic.sizes.update(map(repr, x.shape))
     return vector(x.shape[node.attrs.get("start", 0) : node.attrs.get("end")])
 
 

@@ -60,6 +60,10 @@ def import_model(
         return program
 
     def has_declared_ranks(program: ol.ProgramDesc) -> bool:
+        """Not at the cost of a dynamic batch, as the ranks may have been recorded at a batch of 1."""
+        batch = {str(size) for spec in program.inputs.values() for size in spec.shape[:1] if not isinstance(size, int)}
+        if batch and not any(batch & program.var(name).spec.symbols for name in program.outputs):
+            return False
         tensors = (
             (value.name, value.type.tensor_type) for value in model.graph.output if value.name in program.outputs
         )

@@ -62,9 +62,9 @@ class BlockDesc(_attrs.AttrValue):
         try:
             definition = _registry.op(op.type)
             inputs = definition.schema.check_inputs(op.inputs)
-            attrs = definition.schema.check_attrs(op.attrs)
             check_slot_names(op.outputs, definition.schema.outputs, "output")
-            specs = definition.infer({slot: [self.spec(n) for n in names] for slot, names in inputs.items()}, attrs)
+            given = {slot: [self.spec(name) for name in names] for slot, names in inputs.items()}
+            attrs, specs = definition._checked(given, op.attrs)
             outputs = {slot: self._output_names(op, slot, len(held)) for slot, held in specs.items()}
             op = OpDesc(op.type, inputs, outputs, attrs, origin=origin)
             self._check_unassigned(op.output_vars)

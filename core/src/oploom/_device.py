@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,6 +12,7 @@ import numpy as np
 from . import _registry, _selection, _services
 from ._block import BlockDesc
 from ._descs import OpDesc
+from ._environment import setting
 from ._errors import OploomError, suggest
 from ._interpreter import Interpreter
 from ._operator import KernelOperator, OperatorBase
@@ -107,6 +107,7 @@ def _key_dtype(op: OpDesc, block: BlockDesc) -> DType | None:
 
 
 NUMPY = Device("numpy")
+_default_device = setting("OPLOOM_DEVICE")
 
 
 def get_device(name: str | Device | None = None) -> Device:
@@ -117,7 +118,7 @@ def get_device(name: str | Device | None = None) -> Device:
 def resolve_device(name: str | Device | None, selection: _selection.Selection) -> Device:
     if not (name is None or isinstance(name, (str, Device))):
         raise OploomError(f"a device is a name such as 'cpu', got {type(name).__name__}")
-    return name if isinstance(name, Device) else _named(name or os.environ.get("OPLOOM_DEVICE"), selection)
+    return name if isinstance(name, Device) else _named(name or _default_device(), selection)
 
 
 @functools.lru_cache(maxsize=64)

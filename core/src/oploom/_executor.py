@@ -69,12 +69,9 @@ class Executor:
         if (plans := self._plans.get(program)) is None:
             plans = self._plans[program] = PlanCache("a program")
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
-        args = [arrays[name] for name in step.inputs]
-        device, initial = self.device, program.state
-        args += [scope._state(name, initial[name], device, overwritten=name in step.updated) for name in step.state]
-        results = step.plan(args)
-        for name, value in zip(step.updated, results[len(fetched) :], strict=True):
-            scope._replace(name, value)
+        args, device = [arrays[name] for name in step.inputs], self.device
+        results = step.plan(args + scope._states(step.state, program.state, device, step.updated))
+        scope._replace(step.updated, results[len(fetched) :])
         if not device.on_host:
             results = device._returned(results[: len(fetched)], arrays.values())
         return dict(zip(fetched, results, strict=False))

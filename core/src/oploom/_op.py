@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from . import _attrs, _registry, _tracing
 from ._block import BlockDesc
 from ._descs import OpDesc
@@ -18,12 +20,10 @@ from ._symbol import is_data_size
 from ._var import Var, is_weak
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from ._operator import OperatorBase
 
 Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]"
-_EXPANSIONS_KEPT = 512
+_KEPT = 512
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +49,7 @@ class Op(Typed[P, R_co]):
     reference: Callable[..., Any] | None = None
     _type: str | None = None
     _expansions: dict[Hashable, tuple[BlockDesc, dict[str, tuple[Spec, ...]]]] = field(default_factory=dict)
+    _signatures: dict[Hashable, tuple[dict[str, Any], dict[str, tuple[Spec, ...]]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.function, updated=())
@@ -80,6 +81,22 @@ class Op(Typed[P, R_co]):
             if not isinstance(spec, Spec) or any(dim is UNKNOWN for dim in spec.shape):
                 raise OploomError(f"a shape rule must return Specs whose sizes follow from its inputs, got {spec!r}")
         return outputs
+
+    def _checked(
+        self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, tuple[Spec, ...]]]:
+        """The checked attributes and the outputs' specs. Each pass of a compiler asks again, so they are kept."""
+        plain = not attrs or not any(isinstance(v, np.ndarray | BlockDesc) for v in _attrs.leaves([*attrs.values()]))
+        key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else ()) if plain else None
+        if (known := self._signatures.get(key)) is not None:
+            return known
+        checked = self.schema.check_attrs(attrs)
+        outputs = self.infer(inputs, checked)
+        if plain and not any(spec.symbols for specs in outputs.values() for spec in specs):
+            if len(self._signatures) >= _KEPT:
+                self._signatures.clear()
+            self._signatures[key] = checked, outputs
+        return checked, outputs
 
     def expand(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> BlockDesc:
         """The op as other ops: a shared block whose arguments and results are its inputs and outputs, in order."""
@@ -113,7 +130,7 @@ class Op(Typed[P, R_co]):
             if any(own_sizes & block.spec(name).symbols for name in expansion[0].results):
                 raise OploomError("a composite's output shape cannot depend on the data; make it a plain function")
             return expansion  # Each use needs symbols of its own.
-        if len(self._expansions) >= _EXPANSIONS_KEPT:
+        if len(self._expansions) >= _KEPT:
             self._expansions.clear()
         self._expansions[key] = expansion
         return expansion

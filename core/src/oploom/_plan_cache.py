@@ -15,13 +15,18 @@ class PlanCache(Generic[T]):
     def __init__(self, owner: str) -> None:
         self._owner = owner
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
+        self._last: tuple[Hashable, T | None] = None, None
         self._made = 0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        last_key, plan = self._last
+        if plan is not None and key == last_key:  # Comparing is quicker than hashing.
+            return plan
         with self._lock:
             if (plan := self._plans.get(key)) is not None:
                 self._plans.move_to_end(key)
+                self._last = key, plan
                 return plan
         plan = make()
         with self._lock:

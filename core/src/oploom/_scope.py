@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,6 +61,18 @@ class Scope(MutableMapping[str, Array]):
         """The value, on whichever device it is."""
         return self._holder(name)._values[name]
 
+    def _states(
+        self, names: Iterable[str], initial: Mapping[str, Array], device: Device, updated: Container[str]
+    ) -> list[Array]:
+        """What the last run of the same program left here needs no checks, which would be most of a small step."""
+        values, known, own = self._values, self._initial, self._unshared if device.on_host else ()
+        return [
+            values[name]
+            if name in own and name in known and known[name][-1] is initial[name] and type(values[name]) is np.ndarray
+            else self._state(name, initial[name], device, overwritten=name in updated)
+            for name in names
+        ]
+
     def _state(self, name: str, initial: Array, device: Device, *, overwritten: bool) -> Array:
         """The value for a run. Programs share state by name, but only if they agree on how it starts."""
         holder = self._holder(name)
@@ -82,10 +94,11 @@ class Scope(MutableMapping[str, Array]):
             value = holder._values[name] = device.place(value)
         return value
 
-    def _replace(self, name: str, value: Array) -> None:
-        holder = self._holder(name)
-        holder._values[name] = value
-        holder._unshared.add(name)
+    def _replace(self, names: Iterable[str], values: Iterable[Array]) -> None:
+        for name, value in zip(names, values, strict=True):
+            holder = self if name in self._values else self._holder(name)
+            holder._values[name] = value
+            holder._unshared.add(name)
 
     def _holder(self, name: str) -> Scope:
         """The nearest scope that has the name, or else this one."""

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from . import _catalog
+from ._environment import setting
 from ._errors import OploomError, suggest
 
 
@@ -33,12 +33,11 @@ class Selection(NamedTuple):
 
 
 _override: ContextVar[Selection | None] = ContextVar("oploom_selection", default=None)
+_only, _disabled = setting("OPLOOM_PLUGINS"), setting("OPLOOM_DISABLE_PLUGINS")
 
 
 def current() -> Selection:
-    return _override.get() or _from_environment(
-        os.environ.get("OPLOOM_PLUGINS", ""), os.environ.get("OPLOOM_DISABLE_PLUGINS", "")
-    )
+    return _override.get() or _from_environment(_only(), _disabled())
 
 
 @contextlib.contextmanager

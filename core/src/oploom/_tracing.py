@@ -40,7 +40,7 @@ class Trace:
         self.counter: str | None = None
         self.random_state: list[Any] = []
         self.draws = 0
-        self._constants: dict[int, OpDesc] = {}
+        self._constants: dict[int, tuple[OpDesc, Any]] = {}  # by the id of the array, which is kept alive
         self._tokens: list[Token[Trace | None]] = []
 
     def __enter__(self) -> Self:
@@ -88,10 +88,11 @@ class Trace:
 
     def _constant(self, array: Any) -> OpDesc:
         # An array that is used many times, as in an unrolled loop, is copied once, unless it has changed meanwhile.
-        known = self._constants.get(id(array))
+        known, _ = self._constants.get(id(array), (None, None))
         if known and Spec.of(array) == Spec.of(held := known.attrs["value"]) and array.tobytes() == held.tobytes():
             return known
-        op = self._constants[id(array)] = self.block.append(OpDesc("core.constant", attrs={"value": array}))
+        op = self.block.append(OpDesc("core.constant", attrs={"value": array}))
+        self._constants[id(array)] = op, array
         return op
 
     def _capture(self, var: Var) -> Var:

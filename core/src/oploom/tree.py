@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ._errors import OploomError
 
 __all__ = ["Structure", "flatten", "leaves_like", "unflatten"]
@@ -35,6 +37,9 @@ def leaves_like(tree: Any, like: Any, what: str) -> list[Any]:
 
 
 def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    if type(tree) is np.ndarray:  # by far the most common, so it is spared the other tests
+        leaves.append(tree)
+        return None
     if isinstance(tree, (tuple, list)):
         return type(tree), None, tuple([_flatten(child, leaves) for child in tree])
     if isinstance(tree, dict):

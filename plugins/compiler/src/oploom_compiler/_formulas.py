@@ -127,7 +127,7 @@ class _Builder:
         axes = list(zip(node.layout.axes, row_major([size for size, _ in node.layout.axes]), strict=True))
         kept = [(size, place) for (size, stride), place in axes if stride]
         offsets = itertools.product(*(range(0, size * place, place) for (size, stride), place in axes if not stride))
-        layouts = [Layout.of(*zip(*kept, strict=True), offset=sum(offset)) for offset in offsets]
+        layouts = [Layout.along(kept, sum(offset)) for offset in offsets]
         write = self._start(node.size, node, Layout.identity(node.size))
         write.cuts = layouts[0].cuts
         chains = -(-taps // _TAPS_IN_A_CHAIN)

@@ -77,7 +77,7 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
             before += readers[overwrites[node]] + last_fallible
         group = None
         if write is not None and _may_share(node) and not isinstance(node, Product):
-            sharing = [g for source in sources if source.size >= write.size for g in readers[source][-2:]]
+            sharing = [g for source in sources if source.size >= min(write.size, 2) for g in readers[source][-2:]]
             group = _host(write, before, sharing + last_scalar)
         if group is None:
             groups.append(group := Group(next(turns), call=node if isinstance(node, Call) else None))

@@ -26,6 +26,10 @@ class Layout(NamedTuple):
         return Layout(tuple(axes), offset)
 
     @staticmethod
+    def along(axes: Sequence[tuple[int, int]], offset: int = 0) -> Layout:
+        return Layout.of([size for size, _ in axes], [stride for _, stride in axes], offset)
+
+    @staticmethod
     def identity(size: int) -> Layout:
         return Layout.of([size], [1])
 
@@ -81,7 +85,7 @@ class Layout(NamedTuple):
                 offset -= (count - 1) * result[-1][1] * (sign < 0)
                 size, step = size // count, step * count
             result.append((size, 0))
-        return Layout.of([size for size, _ in reversed(result)], [stride for _, stride in reversed(result)], offset)
+        return Layout.along(result[::-1], offset)
 
     def inverse(self) -> Layout | None:
         """The map back, if this one only permutes axes."""
@@ -100,7 +104,7 @@ class Layout(NamedTuple):
         kept = [(size, stride) for size, stride in self.axes if stride]
         places = iter(row_major([size for size, _ in kept]))
         onto = Layout.of([size for size, _ in self.axes], [next(places) if stride else 0 for stride in self.strides])
-        return onto, Layout.of([size for size, _ in kept], [stride for _, stride in kept], self.offset)
+        return onto, Layout.along(kept, self.offset)
 
 
 def permutation(sizes: Sequence[int], order: Sequence[int]) -> Layout:

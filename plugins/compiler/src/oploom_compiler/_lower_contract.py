@@ -17,7 +17,7 @@ class _Operand(NamedTuple):
     labels: str
     strides: Mapping[str, int]
     free: list[str]
-    count: int
+    width: int
     """The number of its rows or columns."""
 
     @property
@@ -48,10 +48,10 @@ def contract(use: Use, subscripts: str) -> Node:
         operands.append(_Operand(use.widened(node), labels, strides, free, count(free)))
     batch = [label for label in out if label in terms[0] and label in terms[1]]
     summed = [label for label in terms[0] if label not in out]
-    left, right = _oriented(*operands, [label for label in out if sizes[label] > 1], count(summed))
+    left, right = _oriented(operands, [label for label in out if sizes[label] > 1], count(summed))
     summed = _in_memory_order(summed, max(left, right, key=lambda operand: extent(operand.node)))
 
-    vector = min(left.count, right.count) == 1 and (count(batch) > 1 or not right.free_is_contiguous or left.count > 1)
+    vector = min(left.width, right.width) == 1 and (count(batch) > 1 or not right.free_is_contiguous or left.width > 1)
     if count(summed) == 1 or vector or use.dtype.kind == "b":
         factors = (ordered(operand.node, operand.labels, [*out, *summed]) for operand in operands)
         product = graph.map("multiply", left.node.dtype, *factors)
@@ -62,6 +62,8 @@ def contract(use: Use, subscripts: str) -> Node:
         _in_memory_order(left.free, left),
         right.free if right.overlaps else _in_memory_order(right.free, right),
     )
+    if not right.overlaps and any(1 < sizes[label] < _NARROW for label in columns[-1:]):
+        columns.sort(key=lambda label: sizes[label] >= _NARROW)  # What follows, such as a fold, wants a long last axis.
     inputs = (
         ordered(left.node, left.labels, batch + rows + summed),
         ordered(right.node, right.labels, batch + summed + columns),
@@ -70,14 +72,15 @@ def contract(use: Use, subscripts: str) -> Node:
     return graph.cast(ordered(result, batch + rows + columns, out), use.dtype)
 
 
-def _oriented(a: _Operand, b: _Operand, out: Sequence[str], depth: int) -> tuple[_Operand, _Operand]:
+def _oriented(operands: Sequence[_Operand], out: Sequence[str], depth: int) -> tuple[_Operand, _Operand]:
     """The operands as left and right. The right one is packed, and its columns fill the vectors' lanes."""
+    a, b = operands
     last = next((label for label in reversed(out) if label in a.free + b.free), None)
     left, right = (b, a) if last in a.free else (a, b)  # The result is then usually in the order that is asked for.
-    if right.count < _NARROW <= left.count // 2 and left.free_is_contiguous:
+    if right.width < _NARROW <= left.width // 2 and left.free_is_contiguous:
         return right, left
     # Packing windows is slow, but so is transposing the result. For a weight's gradient, the sizes decide.
-    if right.overlaps and not left.overlaps and _NARROW <= left.count <= depth // 6:
+    if right.overlaps and not left.overlaps and _NARROW <= left.width <= depth // 6:
         return right, left
     return left, right
 

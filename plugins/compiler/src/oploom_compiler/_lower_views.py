@@ -95,5 +95,5 @@ def _borders(shape: Sequence[int], strides: Sequence[int], low: Sequence[int], h
         for count, sizes[axis], start in ends:
             if math.prod(sizes):
                 axes = sorted([(count, far), *zip(sizes, strides, strict=True)], key=lambda axis: -axis[1])
-                yield Layout.of(*zip(*axes, strict=True), offset=offset + start)
+                yield Layout.along(axes, offset + start)
         sizes[axis], offset = shape[axis] - low[axis] - high[axis], offset + low[axis] * strides[axis]

@@ -37,7 +37,9 @@ def plan_arena(steps: Sequence[Step], outside: Iterable[Buffer]) -> int:
 
 
 def _padded(buffer: Buffer) -> int:
-    return max(-(-buffer.nbytes // ALIGNMENT), 1) * ALIGNMENT
+    """Large buffers of round sizes are staggered, or they would compete for the same sets of the cache."""
+    stagger = 5 * ALIGNMENT if buffer.nbytes >= 16384 and buffer.nbytes % 2048 == 0 else 0
+    return max(-(-buffer.nbytes // ALIGNMENT), 1) * ALIGNMENT + stagger
 
 
 class _Arena:

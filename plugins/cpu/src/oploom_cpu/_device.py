@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 import oploom as ol
 import oploom_compiler
 
+from . import _arrays
 from ._frame import SLAB_BYTES
 from ._functions import FUNCTIONS
 from ._machine import Machine, host
@@ -26,6 +28,14 @@ class CpuDevice(ol.Device):
         functions = {*FUNCTIONS, "astype"} - (set() if machine.has_fma else {"fma"})
         refined = functools.partial(refine, machine)
         return oploom_compiler.Target(self, functions, dtypes, refined, sets_up=True, slab_bytes=SLAB_BYTES)
+
+    def place(self, array: Any, *, copy: bool = False) -> ol.Array:
+        given = super().place(array)
+        if not copy:
+            return given
+        placed = _arrays.empty(given.shape, given.dtype)
+        placed[...] = given
+        return placed
 
     def generates(self, op_type: str) -> bool:
         return self.target(host()).generates(op_type)

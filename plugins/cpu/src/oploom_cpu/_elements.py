@@ -16,6 +16,7 @@ from ._ir import I64, Index, Type, Value
 from ._machine import Machine
 
 _WIDEST_SHUFFLED_STRIDE = 4
+_MANY_STREAMS, _PREFETCH_BYTES = 3, 512
 _LONG_FORMULA, _LONGEST_DOUBLED = 20, 200
 
 
@@ -65,6 +66,8 @@ class Elements:
             dtype = self._kernel.instructions[store.value].dtype
             if not store.reduces:
                 pointer, stride = self._pointer(store.access, dtype), store.access.strides[self._along]
+                if stride == 1 and len(values) >= _MANY_STREAMS:
+                    pointer.at("i8", _PREFETCH_BYTES).prefetch()
                 if store.mode == "add":
                     value = FUNCTIONS["add"](dtype.kind, self.read(pointer, dtype, stride).splat(self._lanes), value)
                 self.write(pointer, dtype, stride, value)

@@ -10,7 +10,7 @@ import oploom as ol
 from oploom_compiler import Signature, Target, index_error, schedule
 from oploom_compiler.steps import Schedule
 
-from . import _frame, _host_call, _threads
+from . import _arrays, _frame, _host_call, _threads
 from ._assemble import Assembly
 from ._setup import set_up
 
@@ -18,6 +18,7 @@ _idle_workspaces: list[tuple[ol.Array, int]] = []
 """Memory for scratch, slots and arena. All plans share it: one piece for each run in progress at the same time."""
 
 _VARIANTS_KEPT = 4
+_NO_MEMORY = np.empty(0, np.uint8)
 
 
 class NativePlan:
@@ -61,20 +62,21 @@ def _run(assembly: Assembly, arrays: tuple[ol.Array, ...]) -> None:
     try:
         memory, address = _idle_workspaces.pop()
     except IndexError:
-        memory, address = _threads.aligned(assembly.workspace_bytes)
-    if len(memory) < assembly.workspace_bytes + _threads.ALIGNMENT:
-        del memory
-        memory, address = _threads.aligned(assembly.workspace_bytes)
+        memory, address = _NO_MEMORY, 0
+    if len(memory) < assembly.workspace_bytes:
+        del memory  # before the larger one is taken
+        memory = _arrays.aligned(assembly.workspace_bytes)
+        address = memory.ctypes.data
     try:
         failed = _threads.entry_point()(assembly.address, arrays, address, _threads.pool())
         if failed >= 0:
-            raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory, address)
+            raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory)
     finally:
         _idle_workspaces.append((memory, address))
 
 
-def _failure(source: str | None, memory: ol.Array, address: int) -> BaseException:
+def _failure(source: str | None, memory: ol.Array) -> BaseException:
     if source is None:  # a callback that could not even start
         return KeyboardInterrupt()
-    slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, address - memory.ctypes.data + _frame.SCRATCH_BYTES)
+    slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, _frame.SCRATCH_BYTES)
     return index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], source)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import oploom as ol
 from oploom_compiler.steps import Buffer, Launch, Schedule
 
-from ._threads import aligned
+from ._arrays import aligned
 
 
 @dataclass
@@ -28,7 +28,7 @@ def set_up(setup: Schedule, run: Callable[[Schedule, list[ol.Array]], object]) -
     """Fill in the array of each result. `run` runs a schedule with no arguments, given arrays for its results."""
     keys, sources = _recipes(setup)
     prepared = [_known.get(keys[buffer]) for buffer in setup.results]
-    fresh = [Prepared(_memory(buffer.nbytes), sources[buffer]) for buffer in setup.results]
+    fresh = [Prepared(aligned(buffer.nbytes), sources[buffer]) for buffer in setup.results]
     if None in prepared:
         for buffer in setup.results:
             buffer.array = None
@@ -39,11 +39,6 @@ def set_up(setup: Schedule, run: Callable[[Schedule, list[ol.Array]], object]) -
     for buffer, item in zip(setup.results, kept, strict=True):
         buffer.array = item.array
     return kept
-
-
-def _memory(nbytes: int) -> ol.Array:
-    memory, address = aligned(nbytes)
-    return memory[address - memory.ctypes.data :][:nbytes]
 
 
 def _recipes(setup: Schedule) -> tuple[dict[Buffer, bytes], dict[Buffer, list[ol.Array]]]:

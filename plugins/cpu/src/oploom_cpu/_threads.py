@@ -6,24 +6,16 @@ import os
 import threading
 from collections.abc import Callable
 
-import numpy as np
-
 import oploom as ol
 
 from . import _runtime
+from ._arrays import ALIGNMENT
 from ._frame import SCRATCH_BYTES
 from ._machine import Library, host
 
-ALIGNMENT = 64
 _MOST_THREADS = 1024
 _lock = threading.Lock()
 _pool = 0
-
-
-def aligned(nbytes: int) -> tuple[ol.Array, int]:
-    """Uninitialised memory, and the first aligned address in it."""
-    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return memory, memory.ctypes.data + -memory.ctypes.data % ALIGNMENT
 
 
 def thread_count() -> int:

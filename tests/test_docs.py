@@ -7,6 +7,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXTRAS = {
+    "import torch": "oploom_torch",
+    r"oploom_onnx|\.onnx": "oploom_onnx",
+    "import onnxruntime": "onnxruntime",
+    "oploom_mpi": "oploom_mpi",
+}
 EXAMPLES = {
     "digits_cnn": r"accuracy (0\.9[6-9]|1)",
     "char_lstm": "a loom has warp, a loom has weft; the shuttle flies from right to left",
@@ -21,12 +27,17 @@ def test_page(page, run_python):
     text = page.read_text("utf-8")
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
     if code := "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)):
-        if "import torch" in code:
-            pytest.importorskip("oploom_torch")
+        for sign, package in EXTRAS.items():
+            if re.search(sign, code):
+                pytest.importorskip(package)
         assert run_python(code=code).stderr == ""
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda example: example.stem)
+# The OCR example needs a real model, so test_real_models.py runs it.
+QUICK_EXAMPLES = sorted(path for path in ROOT.glob("docs/examples/*.py") if path.stem != "finetune_ocr")
+
+
+@pytest.mark.parametrize("example", QUICK_EXAMPLES, ids=lambda example: example.stem)
 def test_example(example, run_python):
     assert re.match(EXAMPLES[example.stem], run_python(example).stdout)
 

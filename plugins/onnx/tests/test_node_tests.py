@@ -22,7 +22,7 @@ KNOWN_FAILURES = {
     r"image_decoder_.*": "ImageDecoder has no converter",
     r"dequantizepacked_.*": "DequantizePacked has no converter",
     r"bitcast_.*float.*": "no primitive reinterprets a float's bits",
-    r"logsoftmax_small_log_probability_(float(32|64).*|float16.*_expanded.*)|sce_small_loss_float(32|64).*": (
+    r"logsoftmax_small_log_probability_float((32|64)_axis_-?\d|.*_expanded(_ver18)?)|sce_small_loss_float(32|64).*": (
         "they need a log-probability that is below the dtype's epsilon to three digits, and it comes out as 0"
     ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -90,7 +90,9 @@ def gradient_fault(case):
     feed = {name: value for name, value in given.items() if value.dtype == np.float32 and name not in fixed}
     if not feed or arrays(case.data_sets[0][1])[0].dtype != np.float32:
         return None
-    feed = {name: np.float32(value + rng.uniform(0.01, 0.02, value.shape)) for name, value in feed.items()}  # off ties
+    feed = {
+        name: np.float32(0.97 * x + rng.uniform(0.01, 0.02, x.shape)) for name, x in feed.items()
+    }  # off ties and ends
     program = oploom_onnx.load(case.model, constants={name: given[name] for name in given.keys() - feed.keys()})
     with program.edit():
         out = xp.astype(program.var(case.model.graph.output[0].name), np.float64)

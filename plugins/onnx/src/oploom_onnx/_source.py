@@ -10,7 +10,7 @@ import onnx
 import oploom as ol
 
 from ._import._graph import Flattener
-from ._import._tensors import is_sparse, store
+from ._import._tensors import store
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Source:
             new = program.state.get(name, old)
             if name not in constants or _same(new, old):
                 continue
-            if ol.Spec.of(new) != ol.Spec.of(old) or is_sparse(stored := constants[name]):
-                raise ol.OploomError(f"{name!r} is {ol.Spec.of(new)}, but the model needs a dense {ol.Spec.of(old)}")
-            store(stored, new)
+            if ol.Spec.of(new) != ol.Spec.of(old):
+                raise ol.OploomError(f"{name!r} is {ol.Spec.of(new)}, but the model needs {ol.Spec.of(old)}")
+            store(constants[name], new)
         return model
 
 

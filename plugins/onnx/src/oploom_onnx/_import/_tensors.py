@@ -56,8 +56,10 @@ def _dense(sparse: SparseTensorProto) -> ol.Array:
     return dense
 
 
-def store(stored: TensorProto | AttributeProto, array: ol.Array) -> None:
+def store(stored: Stored, array: ol.Array) -> None:
     """Change a float tensor's values, in the field that held them, and nothing else about it."""
+    if isinstance(stored, SparseTensorProto) or is_sparse(stored):
+        raise ol.OploomError("a tensor that the model stores in sparse form cannot be given new values")
     tensor = stored if isinstance(stored, TensorProto) else stored.t
     if isinstance(stored, AttributeProto) and stored.type == AttributeProto.FLOATS:
         stored.floats[:] = array.tolist()

@@ -60,7 +60,16 @@ def trained(model, data=DATA, device="numpy", **options):
 def ignored_labels():
     labels = np.random.default_rng(1).choice([0, 1, 2, -100, -100], (22, 5))
     labels[:4] = -100  # the whole of rank 0's share
-    return trained(lambda x: layers.linear(x, 3, name="head"), {"x": X, "labels": labels}, shuffle=False)
+    data = {"x": X, "labels": labels}
+    return trained(lambda x: layers.linear(x, 3, name="head"), data, shuffle=False, validation=data)
+
+
+def no_batch_over_a_share():
+    def model(x):
+        fits = xp.asarray(x.shape[0]) <= -(-7 // mpi.size())
+        return {"loss": xp.where(fits, xp.mean(x * ol.parameter("w", np.float32(1))), np.nan)}
+
+    return trained(model, loss=None, validation=DATA)
 
 
 def fixed_batch_size():
@@ -115,6 +124,7 @@ SCENARIOS = {
     "noisy": lambda: trained(noisy),
     "branching": lambda: trained(branching, loss=None, batch_size=2, epochs=1),
     "ignored_labels": ignored_labels,
+    "no_batch_over_a_share": no_batch_over_a_share,
     "fixed_batch_size": fixed_batch_size,
     "unseeded_weights": unseeded_weights,
     "running_mean": running_mean,

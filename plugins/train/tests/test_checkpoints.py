@@ -170,6 +170,32 @@ def test_another_run_is_refused_with_the_difference_named(path):
     assert bits(*resumed) == bits(*train(traced(0)))
 
 
+def test_a_run_that_saved_its_result_over_its_model_resumes(path):
+    """As after a kill between saving the model and exiting, or to go on for more epochs."""
+    start = ol.trace(model, x="float32[batch,4]", training="bool[]")
+    result = start
+    for epochs in (1, 1, 2):
+        result, history = train(result, checkpoint=path, resume=True, epochs=epochs)
+    assert bits(result, history) == bits(*train(start, epochs=2))
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_resumed_run_has_the_same_state_compiled_into_its_plans(path, accumulate, monkeypatch):
+    run, seen = ol.Executor.run, set()
+
+    def spy(executor, *args, **kwargs):
+        held = executor.scope._values.items()
+        seen.add(frozenset(name for name, value in held if value.flags.owndata and not value.flags.writeable))
+        return run(executor, *args, **kwargs)
+
+    monkeypatch.setattr(ol.Executor, "run", spy)
+    for epochs in (1, 2):
+        train(checkpoint=path, resume=True, epochs=epochs, accumulate=accumulate, frozen="fc.*")
+    assert {frozenset(name for name in names if not name.startswith("fit.")) for names in seen} == {
+        frozenset({"fc.weight", "fc.bias", "optimizer.learning_rate", "random.seed"})
+    }
+
+
 def test_a_file_that_is_damaged_or_something_else_is_refused_and_kept(path):
     train(checkpoint=path, epochs=1)
     good = path.read_bytes()
@@ -214,6 +240,20 @@ def test_what_fit_returns_is_the_model_with_new_state(path):
     program.source = object()
     trained = train(program, checkpoint=path, accumulate=2, epochs=1).program
     assert (str(trained), list(trained.state), trained.source) == (str(program), list(program.state), program.source)
+
+
+def layered(x, training):
+    x = nn.dropout(interrupting(x), 0.2, training=training)
+    return nn.layers.batch_norm(x, name="norm", training=training) @ ol.parameter("w", X[:4, :3])
+
+
+def test_a_checkpoint_of_format_1_from_another_release_resumes(path):
+    """The file must never be made again. It holds a schedule, Adam, dropout and batch norm, in their second epoch."""
+    shutil.copy(Path(__file__).parent / "data/format-1-adam.ckpt", path)
+    resumed, whole = train(layered, checkpoint=path, resume=True), train(layered)
+    for name, value in whole.program.state.items():
+        np.testing.assert_allclose(resumed.program.state[name], value, rtol=1e-4, atol=1e-6, err_msg=name)
+    assert [row["loss"] for row in resumed.history] == pytest.approx([row["loss"] for row in whole.history], rel=1e-4)
 
 
 def test_a_checkpoint_of_format_1_resumes(path):

@@ -34,6 +34,26 @@ def test_accumulated_batches_follow_one_large_batch(device):
         np.testing.assert_allclose(small, weights(data, shuffle=shuffle), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_step_with_every_label_ignored_never_takes_the_last_steps_gradients(accumulate):
+    labels = np.where(np.arange(50) < 24, DATA["labels"], -100)
+    with pytest.raises(ol.OploomError, match=f"NaN at step {2 // accumulate + 1} of epoch 1"):
+        weights(DATA | {"labels": labels}, shuffle=False, accumulate=accumulate)
+
+
+def test_validation_is_a_mean_over_the_labels_that_count():
+    labels = np.where(np.arange(50) < 15, -100, DATA["labels"])  # the whole of one batch, and a part of the next
+    options = {"loss": "cross_entropy", "epochs": 1, "batch_size": 12, "device": "numpy"}
+    program, (row,) = fit(model, DATA, validation={"x": X, "labels": labels}, **options)
+    logits = (X @ program.state["fc.weight"] + program.state["fc.bias"])[15:]
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(35), labels[15:]]
+    assert (row["val_loss"], row["val_accuracy"]) == pytest.approx(
+        (losses.mean(), (logits.argmax(1) == labels[15:]).mean()), rel=1e-5
+    )
+    with pytest.raises(ol.OploomError, match="every label in the validation data is ignored"):
+        fit(model, DATA, validation={"x": X, "labels": np.full(50, -100)}, **options)
+
+
 @pytest.mark.parametrize("form", ["folder", "data.safetensors"])
 def test_files_are_mapped_and_read_ahead_and_give_the_same_bits(form, tmp_path, monkeypatch):
     path = tmp_path / form

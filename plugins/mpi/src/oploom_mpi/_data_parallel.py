@@ -32,7 +32,9 @@ def data_parallel(program: ol.ProgramDesc, *, batch: str = "batch") -> ol.Progra
         return program
     ranks.check_same(program)
     shared = _Rewrite(program, ranks, batch).result()
-    shared.state = ranks.first(shared.state, "the initial weights")
+    for name, value in ranks.first(shared.state, "the initial weights").items():
+        shared.state[name] = value.copy()
+        shared.state[name].flags.writeable = False  # as a program's state is, so that every rank makes the same plans
     return shared
 
 

@@ -153,6 +153,7 @@ def world() -> World | None:
     if MPI.COMM_WORLD.size < (count := Ranks.launched()):
         raise ol.OploomError(
             f"{count} processes were launched, but MPI sees {MPI.COMM_WORLD.size}. Use the mpiexec of the MPI library "
-            "that mpi4py loads, or give srun its option --mpi."
+            "that mpi4py loads, or give srun its option --mpi. To train in each process by itself, pass "
+            "--no-distributed or distributed=False."
         )
     return World(MPI) if MPI.COMM_WORLD.size > 1 else None

@@ -1,5 +1,6 @@
 """Cutting an epoch into steps, a step into batches, and a batch into the ranks' shares."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -42,10 +43,10 @@ class Batches(NamedTuple):
 
         return prefetched(read()) if examples.mapped else read()
 
-    def whole(self, examples: Examples, ranks: Ranks) -> Iterator[tuple[dict[str, ol.Array], int]]:
-        """Feeds and their sizes, for the whole batches that fall to this rank in turn."""
-        batches = enumerate(examples.groups(self.size))
-        feeds = ((examples.read(batch), len(batch)) for turn, batch in batches if turn % ranks.size == ranks.rank)
+    def in_turn(self, examples: Examples, ranks: Ranks) -> Iterator[dict[str, ol.Array]]:
+        """The feeds that fall to this rank in a pass that takes no steps. None is larger than a share of a batch."""
+        groups = examples.groups(-(-self.size // ranks.size) if self.divisible else self.size)
+        feeds = map(examples.read, itertools.islice(groups, ranks.rank, None, ranks.size))
         return prefetched(feeds) if examples.mapped else feeds
 
     def _span(self, count: int, turn: int, ranks: Ranks) -> tuple[int, int]:

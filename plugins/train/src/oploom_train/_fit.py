@@ -19,7 +19,7 @@ from ._optimizers import Adam, Optimizer
 from ._options import Options
 from ._ranks import Ranks, current_ranks
 from ._saving import FileSaver, Saver
-from ._steps import SummedSteps, WholeSteps
+from ._steps import SplitSteps, WholeSteps
 
 
 class FitResult(NamedTuple):
@@ -99,7 +99,7 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
     if ranks.size > 1:
         plan = {"the number of epochs": str(options.epochs), "checkpointing": "on" if options.checkpoint else "off"}
         ranks.check_same(objective, identity.settings | identity.data | plan)
-    steps = (WholeSteps if options.accumulate == ranks.size == 1 else SummedSteps)(objective, ranks, options)
+    steps = (WholeSteps if options.accumulate == ranks.size == 1 else SplitSteps)(objective, ranks, options)
     saver = Saver()
     if options.checkpoint is not None:
         saver = FileSaver(Path(options.checkpoint), identity, steps, ranks, options, own_weights=own_weights)

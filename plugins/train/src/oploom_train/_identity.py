@@ -7,7 +7,7 @@ from typing import Self
 
 import oploom as ol
 
-from ._examples import Examples
+from ._examples import Data, Examples
 from ._facts import Facts, array_fact, differences, digest, interface_facts, op_facts
 from ._options import Options
 
@@ -31,21 +31,27 @@ class Identity:
             for kind, examples in sets.items()
             for name, array, spec in examples.arrays()
         }
-        weights = {f"the initial value of {name!r}": digest([value]) for name, value in objective.state.items()}
         ops = op_facts(objective) | _schedule_facts(options)
-        return cls(ol.__version__, _settings(options), interface_facts(objective), data, weights, ops)
+        return cls(ol.__version__, _settings(options), interface_facts(objective), data, _weights(objective.state), ops)
 
-    def changes_since(self, saved: Self, *, weights: bool) -> list[str]:
-        """How this differs from a checkpoint's. The initial `weights` count only if the model came with them."""
+    def changes_since(self, saved: Self, state: Data, *, own_weights: bool) -> list[str]:
+        """How this differs from that of a checkpoint with `state`. Weights count only if the model came with them."""
         # A later release may have more settings, and may trace the same function to other ops.
         pairs = [(saved.settings, {name: self.settings.get(name, "absent") for name in saved.settings})]
         pairs += [(saved.model, self.model), (saved.data, self.data)]
-        pairs += [(saved.weights, self.weights)] if weights else []
+        if own_weights and saved.weights != self.weights:  # The run may have saved its result over its model.
+            reached = _weights(state)
+            accepted = {name: fact for name, fact in self.weights.items() if fact == reached.get(name)}
+            pairs.append((saved.weights | accepted, self.weights))
         places = "in the checkpoint", "now"
         for old, new in pairs:
             if found := differences(old, new, *places):
                 return found
         return differences(saved.ops, self.ops, *places)[:1] if saved.release == self.release else []
+
+
+def _weights(state: Data) -> Facts:
+    return {f"the initial value of {name!r}": digest([value]) for name, value in state.items()}
 
 
 def _settings(options: Options) -> Facts:

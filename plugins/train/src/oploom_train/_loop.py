@@ -72,15 +72,18 @@ class Loop:
 
     def _validation(self, examples: Examples, position: Position) -> dict[str, float]:
         mine: dict[str, float] = {}
-        for feed, size in self.batches.whole(examples, self.ranks):
+        for feed in self.batches.in_turn(examples, self.ranks):
             if self.saver.signal:
                 break
-            _add(mine, self.steps.evaluate(feed), size)
+            if weight := self.steps.weight(feed):
+                _add(mine, self.steps.evaluate(feed) | {"weight": 1}, weight)
         self.saver.pause(position, stepped=False)
         sums: dict[str, float] = {}
         for theirs in self.ranks.gathered(mine, "the validation metrics"):
             _add(sums, theirs, 1)
-        return {f"val_{name}": total / examples.count for name, total in sums.items()}
+        if not (counted := sums.pop("weight", 0)):
+            raise ol.OploomError("every label in the validation data is ignored, so there is no loss to take")
+        return {f"val_{name}": total / counted for name, total in sums.items()}
 
 
 def _add(sums: dict[str, float], metrics: Mapping[str, float], weight: int) -> None:

@@ -28,8 +28,8 @@ LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
 _LOGITS_OF = {"cross_entropy": softmax.type, "kl": softmax.type, "binary_cross_entropy": sigmoid.type}
 _REARRANGING = ("core.identity", "math.reshape", "math.permute_dims", "math.astype")
 _USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
-_IGNORED = -100
-_TARGET = "fit.target"
+IGNORED = -100
+TARGET = "fit.target"
 
 
 def traced(model: Model, data: Mapping[str, ol.Array], declared: Sequence[str] = ()) -> ol.ProgramDesc:
@@ -86,9 +86,7 @@ def with_loss(
     with program.edit():
         # The target shares the prediction's symbolic sizes, and `[n]` and `[n,1]` mean the same.
         sizes = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(array.shape, shape, strict=False)]
-        wanted = program.add_input(
-            _TARGET, ol.Spec((*shape[:1], *sizes[1:], *array.shape[max(len(sizes), 1) :]), dtype)
-        )
+        wanted = program.add_input(TARGET, ol.Spec((*shape[:1], *sizes[1:], *array.shape[max(len(sizes), 1) :]), dtype))
         column = ol.dims.same(wanted.shape, (*shape, 1)) or ol.dims.same((*wanted.shape, 1), shape)
         if isinstance(loss, str):
             wanted = xp.reshape(wanted, shape) if column else wanted
@@ -104,7 +102,7 @@ def with_loss(
             program.outputs["accuracy"] = _share(xp.argmax(prediction, axis=-1) == wanted, wanted >= 0).name
         elif loss == "binary_cross_entropy":
             program.outputs["accuracy"] = xp.mean((prediction > 0) == (wanted > 0.5)).name
-    return program, sources | {_TARGET: target}
+    return program, sources | {TARGET: target}
 
 
 def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, prediction: ol.Var) -> None:
@@ -115,7 +113,7 @@ def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, predic
         if count < 2:
             raise ol.OploomError("cross_entropy needs a score for each class; for one score use binary_cross_entropy")
         for part in parts(array):
-            if (bad := ((part < 0) | (part >= count)) & (part != _IGNORED)).any():
+            if (bad := ((part < 0) | (part >= count)) & (part != IGNORED)).any():
                 raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but the model's classes are 0 to {count - 1}")
     elif not classes and loss in _LOGITS_OF:
         for part in parts(array):

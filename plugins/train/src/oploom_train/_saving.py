@@ -1,4 +1,4 @@
-"""When a run saves a checkpoint, when it stops for a signal, and how it resumes."""
+"""When a run saves a checkpoint: by the clock or for a signal that stops it."""
 
 import contextlib
 import signal
@@ -8,13 +8,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import oploom as ol
-
 from . import _checkpoint
 from ._checkpoint import Checkpoint, Position
 from ._identity import Identity
 from ._options import Options
 from ._ranks import Ranks
+from ._resuming import starting_point
 from ._steps import Steps
 
 _LEAST_INTERVAL = 10.0
@@ -52,47 +51,14 @@ class FileSaver(Saver):
         self._unsaved, self._due, self._signalled = 0, time.monotonic() + _LEAST_INTERVAL, 0.0
 
     def start(self) -> Position:
-        saved = self._ranks.first(None if self._ranks.rank else self._saved(), "the checkpoint")
-        if saved is None:
+        saved = None
+        if self._ranks.rank == 0:
+            saved = starting_point(self._path, self._identity, self._options, self._say, own_weights=self._own_weights)
+        if (saved := self._ranks.first(saved, "the checkpoint")) is None:
             return Position()
         self._steps.restore(saved.state)
         saved.position.finished = False
         return saved.position
-
-    def _saved(self) -> Checkpoint | None:
-        path, epochs = self._path, self._options.epochs
-        if path.is_dir():
-            raise ol.OploomError(f"a checkpoint is one file, but {path} is a folder")
-        _checkpoint.check_can_write(path)
-        if not path.exists():
-            if self._options.resume:
-                self._say(f"there is no checkpoint {path} yet, so this run starts from the beginning")
-            return None
-        if not self._options.resume:
-            self._clear_away()
-            return None
-        saved = _checkpoint.read(path)
-        if changes := self._identity.changes_since(saved.identity, weights=self._own_weights):
-            raise ol.OploomError(
-                f"cannot resume from {path}, which is of another run: {'; '.join(changes)}. "
-                "Undo that change, or start afresh without resuming."
-            )
-        if (saved.position.epoch, saved.position.step) > (epochs + 1, 0):
-            raise ol.OploomError(f"{path} is at {saved.position}, past the {epochs} epoch(s) asked for; ask for more")
-        self._say(f"resuming from {path}, at {saved.position}")
-        return saved
-
-    def _clear_away(self) -> None:
-        """At once, so that this run can be resumed even if it is killed before its first checkpoint."""
-        path, previous = self._path, self._path.with_name(f"{self._path.name}.previous")
-        try:
-            if _checkpoint.read_position(path).finished:
-                path.unlink()
-            else:  # Forgetting to resume must not cost a long run.
-                path.replace(previous)
-                self._say(f"{path} held a run that had not finished, which is now in {previous}")
-        except OSError as error:
-            raise ol.OploomError(f"cannot replace the checkpoint {path}: {error.strerror}") from None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

@@ -9,21 +9,23 @@ import oploom_math as xp
 from oploom.inputs import MODE
 
 from ._batches import Share
-from ._objective import _IGNORED, _TARGET
+from ._objective import IGNORED, TARGET
 from ._options import Options
 from ._ranks import Ranks
 
 _RANDOM_SEED, _RANDOM_STEP = "random.seed", "random.step"
-_WEIGHT, _PLACE, _SUM = "fit.weight", "fit.place", "fit.sum/"
+_WEIGHT, _PLACE, _KEPT = "fit.weight", "fit.place", "fit.kept/"
 
 
 class Steps:
     """Runs an objective, whose outputs are `loss` and other means over a batch. A subclass trains it."""
 
-    def __init__(
-        self, objective: ol.ProgramDesc, initial: Mapping[str, ol.Array], ranks: Ranks, options: Options
-    ) -> None:
-        self._objective, self._names = objective, list(initial)
+    def __init__(self, objective: ol.ProgramDesc, stepping: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
+        """`stepping` is the program that has the optimizer."""
+        initial = {name: value for name, value in stepping.state.items() if not name.startswith(_KEPT)}
+        self._objective, self._names, self._moving = objective, list(initial), {*objective.updates, *stepping.updates}
+        self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[TARGET].dtype.kind == "i"
+        self._training = self._mode(True)
         self._executor = ol.Executor(ranks.device(options.device))
         state = ranks.first(objective.state, "the initial weights")
         if _RANDOM_SEED in state:
@@ -37,6 +39,12 @@ class Steps:
     def evaluate(self, feed: Mapping[str, ol.Array]) -> dict[str, float]:
         return _floats(self._executor.run(self._objective, {**feed, **self._mode(False)}, update=False))
 
+    def weight(self, feed: Mapping[str, ol.Array]) -> int:
+        """What the loss is a mean over."""
+        if feed and self._ignores_labels:
+            return int(np.count_nonzero(feed[TARGET] != IGNORED))
+        return len(next(iter(feed.values()), ()))
+
     def state(self) -> dict[str, ol.Array]:
         """All that the next step depends on. It is the same on every rank, and for any number of them."""
         return {name: np.asarray(self._executor.scope[name]) for name in self._names}
@@ -44,7 +52,13 @@ class Steps:
     def restore(self, state: Mapping[str, ol.Array]) -> None:
         if missing := [name for name in self._names if name not in state]:
             raise ol.OploomError(f"the checkpoint lacks the state {missing[0]!r}, so it is of another model")
-        self._executor.scope.update((name, state[name]) for name in self._names)
+        # A device may compile read-only state into its plans. Every rank, and a resumed run, must get the same plans.
+        for name in self._names:
+            value, moves = state[name], name in self._moving
+            if value.flags.writeable != moves or not value.flags.owndata:
+                value = value.copy()
+                value.flags.writeable = moves
+            self._executor.scope[name] = value
 
     def _mode(self, training: bool) -> dict[str, ol.Array]:
         return {MODE: np.array(training)} if MODE in self._objective.inputs else {}
@@ -57,15 +71,14 @@ class WholeSteps(Steps):
         self._program = objective.clone()
         with self._program.edit():
             options.optimizer.minimize(self._program.var("loss"), frozen=options.frozen)
-        super().__init__(objective, self._program.state, ranks, options)
-        self._training = self._mode(True)
+        super().__init__(objective, self._program, ranks, options)
 
     def take(self, share: Share) -> dict[str, float]:
         return _floats(self._executor.run(self._program, share.feed | self._training))
 
 
-class SummedSteps(Steps):
-    """One program adds a batch's gradients to sums, and another averages those over the ranks and applies them.
+class SplitSteps(Steps):
+    """One program keeps the mean gradients of a step's batches, and another averages the ranks' and applies them.
 
     Only the second has collectives, and it takes no data. So each rank issues the same ones whatever its share is,
     whichever branches its model takes, and even if it has no examples.
@@ -75,13 +88,10 @@ class SummedSteps(Steps):
         self._add, gradients = _adding(objective, options)
         self._placed = _share_draws(self._add, ranks)
         self._apply = _applying(objective, self._add, gradients, ranks, options)
-        initial = {name: value for name, value in self._apply.state.items() if not name.startswith(_SUM)}
-        self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[_TARGET].dtype.kind == "i"
-        super().__init__(objective, initial, ranks, options)
-        self._training = self._mode(True)
+        super().__init__(objective, self._apply, ranks, options)
 
     def take(self, share: Share) -> dict[str, float]:
-        if weight := self._weight(share.feed):
+        if weight := self.weight(share.feed):
             feed = share.feed | self._training | {_WEIGHT: np.array(weight, np.float64)}
             if self._placed:
                 feed[_PLACE] = np.empty((share.start, share.total, 0), bool)
@@ -90,15 +100,9 @@ class SummedSteps(Steps):
             self._executor.scope[_RANDOM_STEP] = np.asarray(self._executor.scope[_RANDOM_STEP]) + 1
         return {} if share.step is None else _floats(self._executor.run(self._apply))
 
-    def _weight(self, feed: Mapping[str, ol.Array]) -> int:
-        """What the loss is a mean over."""
-        if feed and self._ignores_labels:
-            return int(np.count_nonzero(feed[_TARGET] != _IGNORED))
-        return len(next(iter(feed.values()), ()))
-
 
 def _adding(objective: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc, list[str]]:
-    """A program that adds its weighted gradients and metrics to their sums, and the parameters that have gradients."""
+    """A program that adds its gradients and metrics to their weighted means, and the parameters that have gradients."""
     for op in (op for op in objective.block.ops if op.type.startswith("mpi.")):
         raise ol.OploomError(
             f"the model uses {op.type}, but `fit` runs it on different ranks at different times. "
@@ -111,10 +115,14 @@ def _adding(objective: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc
         terms = {f"gradient/{name}": value for name, value in gradients.items()}
         shared = np.result_type(program.var("loss").dtype, np.float32)  # The metrics travel with the gradients.
         terms |= {f"output/{name}": xp.astype(program.var(name), shared) for name in objective.outputs}
-        for name, value in (terms | {"weight": xp.ones_like(weight)}).items():
-            wide = np.result_type(value.dtype, np.float32)
-            total = ol.parameter(_SUM + name, np.zeros(tuple(map(int, value.shape)), wide), trainable=False)
-            ol.update(total, total + xp.astype(weight, wide) * value)
+        before = ol.parameter(f"{_KEPT}weight", np.float64(0), trainable=False)
+        ol.update(before, after := before + weight)
+        for name, term in terms.items():
+            value = xp.astype(term, np.result_type(term.dtype, np.float32))
+            mean = ol.parameter(_KEPT + name, np.zeros(tuple(map(int, value.shape)), value.dtype), trainable=False)
+            if options.accumulate > 1:  # The last step's means are never cleared, which would cost a pass over them.
+                value = xp.where(before > 0, mean + xp.astype(weight / after, value.dtype) * (value - mean), value)
+            ol.update(mean, value)
     program.outputs = {}
     return program, list(gradients)
 
@@ -132,17 +140,16 @@ def _share_draws(program: ol.ProgramDesc, ranks: Ranks) -> bool:
 def _applying(
     objective: ol.ProgramDesc, adding: ol.ProgramDesc, trained: list[str], ranks: Ranks, options: Options
 ) -> ol.ProgramDesc:
-    """A program that takes the optimizer's step from the sums, clears them, and outputs the step's metrics."""
+    """A program that takes the optimizer's step from the means that `adding` keeps, and outputs the step's metrics."""
     program = ol.ProgramDesc()
     state = {name: program.add_state(name, value) for name, value in adding.state.items()}
-    sums = {name.removeprefix(_SUM): var for name, var in state.items() if name.startswith(_SUM)}
+    local = {name.removeprefix(_KEPT): var for name, var in state.items() if name.startswith(_KEPT)}
     # Running statistics and the like would drift apart. In float64, averaging equal values gives the same value.
     moved = [name for name in objective.updates if name != _RANDOM_STEP and ranks.size > 1]
     with program.edit():
-        for var in sums.values():
-            ol.update(var, xp.zeros_like(var))
-        weight = sums.pop("weight")
-        local = {name: var / xp.astype(weight, var.dtype) for name, var in sums.items()}
+        weight = local.pop("weight")
+        ol.update(weight, xp.zeros_like(weight))
+        local["output/loss"] = xp.where(weight > 0, local["output/loss"], np.nan)  # a mean of nothing
         for name in moved:
             local[f"state/{name}"] = (
                 xp.astype(state[name], np.float64) if state[name].dtype.kind == "f" else state[name]

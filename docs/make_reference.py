@@ -9,7 +9,8 @@ INTRODUCTION = """# Op reference
 
 Generated from the registry by `docs/make_reference.py`. These are the ops as programs hold them: inputs, then
 attributes, then outputs, with `*` for a list. Some are reached through a Python function with a friendlier signature,
-such as `reshape(x, shape)`. `oploom ops NAME` adds the attributes' types, the gradient and the kernels."""
+such as `reshape(x, shape)`. `oploom ops NAME` adds the attributes' types, the gradient and the kernels. `oploom ops`
+also lists those of the extras `onnx` and `mpi`."""
 
 
 def row(op):

@@ -16,7 +16,7 @@ from ._errors import OploomError, located, user_line
 from ._op_types import P, R_co, Typed
 from ._schema import Schema
 from ._spec import UNKNOWN, DType, Spec, as_array
-from ._symbol import is_data_size
+from ._symbol import Symbol, is_data_size
 from ._var import Var, is_weak
 
 if TYPE_CHECKING:
@@ -124,9 +124,9 @@ class Op(Typed[P, R_co]):
             block.prune(var.name for held in outputs.values() for var in held),
             {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},
         )
-        if own_sizes := set(filter(is_data_size, block.symbols())).difference(
-            *(block.spec(a).symbols for a in block.args)
-        ):
+        given = [block.spec(name).symbols for name in block.args]
+        given += [value.names for value in _attrs.leaves([*attrs.values()]) if isinstance(value, Symbol)]
+        if own_sizes := set(filter(is_data_size, block.symbols())).difference(*given):
             if any(own_sizes & block.spec(name).symbols for name in expansion[0].results):
                 raise OploomError("a composite's output shape cannot depend on the data; make it a plain function")
             return expansion  # Each use needs symbols of its own.

@@ -220,3 +220,10 @@ def test_bad_input(name):
     for function in (BAD[name], ol.jit(BAD[name], "numpy")):
         with pytest.raises(ol.OploomError):
             function(matrix(3, 5))
+
+
+def test_top_k_takes_a_count_that_depends_on_the_data(device):
+    def largest(x):
+        return xp.top_k(x, xp.nonzero(x > 2)[0].shape[0])[0]
+
+    assert ol.jit(largest, device)(np.array([1.0, 5, 2, 4])).tolist() == [5, 4]

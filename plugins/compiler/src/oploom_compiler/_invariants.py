@@ -34,25 +34,26 @@ def _taken_out(schedule: Schedule, fixed: Sequence[Buffer] | None, refine: Refin
         if isinstance(step, Launch):
             steps += refine(step, steady, serial) if refine else [step]
         else:
-            steps += [*_out_of(step, refine, serial or isinstance(step, Slabs)), step]
+            steps += [*_out_of(step, steady, refine, serial), step]
     schedule.steps = steps
     steady = _steady(schedule, fixed)
     schedule.steps = [step for step in steps if steady.isdisjoint(step.outputs)]
     return [step for step in steps if isinstance(step, Launch) and not steady.isdisjoint(step.outputs)]
 
 
-def _out_of(step: Step, refine: Refine | None, serial: bool) -> list[Launch]:
+def _out_of(step: Step, steady: Collection[Buffer], refine: Refine | None, serial: bool) -> list[Launch]:
     """The launches to run ahead of a step instead of inside it."""
     repeats = isinstance(step, While | Slabs) or (isinstance(step, Scan) and step.length > 1)
-    for inner in inner_schedules(step):
-        if not (repeats and inner is inner_schedules(step)[-1]):
-            _taken_out(inner, None, refine, serial)
+    for inner in inner_schedules(step)[: -1 if repeats else None]:
+        _taken_out(inner, None, refine, serial)
     if not repeats:
         return []
     assert isinstance(step, Scan | While | Slabs)
     body = step.body
     outside = dict(zip(body.args[len(body.args) - len(step.captured) :], step.captured, strict=True))
-    moved = _taken_out(body, list(outside), refine, serial)
+    # A slab has little memory, so work leaves a loop inside one only if it can then leave the slab too.
+    fixed = [arg for arg, buffer in outside.items() if not serial or buffer in steady]
+    moved = _taken_out(body, fixed, refine, serial or isinstance(step, Slabs))
     for buffer in (buffer for launch in moved for buffer in launch.outputs):
         outside.setdefault(buffer, Buffer(buffer.nbytes))
     for buffer in _still_used(moved, body):

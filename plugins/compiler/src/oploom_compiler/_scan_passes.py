@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 
 import oploom as ol
@@ -13,81 +14,106 @@ from ._simplify import simplify
 _FREE = ("core.constant", "math.iota", "math.broadcast_to", "math.reshape", "math.permute_dims", "math.slice")
 
 
+@dataclass
+class _Loop:
+    """One loop that stands for several equal scans."""
+
+    body: ol.BlockDesc
+    outputs: list[str] = field(default_factory=list)
+
+
 def optimize_scans(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     if not any(map(is_control_flow, block.ops)):
         return block
-    # Merging two loops can make the inputs of later ones equal, and trimming one can leave an earlier one unused.
-    for improve in (_merged, _trimmed):
-        while (better := improve(block, device)) is not None:
-            block = simplify(better, device)
+    while merged := _merged(block, device):  # Merging two loops can make the inputs of later ones equal.
+        block = simplify(merged, device)
+    while trimmed := _trimmed(block):
+        block = simplify(trimmed, device)
 
     def inside(new: ol.BlockDesc, op: ol.OpDesc, _: Original) -> Sequence[str]:
         op = with_blocks(op, lambda body: optimize_scans(body, device))
         return with_products_moved(new, _hoisted(new, op)) if _is_scan(op) else new.append(op).output_vars
 
     block = simplify(rewritten(block, inside), device)
-    return _trimmed(block, device) or block
+    return _trimmed(block) or block
 
 
 def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:
     """A gradient repeats its forward loop to stack more values. One loop can give the outputs of both."""
-    families: dict[Hashable, list[ol.OpDesc]] = defaultdict(list)
-    for op in block.ops:
-        if _is_scan(op):
-            families[op.replace(outputs={}, attrs={**op.attrs, "body": None})].append(op)
-    pairs = ((a, b) for family in families.values() for i, a in enumerate(family) for b in family[i + 1 :])
-    found = next(((a, b, body) for a, b in pairs if (body := _joint_body(a, b, device))), None)
-    if found is None:
+    families: dict[Hashable, list[_Loop]] = defaultdict(list)
+    homes: dict[int, tuple[_Loop, int]] = {}  # by identity: a scan's loop, and where its ys start in that one's outputs
+    for op in filter(_is_scan, block.ops):
+        family, count = families[op.replace(outputs={}, attrs={**op.attrs, "body": None})], len(op.inputs["init"])
+        for loop in family:
+            if joint := _joint_body(loop.body, op.attrs["body"], count, device):
+                homes[id(op)], loop.body = (loop, len(loop.body.results)), joint
+                break
+        else:
+            family.append(_Loop(op.attrs["body"]))
+            homes[id(op)] = family[-1], count
+    if len(homes) == sum(map(len, families.values())):
         return None
-    first, second, body = found
-    count, outputs = len(first.inputs["init"]), list[str]()
 
     def rule(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str] | None:
-        if original.op is first:
-            outputs.extend(new.append(op.replace(attrs={**op.attrs, "body": body})).output_vars)
-            return outputs[: len(first.output_vars)]
-        return outputs[:count] + outputs[len(first.output_vars) :] if original.op is second else None
+        if id(original.op) not in homes:
+            return None
+        loop, start = homes[id(original.op)]
+        loop.outputs = loop.outputs or new.append(op.replace(attrs={**op.attrs, "body": loop.body})).output_vars
+        return loop.outputs[: len(op.inputs["init"])] + loop.outputs[start : start + len(original.op.outputs["ys"])]
 
     return rewritten(block, rule)
 
 
-def _joint_body(a: ol.OpDesc, b: ol.OpDesc, device: ol.Device) -> ol.BlockDesc | None:
-    joint, count = a.attrs["body"].prune(), len(a.inputs["init"])
-    split = len(joint.results)
-    joint.results += replayed(joint, b.attrs["body"], joint.args, lambda *_: None)
+def _joint_body(a: ol.BlockDesc, b: ol.BlockDesc, carries: int, device: ol.Device) -> ol.BlockDesc | None:
+    joint, split = a.prune(), len(a.results)
+    joint.results += replayed(joint, b, joint.args, lambda *_: None)
     joint = simplify(joint, device)
-    if joint.results[:count] != joint.results[split : split + count]:
+    if joint.results[:carries] != joint.results[split : split + carries]:
         return None
-    return joint.prune(joint.results[:split] + joint.results[split + count :])
+    return joint.prune(joint.results[:split] + joint.results[split + carries :])
 
 
-def _trimmed(block: ol.BlockDesc, _: ol.Device) -> ol.BlockDesc | None:
-    used, changed = _read_by(block), False
+def _trimmed(block: ol.BlockDesc) -> ol.BlockDesc | None:
+    """It goes from the last op to the first, because trimming one loop can leave an earlier one's outputs unused."""
+    used, trims = set(block.results), {}
+    for op in reversed(block.ops):
+        if used.isdisjoint(op.output_vars):
+            continue
+        needed = [True] * len(op.input_vars)
+        if _is_scan(op):
+            kept, needed, body = _trim(op, used)
+            if not all(kept) or not all(needed):
+                trims[id(op)] = kept, needed, body
+        used.update(compress(op.input_vars, needed))
 
     def rule(new: ol.BlockDesc, op: ol.OpDesc, original: Original) -> Sequence[str] | None:
-        nonlocal changed
-        if not _is_scan(op):
+        if used.isdisjoint(original.op.output_vars):
+            return [""] * len(original.op.output_vars)
+        if id(original.op) not in trims:
             return None
-        source, count = op.attrs["body"], len(op.inputs["init"])
-        kept = [name in used for name in original.op.output_vars]
-        while True:
-            body = source.prune(compress(source.results, kept))
-            read = _read_by(body)
-            grown = [known or arg in read for known, arg in zip(kept[:count], source.args, strict=False)]
-            if grown == kept[:count]:
-                break
-            kept[:count] = grown
-        needed = kept[:count] + [arg in read for arg in source.args[count:]]
-        if all(kept) and all(needed):
-            return None
-        changed, flags = True, iter(needed)
-        body.args = list(compress(source.args, needed))
+        kept, needed, body = trims[id(original.op)]
+        flags = iter(needed)
         inputs = {slot: [name for name in names if next(flags)] for slot, names in op.inputs.items()}
         outputs = iter(new.append(op.replace(inputs=inputs, attrs={**op.attrs, "body": body})).output_vars)
         return [next(outputs) if keep else "" for keep in kept]
 
-    result = rewritten(block, rule)
-    return result if changed else None
+    return rewritten(block, rule) if trims else None
+
+
+def _trim(scan: ol.OpDesc, used: set[str]) -> tuple[list[bool], list[bool], ol.BlockDesc]:
+    """Which outputs stay, which inputs they need, and the body that has only those."""
+    source, count = scan.attrs["body"], len(scan.inputs["init"])
+    kept = [name in used for name in scan.output_vars]
+    while True:
+        body = source.prune(compress(source.results, kept))
+        read = _read_by(body)
+        grown = [known or arg in read for known, arg in zip(kept[:count], source.args, strict=False)]
+        if grown == kept[:count]:
+            break
+        kept[:count] = grown
+    needed = kept[:count] + [arg in read for arg in source.args[count:]]
+    body.args = list(compress(source.args, needed))
+    return kept, needed, body
 
 
 def _hoisted(outer: ol.BlockDesc, op: ol.OpDesc) -> ol.OpDesc:

@@ -40,7 +40,8 @@ class _Scan:
         self._ys = body.results[len(self._init) :]
         self._makers = {name: item for item in body.ops for name in item.output_vars}
         self._summed: dict[str, list[str]] = {}  # for a carry that is only added to, the terms of each step
-        self._late: set[str] = set()
+        self._late: list[str] = []  # the ys that are computed after the loop
+        self._deferred: set[str] = set()  # products and sums, of which the loop stacks only the operands
         self._stacked: dict[str, str] = dict(self._xs)  # the outer variable that has all the steps' values
         self._fixed: dict[str, str] = dict(self._captured)
 
@@ -64,25 +65,27 @@ class _Scan:
             terms = self._terms(result, readers)
             if readers[carry] == 1 and carry in terms:
                 totals[carry] = [self._source(term) for term in terms if term != carry], terms
-        products = [term for sources, _ in totals.values() for term in sources if self._is_shallow_product(term)]
+        products = {term for sources, _ in totals.values() for term in sources if self._is_shallow_product(term)}
         kept = {*self._xs, *self._ys, *(self._source(n) for term in products for n in self._makers[term].input_vars)}
         for carry, (sources, terms) in totals.items():
-            if all(term in products or term in kept or self._sums(term, kept) for term in sources):
+            deferred = {term for term in sources if term in products or self._sums(term, kept)}
+            if all(term in deferred or term in kept for term in sources):
                 self._summed[carry] = [term for term in terms if term != carry]
+                self._deferred |= deferred
         for name in self._ys:
             maker = self._makers.get(self._source(name))
             factor = maker and self._varying_factor(maker)
-            if factor and self._source(factor) in kept - {self._source(name)} and readers[name] == 1:
-                self._late.add(name)
+            if factor and self._source(factor) in kept and readers[name] == 1:
+                self._late.append(name)
 
     def finish(self) -> list[str]:
         carries = [carry for carry in self._init if carry not in self._summed]
-        moved = [self._source(name) for name in [*self._late, *(t for terms in self._summed.values() for t in terms)]]
+        terms = [self._source(term) for terms in self._summed.values() for term in terms]
         wanted = [name for name in self._ys if name not in self._late]
-        for name in moved:
-            maker = self._makers.get(name)
-            direct = name in wanted or maker is None or maker.type not in ("math.contract", "math.reduce")
-            wanted += [name] if direct or maker is None else map(self._source, maker.input_vars)
+        wanted += [term for term in terms if term not in self._deferred]
+        for name in [*map(self._source, self._late), *(term for term in terms if term in self._deferred)]:
+            if name not in wanted:
+                wanted += map(self._source, self._makers[name].input_vars)
         ys = [name for name in dict.fromkeys(wanted) if name not in self._stacked and name not in self._fixed]
         ys += [name for name in dict.fromkeys(self._ys) if name in self._fixed]
 
@@ -97,8 +100,8 @@ class _Scan:
         outputs = self._outer.append(self._op.replace(inputs=inputs, attrs={**self._op.attrs, "body": body})).outputs
         self._stacked.update(zip(ys, outputs["ys"], strict=True))
         last = dict(zip(carries, outputs["carries"], strict=True))
-        for carry, terms in self._summed.items():
-            last[carry] = self._add(self._new("core.accumulate", [self._init[carry], *map(self._total, terms)]))
+        for carry, added in self._summed.items():
+            last[carry] = self._add(self._new("core.accumulate", [self._init[carry], *map(self._total, added)]))
         return [*(last[carry] for carry in self._init), *map(self._all_steps, self._ys)]
 
     def _is_fixed(self, item: ol.OpDesc) -> bool:
@@ -111,11 +114,11 @@ class _Scan:
 
     def _is_float(self, name: str) -> bool:
         """float16 is left out, because its sums are rounded at each step."""
-        return self._body.spec(name).dtype.kind == "f" and self._body.spec(name).dtype.itemsize > 2
+        return self._body.spec(name).dtype in ("float32", "float64")
 
     def _fits(self, name: str) -> bool:
         spec = self._body.spec(name)
-        return self.length * math.prod(map(int, spec.shape)) * spec.dtype.itemsize <= _MOST_STACKED_BYTES
+        return bool(self.length * math.prod(map(int, spec.shape)) * spec.dtype.itemsize <= _MOST_STACKED_BYTES)
 
     def _source(self, name: str) -> str:
         """The value that `name` is a view of."""
@@ -123,13 +126,17 @@ class _Scan:
             name = self._makers[name].input_vars[0]
         return name
 
-    def _terms(self, name: str, readers: Counter[str]) -> list[str]:
-        maker, spec = self._makers.get(name), self._body.spec(name)
-        if maker is None or maker.type not in _SUMS or readers[name] > 1 or not self._is_float(name):
-            return [name]
-        if any(self._body.spec(term) != spec for term in maker.input_vars):
-            return [name]
-        return [term for part in maker.input_vars for term in self._terms(part, readers)]
+    def _terms(self, total: str, readers: Counter[str]) -> list[str]:
+        """What is added up to give `total`, through partial sums that nothing else reads."""
+        terms, pending, spec = [], [total], self._body.spec(total)
+        while pending:
+            maker = self._makers.get(name := pending.pop())
+            partial = maker is not None and maker.type in _SUMS and readers[name] == 1 and self._is_float(name)
+            if maker and partial and all(self._body.spec(part) == spec for part in maker.input_vars):
+                pending += reversed(maker.input_vars)
+            else:
+                terms.append(name)
+        return terms
 
     def _is_shallow_product(self, name: str) -> bool:
         maker = self._makers.get(name)
@@ -145,7 +152,8 @@ class _Scan:
         maker = self._makers.get(name)
         if maker is None or maker.type != "math.reduce" or maker.attrs["function"] != "sum":
             return False
-        return self._source(maker.input_vars[0]) in kept - self._fixed.keys()
+        source = self._source(maker.input_vars[0])
+        return source in kept and source not in self._fixed
 
     def _all_steps(self, name: str) -> str:
         """The outer variable that stacks a value: a view or a product of what is stacked already."""

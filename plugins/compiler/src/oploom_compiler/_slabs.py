@@ -7,7 +7,6 @@ attention, and a recurrent loop whose examples are independent runs all of its s
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -22,29 +21,52 @@ _FEWEST_ROWS = 48  # of a product, for each pass over its right operand
 _FEWEST_ROWS_IN_A_LOOP = 8
 _LEAST_WORK = 100_000  # element instructions in a slab
 _MOST_WORK_IN_A_STEP = 1_000_000  # Past this, the kernels of one step of a loop can keep the cores busy by themselves.
+_STEPS_THAT_COUNT = 20  # towards a slab's work. However long a loop is, each of its steps must not be tiny.
 _CACHED_BYTES = 128 << 10
 
 
 @dataclass
-class _Series:
+class _Launches:
     launches: list[Launch] = field(default_factory=list)
+    used: set[Buffer] = field(default_factory=set)
+    written: set[Buffer] = field(default_factory=set)
+
+    def append(self, launch: Launch) -> None:
+        self.launches.append(launch)
+        self.used.update(launch.buffers)
+        self.written.update(launch.outputs)
+
+    def must_precede(self, launch: Launch) -> bool:
+        return not (self.written.isdisjoint(launch.buffers) and self.used.isdisjoint(launch.outputs))
+
+
+@dataclass
+class _Series(_Launches):
+    """Launches that can all be cut into `fewest_slabs` or more, where no slab touches what another writes."""
+
+    fewest_slabs: int = 0
+    fewest_rows: int = 0
     cuts: list[Cut] = field(default_factory=list)
     reaches: dict[Buffer, Reach] = field(default_factory=dict)
-    written: set[Buffer] = field(default_factory=set)
-    units: int = 0
-    postponed: list[Launch] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    """The numbers of slabs that are possible."""
 
-    def add(self, launch: Launch, cut: Cut | None, fewest_slabs: int, fewest_rows: int) -> bool:
-        if cut is None or (reaches := joined([*self.reaches.items(), *cut.reaches.items()])) is None:
+    def add(self, launch: Launch, cut: Cut | None) -> bool:
+        if cut is None:
             return False
-        written, units = self.written.union(launch.outputs), math.gcd(self.units, cut.units)
-        if not all(reaches[buffer].confined for buffer in written & self.reaches.keys() & cut.reaches.keys()):
+        shared = {buffer: self.reaches[buffer] for buffer in cut.reaches if buffer in self.reaches}
+        if (reaches := joined([*shared.items(), *cut.reaches.items()])) is None:
             return False
-        if not any(count >= fewest_slabs for count in _counts(units, [*self.cuts, cut], fewest_rows)):
+        if not all(reaches[b].confined for b in shared if b in self.written or b in launch.outputs):
             return False
-        self.launches.append(launch)
+        most = cut.rows // self.fewest_rows if cut.rows else _MOST_SLABS
+        counts = self.counts or range(self.fewest_slabs, _MOST_SLABS + 1)
+        if not (counts := [count for count in counts if count <= most and cut.units % count == 0]):
+            return False
+        self.append(launch)
         self.cuts.append(cut)
-        self.reaches, self.written, self.units = reaches, written, units
+        self.reaches |= reaches
+        self.counts = counts
         return True
 
     @property
@@ -56,55 +78,46 @@ def form_slabs(schedule: Schedule, most_bytes: int) -> None:
     uses = Counter(buffer for step in schedule.steps for buffer in set(step.buffers))
     uses.update([*schedule.args, *schedule.results])
     steps: list[Step] = []
-    series = _Series()
+    series, postponed = _Series(fewest_slabs=_FEWEST_SLABS, fewest_rows=_FEWEST_ROWS), _Launches()
 
-    def close() -> _Series:
-        steps.extend([*_as_slabs(series, uses, most_bytes), *series.postponed])
-        return _Series()
+    def close() -> None:
+        nonlocal series, postponed
+        steps.extend([*_as_slabs(series, uses, most_bytes), *postponed.launches])
+        series, postponed = _Series(fewest_slabs=_FEWEST_SLABS, fewest_rows=_FEWEST_ROWS), _Launches()
 
     for step in schedule.steps:
         if not isinstance(step, Launch) or step.fallible:
-            series = close()
+            close()
             steps.append((isinstance(step, Scan) and _scan_in_slabs(step, most_bytes)) or step)
             continue
-        cut, tied, held = cut_of(step), _conflicts(step, series.launches), _conflicts(step, series.postponed)
-        if tied and not held and series.add(step, cut, _FEWEST_SLABS, _FEWEST_ROWS):
-            continue
+        cut, tied, held = cut_of(step), series.must_precede(step), postponed.must_precede(step)
         small = cut is None or cut.work < _LEAST_WORK
-        if series.launches and not tied and not held and small:
+        if series.launches and not held and (tied or not small) and series.add(step, cut):
+            continue
+        # A small launch that cannot join goes ahead of the series or after it, and does not end it.
+        if series.launches and small and not tied and not held:
             steps.append(step)
-        elif series.launches and tied and small:
-            series.postponed.append(step)
-        elif not (series.launches and not held and not tied and series.add(step, cut, _FEWEST_SLABS, _FEWEST_ROWS)):
-            series = close()
-            if not series.add(step, cut, _FEWEST_SLABS, _FEWEST_ROWS):
+        elif small and tied:
+            postponed.append(step)
+        else:
+            close()
+            if not series.add(step, cut):
                 steps.append(step)
     close()
     schedule.steps = steps
 
 
-def _conflicts(launch: Launch, others: Sequence[Launch]) -> bool:
-    """Whether the order matters."""
-    used, written = set(launch.buffers), set(launch.outputs)
-    return any(not used.isdisjoint(other.outputs) or not written.isdisjoint(other.buffers) for other in others)
-
-
-def _counts(units: int, cuts: Sequence[Cut], fewest_rows: int) -> list[int]:
-    most = min([_MOST_SLABS, units, *(cut.rows // fewest_rows for cut in cuts if cut.rows)])
-    return [count for count in range(2, most + 1) if units % count == 0]
-
-
 def _as_slabs(series: _Series, uses: Counter[Buffer], most_bytes: int) -> Sequence[Step]:
-    counts = [count for count in _counts(series.units, series.cuts, _FEWEST_ROWS) if count >= _FEWEST_SLABS]
-    counts = [count for count in counts if series.work >= count * _LEAST_WORK]
+    work = series.work
+    counts = [count for count in series.counts if work >= count * _LEAST_WORK]
     if len(series.launches) < 2 or not counts:
         return series.launches
     widest = max(sum(abs(reach.span) for reach in cut.reaches.values()) for cut in series.cuts)
     enough = (count for count in counts if widest <= count * _CACHED_BYTES and count >= 4 * _FEWEST_SLABS)
     count = next(enough, counts[-1])
     inside = Counter(buffer for launch in series.launches for buffer in set(launch.buffers))
-    private = [b for b in series.written if inside[b] == uses[b] and series.reaches[b] == Reach(b.nbytes, True)]
-    for kept_private in (private, []):
+    private = {b for b in series.written if inside[b] == uses[b] and series.reaches[b] == Reach(b.nbytes, True)}
+    for kept_private in (private, set()):
         names = {b: Buffer(b.nbytes // count if b in kept_private else b.nbytes) for b in series.reaches}
         body = [_sliced(launch, count, names) for launch in series.launches]
         outside = {b: reach.span for b, reach in series.reaches.items() if b not in kept_private}
@@ -114,14 +127,12 @@ def _as_slabs(series: _Series, uses: Counter[Buffer], most_bytes: int) -> Sequen
 
 
 def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
-    series, body = _Series(), scan.body
-    for step in body.steps:
-        if not isinstance(step, Launch) or not series.add(step, cut_of(step), 2, _FEWEST_ROWS_IN_A_LOOP):
-            return None
-    counts = _counts(series.units, series.cuts, _FEWEST_ROWS_IN_A_LOOP) if series.launches else []
-    counts = [count for count in counts if series.work * scan.length >= count * _LEAST_WORK]
-    counts = [count for count in counts if series.work >= count * _LEAST_WORK // 20]
-    if not counts or (series.work > _MOST_WORK_IN_A_STEP and counts[-1] < _FEWEST_SLABS):
+    series, body = _Series(fewest_slabs=2, fewest_rows=_FEWEST_ROWS_IN_A_LOOP), scan.body
+    if not all(isinstance(step, Launch) and series.add(step, cut_of(step)) for step in body.steps):
+        return None
+    work = series.work
+    counts = [count for count in series.counts if work * min(scan.length, _STEPS_THAT_COUNT) >= count * _LEAST_WORK]
+    if not counts or (work > _MOST_WORK_IN_A_STEP and counts[-1] < _FEWEST_SLABS):
         return None
     count = max(count for count in counts if count <= 4 * _FEWEST_SLABS or count == counts[0])
     inner = [*body.args, *body.results[len(scan.carries) :]]

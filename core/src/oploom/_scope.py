@@ -36,7 +36,12 @@ class Scope(MutableMapping[str, Array]):
         return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._values[name] = value if is_remote(value) and isinstance(value.dtype, np.dtype) else as_array(value)
+        if (
+            not (is_remote(value) and isinstance(value.dtype, np.dtype))
+            and not (value := as_array(value)).flags.writeable
+        ):
+            value = value.view()  # A device takes a read-only array that owns its memory for one that never changes.
+        self._values[name] = value
         self._initial.pop(name, None)
         self._unshared.discard(name)
 

@@ -117,4 +117,10 @@ def test_weights_that_change_are_not_compiled_in():
     for value, held in enumerate([mine, mine, frozen_view, frozen_view]):
         mine[:], executor.scope["w"] = value, held
         assert (executor.run(program, {"x": x})["out"] == 600 * value).all()
+    for value in (5, 6):
+        mine.flags.writeable = True
+        mine[:] = value
+        mine.flags.writeable = False
+        executor.scope["w"] = mine
+        assert (executor.run(program, {"x": x})["out"] == 600 * value).all()
     np.testing.assert_array_equal(executor.run(program, {"x": x}, scope=ol.Scope())["out"], x @ weight)

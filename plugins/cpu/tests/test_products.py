@@ -52,6 +52,13 @@ CASES = {
     "with itself": (lambda a: [a @ a.T, a.T @ a], (45, 410)),
     "no depth": (lambda a, b: a @ b + 1, (4, 0), (0, 5)),
     "convolution": (convolved, (2, 47, 9, 12), (5, 47, 3, 3)),
+    "windows a power of two apart": (
+        lambda x, w: xp.contract(
+            xp.windows(x, axes=(0, 1), sizes=(3, 3), steps=(1, 1), dilations=(1, 1)), w, subscripts="hwcij,ocij->hwo"
+        ),
+        (5, 7, 512),
+        (150, 512, 3, 3),
+    ),
     "convolution's gradients": (
         ol.grad(lambda x, w: xp.sum(convolved(x, w) ** 2), argnums=(0, 1)),
         (6, 3, 14, 21),

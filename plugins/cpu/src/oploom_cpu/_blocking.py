@@ -25,6 +25,7 @@ _DEEPEST_BLOCK = 400
 _WIDEST_BLOCK = 512
 _PACKED_BYTES = 192 << 10
 _TOTALS_BYTES = 128 << 10
+_MOST_UNFOLDED_BYTES = 64 << 20
 _LEVEL_ONE_BYTES = 32 << 10
 UNROLL = 4
 _LINE_BYTES = 64
@@ -193,7 +194,11 @@ def _left_costs(
     """For `blocks` blocks of columns, each of so many `panels`."""
     count, step = left.batch.size * left.rows.size * left.columns.size, abs(left.columns.strides[-1]) * itemsize
     if stride_within(left.rows, tile_rows) != 1 or step < _LINE_BYTES:
-        yield count * blocks * 0.12, "direct"
+        # Windows whose elements are all a large power of two apart evict each other.
+        clashes = step and step % 2048 == 0 and left.columns.size > 8
+        yield count * blocks * (0.12 + 0.5 * panels * bool(clashes)), "direct"
+        if clashes and not serial and count * itemsize <= _MOST_UNFOLDED_BYTES:
+            yield count * (2.5 + 0.1 * blocks) + _CYCLES_PER_LAUNCH, "packed"
         return
     # Each term is on a cache line of its own, and strides of a large power of two land in the same few sets.
     crowded = min(math.gcd(step, 4096) * min(left.columns.size, _DEEPEST_BLOCK) / _LEVEL_ONE_BYTES, 4)

@@ -82,11 +82,12 @@ def _conv_grad(
     """Where the output is about as large as the input, the input's gradient is a convolution too, and not a fold."""
     assert conv.expansion is not None
     forward = functools.partial(conv.expansion, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    x_grad, weight_grad, bias_grad = ol.vjp(lambda operands: forward(*operands))((x, weight, bias), out_grad)[1]
+    floats = tuple(v if v is None or v.dtype.kind == "f" else xp.astype(v, out_grad.dtype) for v in (x, weight, bias))
+    x_grad, weight_grad, bias_grad = ol.vjp(lambda operands: forward(*operands))(floats, out_grad)[1]
     rank = spatial_rank(x)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     spans = [(int(size) - 1) * step + 1 for size, step in zip(weight.shape[2:], dilations, strict=True)]
-    if set(strides) == {1}:
+    if set(strides) == {1} and x.dtype.kind == "f":
         widths = zip(spans, _widths(padding, x, spans, strides), strict=True)
         back = tuple((span - 1 - int(before), span - 1 - int(after)) for span, (before, after) in widths)
         if all(min(pair) >= 0 and sum(pair) < span for pair, span in zip(back, spans, strict=True)):

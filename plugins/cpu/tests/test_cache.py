@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import oploom as ol
-from oploom_cpu import _cache, _setup
+from oploom_compiler import KernelCache
+from oploom_cpu import _setup
 
 ADD_ONE = "import numpy as np, oploom as ol; print(ol.jit(lambda x: x + 1, 'cpu')(np.ones(1)))"
 NEVER_COMPILING = "import llvmlite.binding as llvm; del llvm.TargetMachine.emit_object; "
@@ -52,11 +53,12 @@ def test_a_damaged_entry_is_compiled_again(damage, cached, tmp_path):
 
 def test_an_entry_under_another_name_is_not_loaded(tmp_path, monkeypatch):
     monkeypatch.setenv("OPLOOM_CACHE_DIR", str(tmp_path / "cache"))
-    _cache.write({"a": b"code"})
-    assert _cache.read("a") == b"code"
-    (entry,) = entries(tmp_path)
-    entry.rename(entry.with_stem("b"))
-    assert _cache.read("b") is None
+    cache = KernelCache("cpu")
+    cache.write({"../a": b"code", "b": b"other code"})
+    assert cache.read("../a") == b"code"
+    first, second = entries(tmp_path)
+    first.replace(second)
+    assert cache.read("../a") is cache.read("b") is None
 
 
 def test_a_folder_that_cannot_be_written_costs_only_time(cached, tmp_path):
@@ -82,12 +84,15 @@ def test_processes_share_the_folder(tmp_path):
 def test_the_size_is_bounded_and_what_is_used_stays(tmp_path, monkeypatch):
     monkeypatch.setenv("OPLOOM_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("OPLOOM_CACHE_MB", "1")
+    cache, other = KernelCache("cpu"), KernelCache("other")
+    other.write({"1": b"code"})
     for number in range(60):
-        _cache.write({str(number): bytes(50_000)})
-        os.utime(_cache.folder() / f"{number}.kernel", (number, number))
-        assert _cache.read("0")
+        cache.write({str(number): bytes(50_000)})
+        os.utime(cache._path(str(number)), (number, number))
+        assert cache.read("0")
         assert sum(entry.stat().st_size for entry in entries(tmp_path)) <= 1 << 20
-    assert _cache.read("59") and not _cache.read("1")
+    assert cache.read("59") and not cache.read("1")
+    assert other.read("1") == b"code"
 
 
 def test_it_can_be_turned_off(cached, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -15,8 +14,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 import oploom as ol
+from oploom_compiler import KernelCache
 
-from . import _cache
 from ._ir import Function
 
 _CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
@@ -93,19 +92,17 @@ class Library:
     """Modules of IR text, compiled for this process or taken from the disk. Their code is freed with this object."""
 
     def __init__(self, modules: Iterable[str]) -> None:
-        machine, generator, fresh = host(), host().code_generator(), {}
+        machine, generator, cache, fresh = host(), host().code_generator(), KernelCache("cpu"), {}
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), generator)
         for text in modules:
-            key = hashlib.sha256(
-                f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}".encode()
-            ).hexdigest()
-            if (code := _cache.read(key)) is None:
+            key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
+            if (code := cache.read(key)) is None:
                 module = llvm.parse_assembly(text)
                 module.verify()
                 code = fresh[key] = generator.emit_object(module)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        _cache.write(fresh)
+        cache.write(fresh)
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))

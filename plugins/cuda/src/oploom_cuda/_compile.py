@@ -3,19 +3,16 @@
 CuPy's `RawModule` is not used, because it always adds `-ftz=true`, which flushes subnormal floats to zero.
 """
 
-import contextlib
 import functools
-import hashlib
 import os
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
-from pathlib import Path
 
 from cupy.cuda import nvrtc
 
 import oploom as ol
+from oploom_compiler import KernelCache
 
 from ._waves import Source
 
@@ -28,9 +25,17 @@ _OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
 
 def binaries(sources: Sequence[Source], architecture: int) -> list[bytes]:
     """One module for each source. NVRTC releases the interpreter lock, so they compile side by side."""
-    options = [*_OPTIONS, _target(architecture)]
+    options, cache = [*_OPTIONS, _target(architecture)], KernelCache("cuda")
+
+    def binary(source: Source) -> bytes:
+        text = HALF + PRELUDE + source.text
+        key = f"{nvrtc.getVersion()} {options} {text}"
+        if (code := cache.read(key)) is None:
+            cache.write({key: (code := _compiled(text, options))})
+        return code
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda source: _cached(HALF + PRELUDE + source.text, options), sources))
+        return list(pool.map(binary, sources))
 
 
 @functools.cache
@@ -50,27 +55,6 @@ def _target(architecture: int) -> str:
         )
     nearest = max(number for number in known if number <= architecture)
     return f"--gpu-architecture={'sm' if nearest == architecture else 'compute'}_{nearest}"
-
-
-def _cached(text: str, options: list[str]) -> bytes:
-    """An entry starts with its own hash, so a damaged one, like any fault of the disk, costs only a recompile."""
-    key = hashlib.sha256(repr((nvrtc.getVersion(), options, text)).encode()).hexdigest()
-    path = _cache_folder() / key
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if hashlib.sha256(entry[32:]).digest() == entry[:32]:
-            return entry[32:]
-    binary = _compiled(text, options)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (partial := path.with_name(uuid.uuid4().hex)).write_bytes(hashlib.sha256(binary).digest() + binary)
-        partial.replace(path)
-    return binary
-
-
-def _cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "oploom")
-    return Path(os.environ.get("OPLOOM_CACHE_DIR") or usual, "cuda")
 
 
 def _compiled(text: str, options: list[str]) -> bytes:

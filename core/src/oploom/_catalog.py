@@ -118,10 +118,14 @@ def plugins() -> dict[str, Plugin]:
                 plugin.offers[point.group.removeprefix("oploom.")].add(point.name)
     found = {CORE: Plugin(CORE, "oploom._core_ops")}
     claims = Counter(plugin.name for plugin in listed)
-    # A contested name goes to the distribution that is named after it, so the order of installing never decides.
-    for plugin in sorted(
-        listed, key=lambda p: (p.name, claims[p.name] > 1 and normalized(p.package) != p.name, p.package)
-    ):
+
+    def precedence(plugin: Plugin) -> tuple[object, ...]:
+        """A contested name goes to the distribution that is named after it, whatever the order of installing."""
+        if claims[plugin.name] == 1:  # Reading a distribution's name is slow.
+            return (plugin.name,)
+        return plugin.name, normalized(plugin.package) != plugin.name, plugin.package
+
+    for plugin in sorted(listed, key=precedence):
         name = plugin.name
         if name in (CORE, LOCAL):
             plugin.fault = f"the name {name!r} is reserved"

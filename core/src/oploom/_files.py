@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -60,6 +59,8 @@ def written_atomically(path: Path) -> Iterator[Path]:
 
     Files that are written beside it come along, and are in place before it is.
     """
+    import tempfile  # slow to import, and `import oploom` does not need it
+
     try:
         with tempfile.TemporaryDirectory(prefix=".oploom-", dir=path.parent, ignore_cleanup_errors=True) as folder:
             yield Path(folder, path.name)

@@ -1,5 +1,6 @@
 """Each test of the device runs twice: as `host_shim`, with no card, and as `card`, which is skipped without one."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -27,11 +28,14 @@ def shim(tmp_path_factory):
 
 @pytest.fixture(params=["host_shim", "card"])
 def cuda(request, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("oploom_cuda._plan", exc_type=ImportError), "_warned", set())
     if request.param == "host_shim":
         return request.getfixturevalue("shim").install(monkeypatch)
     try:
         return ol.get_device("cuda")
     except ol.OploomError as error:
+        if os.environ.get("OPLOOM_TEST_CARD"):  # A run that is meant for a card must not pass by skipping.
+            raise
         pytest.skip(str(error))
 
 

@@ -15,6 +15,7 @@ import oploom as ol
 import oploom_math as xp
 
 pytest.importorskip("cupy")
+pytest.importorskip("llvmlite")  # The cases come from the tests of `cpu`, which import it.
 from oploom_compiler.kernels import Access
 from oploom_cuda import _assemble, _compile, _elements, _lines, _loops, _products, _scatters, _tasks, _tiles, _waves
 

@@ -13,6 +13,7 @@ pytest.importorskip("cupy")
 from oploom_cuda import _bindings, _plan, _products
 
 shim_only = pytest.mark.parametrize("cuda", ["host_shim"], indirect=True)
+card_only = pytest.mark.parametrize("cuda", ["card"], indirect=True)
 X = np.arange(6, dtype=np.float32)
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 
@@ -40,7 +41,7 @@ def test_results_are_numpy_unless_an_argument_is_on_the_card(cuda, cupy):
     assert type(result) is cupy.ndarray
     np.testing.assert_array_equal(result.get(), 2 * X)
     np.testing.assert_array_equal(function(cupy.asarray(np.repeat(X, 2))[::2], X[::-1]).get(), np.full(6, 5))
-    np.testing.assert_array_equal(ol.jit(lambda x: x + 1, "cpu")(result), 2 * X + 1)
+    np.testing.assert_array_equal(ol.jit(lambda x: x + 1, "numpy")(result), 2 * X + 1)
 
 
 @shim_only
@@ -73,7 +74,7 @@ def test_state_stays_on_the_card_and_reads_as_numpy(cuda, cupy):
     assert type(executor.run(program, {"rows": cupy.asarray(np.array([0, 0], np.int32))})["out"]) is cupy.ndarray
     np.testing.assert_array_equal(taken, 1 + 4 * (TABLE[0] + TABLE[1]), strict=True)
     np.testing.assert_array_equal(mine.get(), np.ones(3))
-    on_cpu = ol.Executor("cpu").run(program, {"rows": [0, 0]}, scope=executor.scope)
+    on_cpu = ol.Executor("numpy").run(program, {"rows": [0, 0]}, scope=executor.scope)
     np.testing.assert_array_equal(on_cpu["out"], 20 + taken + 2 * TABLE[0])
 
 
@@ -205,6 +206,19 @@ def test_the_search_for_nan_works(cuda, cupy, monkeypatch):
         function(cupy.asarray(X - 1))
 
 
+def test_fit_follows_numpy(cuda):
+    fit, nn = pytest.importorskip("oploom_train").fit, pytest.importorskip("oploom_nn")
+
+    def model(x, labels):
+        return {"loss": nn.cross_entropy(x @ ol.parameter("w", TABLE / 10), labels)}
+
+    rng = np.random.default_rng(0)
+    data = {"x": rng.standard_normal((20, 4), np.float32), "labels": rng.integers(0, 3, 20)}
+    ours, theirs = (fit(model, data, epochs=2, batch_size=8, validation=0.2, device=d) for d in (cuda, "numpy"))
+    np.testing.assert_allclose(ours.program.state["w"], theirs.program.state["w"], rtol=1e-5, atol=1e-7)
+    assert (ours.program.state["w"] != TABLE / 10).all()
+
+
 def test_a_profile_times_each_step(cuda):
     function = ol.jit(chain, cuda)
     with ol.Profile() as profile:
@@ -212,7 +226,7 @@ def test_a_profile_times_each_step(cuda):
     assert [timing.calls for timing in profile.timings if "add" in timing.kernel] == [20]
 
 
-@pytest.mark.parametrize("cuda", ["card"], indirect=True)
+@card_only
 def test_threads_share_a_plan(cuda):
     function = ol.jit(chain, cuda)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -228,7 +242,7 @@ def test_a_kernel_op_may_run_another_plan(cuda):
             np.testing.assert_array_equal(function(X + n), 2 * (X + n) + 60)
 
 
-@pytest.mark.parametrize("cuda", ["card"], indirect=True)
+@card_only
 def test_a_run_follows_the_work_on_the_current_stream(cuda, cupy):
     function = ol.jit(chain, cuda)
     with cupy.cuda.Stream(non_blocking=True):
@@ -239,13 +253,41 @@ def test_a_run_follows_the_work_on_the_current_stream(cuda, cupy):
             assert (function(x) == 100 * step + 20).all()
 
 
-@pytest.mark.parametrize("cuda", ["card"], indirect=True)
-def test_pytorch_tensors_pass_through_a_custom_op(cuda):
-    torch, bridge = pytest.importorskip("torch"), pytest.importorskip("oploom_torch")
-    if not torch.cuda.is_available():
+@pytest.fixture
+def torch(cuda):
+    if not (torch := pytest.importorskip("torch")).cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
+    return torch
+
+
+@card_only
+def test_a_run_follows_the_work_on_a_pytorch_stream(cuda, torch):
+    function = ol.jit(chain, cuda)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(1 << 24, device="cuda")
+        assert cuda.place(x).data.ptr == x.data_ptr()
+        for step in range(1, 5):
+            for _ in range(100):
+                x += 1
+            result = function(x)
+            assert (tensor := torch.from_dlpack(result)).data_ptr() == result.data.ptr
+            assert (tensor == 100 * step + 20).all()
+
+
+@card_only
+def test_jax_arrays_go_in_and_out(cuda, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if (jax := pytest.importorskip("jax")).default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    x = jax.numpy.asarray(X) + 1
+    assert cuda.place(x).data.ptr == x.unsafe_buffer_pointer()
+    np.testing.assert_array_equal(jax.numpy.from_dlpack(ol.jit(chain, cuda)(x)), X + 21)
+
+
+@card_only
+def test_pytorch_tensors_pass_through_a_custom_op(cuda, torch):
+    bridge = pytest.importorskip("oploom_torch")
     x = torch.linspace(0, 3, 1000, device="cuda", requires_grad=True)
-    assert cuda.place(x.detach()).data.ptr == x.data_ptr()
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
         y = bridge.custom_op(lambda x: xp.sin(x) * x)(x * 1)
@@ -264,15 +306,37 @@ def test_tf32_is_opt_in(cuda, cupy, monkeypatch):
 
 
 def test_a_number_picks_the_card(shim, monkeypatch):
+    from host_shim.stand_in import Foreign
+
     second = shim.install(monkeypatch, name="cuda:1")
     function, on_first = ol.jit(chain, second), shim.cupy.asarray(X)
-    for _ in range(3):
-        result = function(on_first)
+    for given in (on_first, on_first, Foreign(on_first)):
+        result = function(given)
         assert result.data.device_id == 1
         np.testing.assert_array_equal(result.get(), X + 20)
     for name, message in [("cuda:2", "there is no card cuda:2: CUDA sees 2"), ("cuda:x", "as in 'cuda:1'")]:
         with pytest.raises(ol.OploomError, match=message):
             shim.install(monkeypatch, name=name)
+
+
+@shim_only
+def test_two_names_for_a_card_share_its_arena(cuda, cupy):
+    other = type(cuda)("cuda:0")
+    for device in (cuda, other):
+        np.testing.assert_array_equal(ol.jit(chain, device)(X), X + 20)
+    assert len({*cuda._card.idle_workspaces, *other._card.idle_workspaces}) == 1
+
+
+@shim_only
+def test_cuda_itself_running_out_of_memory_is_the_same_error(cuda, cupy, monkeypatch):
+    """A context, a module and a graph take memory from outside CuPy's pool."""
+
+    def stream(non_blocking):
+        raise cupy.cuda.runtime.CUDARuntimeError(2)
+
+    monkeypatch.setattr(cupy.cuda, "Stream", stream)
+    with pytest.raises(ol.OploomError, match=r"cuda:0 is out of memory.*smaller batch"):
+        ol.jit(chain, cuda)(X)
 
 
 def test_running_out_of_memory_is_an_error_to_go_on_from(cuda, cupy, monkeypatch):

@@ -17,6 +17,7 @@ from ._tasks import ALIGNMENT
 from ._waves import Source
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
+_NO_MEMORY = 2  # in both cudaError_t and CUresult
 _CUDA_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 _BYTE = np.dtype(np.uint8)
 
@@ -79,27 +80,32 @@ class Card:
             with self._device:
                 yield cupy.cuda.get_current_stream()
         except cupy.cuda.memory.OutOfMemoryError as error:
-            raise ol.OploomError(
-                f"cuda:{self.index} is out of memory. {error} Use a smaller batch, or free other arrays on the card."
-            ) from None
+            raise self._out_of_memory(error) from None
         except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+            if error.status == _NO_MEMORY:  # Contexts, modules and graphs do not come from CuPy's pool.
+                raise self._out_of_memory(error) from None
             raise ol.OploomError(
                 f"CUDA failed on cuda:{self.index}: {error}. OPLOOM_CUDA_GRAPHS=0 rules out graph replay, and a run "
                 "inside `with oploom.Profile():` waits for each kernel and names the one that fails."
             ) from error
 
+    def _out_of_memory(self, error: Exception) -> ol.OploomError:
+        return ol.OploomError(
+            f"cuda:{self.index} is out of memory. Use a smaller batch, or free other arrays on the card. "
+            f"CuPy says: {error}"
+        )
+
     def place(self, array: Any, to_host: Callable[[Any], ol.Array], copy: bool) -> Any:
         if type(array) is cupy.ndarray and array.data.device_id == self.index and not copy:
             return array
         with self.active() as stream:
-            kind, index = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (None, None)
-            if kind in _CUDA_MEMORY and index == self.index:
-                placed = array if type(array) is cupy.ndarray else _imported(array)
+            placed = _imported(array)
+            if type(placed) is cupy.ndarray and placed.data.device_id == self.index:
                 if not copy:
                     return placed
                 placed = placed.copy(order="C")
             else:
-                host = np.asarray(to_host(array), order="C")
+                host = np.asarray(to_host(placed), order="C")
                 placed = self.empty(host.shape, host.dtype)
                 self.copy(placed.data.ptr, host.ctypes.data, host.nbytes, stream)
             stream.synchronize()
@@ -113,7 +119,7 @@ class Card:
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
-        """Either side may be the host. CUDA has read an ordinary NumPy array by the time this returns."""
+        """Either side may be the host. Keep it alive until the stream has been waited for."""
         if nbytes:
             cupy.cuda.runtime.memcpyAsync(target, source, nbytes, cupy.cuda.runtime.memcpyDefault, stream.ptr)
 
@@ -136,7 +142,13 @@ class Card:
 
 
 def _imported(array: Any) -> Any:
-    """DLPack makes the current stream wait for the producer's."""
+    """An array on any card as CuPy's, and anything else as it is.
+
+    CuPy makes the array's own card current, which PyTorch insists on, and has its stream wait for the producer's.
+    """
+    foreign = type(array) is not cupy.ndarray and hasattr(array, "__dlpack_device__")
+    if not foreign or array.__dlpack_device__()[0] not in _CUDA_MEMORY:
+        return array
     try:
         return cupy.from_dlpack(array)
     except (BufferError, TypeError, NotImplementedError) as error:

@@ -1,5 +1,6 @@
 """The device `cuda`."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from ._card import Card
 from ._plan import CudaPlan
 from ._scalars import FUNCTIONS
 
+_card_numbered = functools.cache(Card)  # `cuda` and `cuda:0` share their arena and modules.
+
 
 class CudaDevice(ol.Device):
     on_host = False
@@ -21,7 +24,7 @@ class CudaDevice(ol.Device):
         if not (match := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", name)):
             raise ol.OploomError(f"a card is named 'cuda', or by its number as in 'cuda:1'; got {name!r}")
         super().__init__(name)
-        self._card = Card(int(match[1] or 0))
+        self._card = _card_numbered(int(match[1] or 0))
         self._to_host = super().place
         self._target = oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, set(map(np.dtype, "?bhiqBHIQefd")))
 

@@ -132,6 +132,7 @@ def _host_function(device: ol.Device, card: Card, step: HostCall) -> Callable[[S
     def write(address: int, value: Any) -> None:
         with card.active() as stream:
             card.copy(address, value.ctypes.data if type(value) is np.ndarray else value.data.ptr, value.nbytes, stream)
+            stream.synchronize()  # From pinned memory, the copy would otherwise outlive `value`.
 
     return oploom_compiler.host_function(step, device, card.view, write)
 

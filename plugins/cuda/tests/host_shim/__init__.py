@@ -10,8 +10,7 @@ import subprocess
 import types
 from pathlib import Path
 
-from oploom_cuda import _blas, _card, _compile
-from oploom_cuda._device import CudaDevice
+from oploom_cuda import _blas, _card, _compile, _device
 
 from .stand_in import StandIn
 
@@ -32,11 +31,12 @@ class Shim:
         self.cupy = StandIn(self.runtime)
         found = types.SimpleNamespace(abs_path=self.runtime_path)
         monkeypatch.setattr(_card, "cupy", self.cupy)
+        monkeypatch.setattr(_device, "_card_numbered", functools.cache(_card.Card))
         monkeypatch.setattr(_compile, "binaries", functools.partial(self._binaries, nvrtc, optimized))
         monkeypatch.setattr(_blas, "pathfinder", types.SimpleNamespace(load_nvidia_dynamic_lib=lambda name: found))
         monkeypatch.setattr(_blas, "_library", functools.cache(_blas._library.__wrapped__))
         monkeypatch.setenv("OPLOOM_CACHE_DIR", str(self._folder))
-        return CudaDevice(name)
+        return _device.CudaDevice(name)
 
     def _binaries(self, nvrtc, optimized, sources, architecture):
         """What stands for a binary is a library's path, the kernel's parameter count, and whether it has a barrier."""

@@ -65,7 +65,7 @@ class Array:
 
 
 class Foreign:
-    """Another library's array on a card, known only through DLPack."""
+    """Another library's array on a card, known only through DLPack. Like PyTorch's, its card must be current."""
 
     def __init__(self, array):
         self.array = array
@@ -74,6 +74,8 @@ class Foreign:
         return self.array.__dlpack_device__()
 
     def __dlpack__(self, **options):
+        if self.array.cupy._card != self.array._card:
+            raise BufferError("Can't export tensors on a different CUDA device index.")
         return self.array.__dlpack__(**options)
 
 

@@ -4,6 +4,7 @@ It runs from a plain copy of the tree, installs nothing, needs no network and en
 """
 
 import argparse
+import contextlib
 import importlib.metadata
 import importlib.util
 import json
@@ -16,12 +17,31 @@ import time
 import tomllib
 from pathlib import Path
 
+from workloads import WORKLOADS
+
 ROOT = Path(__file__).resolve().parents[2]
-PLUGINS = ["math", "activations", "recurrent", "nn", "train", "compiler", "cpu", "cuda", "torch"]
+PLUGINS = ["math", "activations", "recurrent", "nn", "train", "compiler", "cuda", "torch"]
+PLUGINS += ["cpu"] if importlib.util.find_spec("llvmlite") else []
 MEMBERS = [ROOT / "core", *(ROOT / "plugins" / name for name in PLUGINS), *sorted(ROOT.glob("contrib_ops/*/"))]
-SMALL_PACKAGES = ["importlib_metadata", "zipp", "platformdirs"]  # GPU images often lack them
-SECONDS = {"basics": 45, "conformance": 190, "benchmark": 150}
-"""For the benchmark this is the wait for every first step. Its turns then take about half a minute."""
+SMALL_PACKAGES = [
+    "importlib_metadata",
+    "zipp",
+    "platformdirs",
+]  # GPU images often lack them, but setuptools has copies.
+NEEDED = ["cupy", "pluggy", "pytest", "safetensors", "click", "rich", *SMALL_PACKAGES]
+WITHOUT = {
+    "llvmlite": "the tests in test_cuda_kernels.py are skipped",
+    "xdist": "the conformance suite runs on one core, and is unlikely to finish",
+    "torch": "PyTorch is not timed",
+    "jax": "JAX is not timed",
+}
+ENDS_BY = {"basics": 45, "conformance": 240, "benchmark": 380}
+"""Seconds from the start, so a stage has the time that those before it left. The benchmark's turns come after its."""
+START = time.monotonic()
+
+
+def seconds_left(stage):
+    return max(START + ENDS_BY[stage] - time.monotonic(), 0)
 
 
 def expose_members(folder):
@@ -44,23 +64,36 @@ def expose_members(folder):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
 
 
+def check_packages():
+    if missing := [name for name in NEEDED if not importlib.util.find_spec(name)]:
+        sys.exit(f"Nothing was run: Python cannot import {', '.join(missing)}. With no network, bring wheels.")
+    for name, effect in WITHOUT.items():
+        if not importlib.util.find_spec(name):
+            print(f"{name} is not installed, so {effect}")
+
+
 def run_tests(stage, *arguments):
     """At the time limit pytest is interrupted, so it still reports what it has run."""
     command = [sys.executable, "-m", "pytest", "-p", "oploom._pytest_plugin", "-p", "no:cacheprovider", "--tb=short"]
-    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OPLOOM_TEST_ALL": "1"}
-    process = subprocess.Popen(
-        [*command, "-k", "cuda and not host_shim and not test_cuda_setup", *arguments], cwd=ROOT, env=environment
+    # Other versions of NumPy, CuPy or PyTorch may warn of things that say nothing about the device.
+    command += [f"-Wdefault::{kind}Warning" for kind in ("Deprecation", "Future", "User")]
+    command += ["-rfEs", "-k", "cuda and not host_shim and not test_cuda_setup", *arguments]
+    environment = os.environ | dict.fromkeys(
+        ["PYTEST_DISABLE_PLUGIN_AUTOLOAD", "OPLOOM_TEST_ALL", "OPLOOM_TEST_CARD"], "1"
     )
+    process = subprocess.Popen(command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, process_group=0)
     try:
-        return process.wait(SECONDS[stage]) == 0
+        return process.wait(seconds_left(stage)) == 0
     except subprocess.TimeoutExpired:
-        print(f"\n{stage} was stopped after {SECONDS[stage]} s, and so is incomplete")
+        print(f"\n{stage} ran out of time, and so is incomplete")
         process.send_signal(signal.SIGINT)
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(10)
-        except subprocess.TimeoutExpired:
-            process.kill()
         return False
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # A worker stuck in a kernel would hold the card.
+        process.wait()
 
 
 def basics(options):
@@ -77,20 +110,20 @@ def benchmark(options, device="cuda"):
     import rows
     import training
     from turns import take_turns
-    from workloads import WORKLOADS
 
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
     names, labels = options.workload or WORKLOADS, training.installed()
     started = {name: {label: training.start(label, name, device) for label in labels} for name in names}
     everyone = [contender for contenders in started.values() for contender in contenders.values()]
-    deadline, measured = time.monotonic() + SECONDS["benchmark"], []
+    measured = []
     try:
         for contender in everyone:
-            if "error" in contender.ready(max(deadline - time.monotonic(), 0)).result:
+            if "error" in contender.ready(seconds_left("benchmark")).result:
                 contender.close()  # It must not go on compiling while the others are timed.
         for name, contenders in started.items():
             try:
                 measured.append(training.gpu_row(name, take_turns(name, contenders, 5, 0.2, pause=0)))
+                print(f"{name}, ms: {measured[-1]['values']}")  # A run that is cut short still shows these.
             except Exception as error:  # The other workloads are still worth their figures.
                 print(f"{name} has no figure: {type(error).__name__}: {error}")
     finally:
@@ -99,7 +132,9 @@ def benchmark(options, device="cuda"):
     rows.show(measured)
     if options.json:
         options.json.write_text(json.dumps({"machine": options.machine, "rows": measured}, indent=2), "utf-8")
-    return len(measured) == len(started)
+    met = sum(bool(row["met"]) for row in measured)
+    print(f"{met} of {len(started)} targets were met")
+    return met == len(started)
 
 
 def describe_machine():
@@ -118,18 +153,19 @@ def describe_machine():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stage", action="append", choices=list(SECONDS), help="run only this; may be repeated")
-    parser.add_argument("--workload", action="append", help="time only this; may be repeated")
+    parser.add_argument("--stage", action="append", choices=list(ENDS_BY), help="run only this; may be repeated")
+    parser.add_argument("--workload", action="append", choices=list(WORKLOADS), help="time only this; may be repeated")
     parser.add_argument("--json", type=Path, help="write the benchmark's figures to this file too")
     options, outcomes = parser.parse_args(), {}
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder:
         expose_members(Path(folder))
+        check_packages()
         options.machine = describe_machine()
         print(options.machine)
-        for stage in (
-            stage for stage in (basics, conformance, benchmark) if stage.__name__ in (options.stage or SECONDS)
-        ):
+        for stage in (basics, conformance, benchmark):
+            if options.stage and stage.__name__ not in options.stage:
+                continue
             start = time.monotonic()
             passed = outcomes[stage.__name__] = stage(options)
             print(f"{stage.__name__}: {'passed' if passed else 'FAILED'} in {time.monotonic() - start:.0f} s")

@@ -14,6 +14,7 @@ from oploom_activations import log_softmax, sigmoid, softmax
 
 from ._optimizers import STATE
 from ._reading import parts
+from ._scores import as_logits, class_axis, without_unit_axes
 
 Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
 Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]
@@ -26,7 +27,6 @@ LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
     "kl": lambda logits, target: nn.kl_div(log_softmax(logits), target, reduction="batchmean"),
 }
 _LOGITS_OF = {"cross_entropy": softmax.type, "kl": softmax.type, "binary_cross_entropy": sigmoid.type}
-_REARRANGING = ("core.identity", "math.reshape", "math.permute_dims", "math.astype")
 _USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 IGNORED = -100
 TARGET = "fit.target"
@@ -73,20 +73,10 @@ def with_loss(
         raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
     if not (callable(loss) or loss in LOSSES):
         raise ol.OploomError(f"there is no loss {loss!r}; choose from: {', '.join(LOSSES)}")
-    array = data[target]
     with program.edit():
-        prediction = _as_logits(prediction, _LOGITS_OF[loss]) if loss in _LOGITS_OF else prediction
-        prediction = _classes_last(prediction, array) if loss == "cross_entropy" else prediction
-    classes = loss == "cross_entropy" and (array.ndim != prediction.ndim or array.shape[-1] == 1)
-    shape = prediction.shape[:-1] if classes else prediction.shape
-    _check_targets(loss, classes, target, array, prediction)
-    dtype = (
-        np.int64 if classes else prediction.dtype if isinstance(loss, str) or array.dtype.kind == "f" else array.dtype
-    )
-    with program.edit():
-        # The target shares the prediction's symbolic sizes, and `[n]` and `[n,1]` mean the same.
-        sizes = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(array.shape, shape, strict=False)]
-        wanted = program.add_input(TARGET, ol.Spec((*shape[:1], *sizes[1:], *array.shape[max(len(sizes), 1) :]), dtype))
+        prediction, wanted, classes = _paired(program, prediction, loss, target, data[target])
+        shape = prediction.shape[:-1] if classes else prediction.shape
+        # `[n]` and `[n,1]` mean the same.
         column = ol.dims.same(wanted.shape, (*shape, 1)) or ol.dims.same((*wanted.shape, 1), shape)
         if isinstance(loss, str):
             wanted = xp.reshape(wanted, shape) if column else wanted
@@ -105,9 +95,37 @@ def with_loss(
     return program, sources | {TARGET: target}
 
 
+def _paired(
+    program: ol.ProgramDesc, prediction: ol.Var, loss: Loss, name: str, array: ol.Array
+) -> tuple[ol.Var, ol.Var, bool]:
+    """The scores and a new input for the target, both with any classes last, and whether that holds class numbers."""
+    if array.dtype.kind not in "biuf":
+        raise ol.OploomError(
+            f"the target {name!r} must hold numbers, not {array.dtype}; np.unique(return_inverse=True) numbers classes"
+        )
+    if not prediction.ndim or not array.ndim:
+        raise ol.OploomError(f"the prediction and the target {name!r} each need an axis of examples")
+    of_classes = _LOGITS_OF.get(str(loss)) == softmax.type
+    prediction = without_unit_axes(prediction, array, of_classes) if isinstance(loss, str) else prediction
+    axis = class_axis(prediction, array) if of_classes else -1
+    prediction = as_logits(prediction, _LOGITS_OF[loss]) if loss in _LOGITS_OF else prediction
+    prediction = xp.moveaxis(prediction, axis, -1)
+    axis = axis if array.ndim == prediction.ndim else -1
+    given = np.moveaxis(array, axis, -1).shape
+    classes = loss == "cross_entropy" and (array.ndim != prediction.ndim or given[-1] == 1)
+    _check_targets(loss, classes, name, array, prediction)
+    dtype = (
+        np.int64 if classes else prediction.dtype if isinstance(loss, str) or array.dtype.kind == "f" else array.dtype
+    )
+    # The target shares the prediction's symbolic sizes.
+    shape = prediction.shape[:-1] if classes else prediction.shape
+    shared = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(given, shape, strict=False)]
+    sizes = [*shape[:1], *shared[1:], *given[max(len(shared), 1) :]]
+    sizes.insert(axis % len(sizes), sizes.pop())  # back in the order of the array
+    return prediction, xp.moveaxis(program.add_input(TARGET, ol.Spec(sizes, dtype)), axis, -1), classes
+
+
 def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, prediction: ol.Var) -> None:
-    if array.dtype.kind not in "biuf" or not prediction.ndim:
-        raise ol.OploomError(f"the target {name!r} must hold numbers, and the prediction needs an axis of examples")
     count = prediction.shape[-1]
     if classes and isinstance(count, int):
         if count < 2:
@@ -119,35 +137,6 @@ def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, predic
         for part in parts(array):
             if (bad := (part < 0) | (part > 1)).any():
                 raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but {loss} takes probabilities, from 0 to 1")
-
-
-def _as_logits(prediction: ol.Var, activation: str) -> ol.Var:
-    """What a loss on logits needs: an inference model often ends in the very activation that the loss applies."""
-    block = prediction.block
-    makers = {name: op for op in block.ops for name in op.output_vars}
-    rearrangements, op = [], makers.get(prediction.name)
-    while op is not None and op.type in _REARRANGING:
-        rearrangements.append(op)
-        op = makers.get(op.input_vars[0])
-    if op is None or op.type != activation:
-        return prediction
-    logits = ol.Var(block, op.input_vars[0])
-    logits = log_softmax(logits, **op.attrs) if activation == softmax.type else logits
-    for op in reversed(rearrangements):
-        logits = ol.op(op.type)(logits, **op.attrs)
-    return logits
-
-
-def _classes_last(prediction: ol.Var, labels: ol.Array) -> ol.Var:
-    """Models of images give `[batch, classes, ...]`, for labels of `[batch, ...]`."""
-    if prediction.ndim < 3 or labels.ndim != prediction.ndim - 1 or not isinstance(prediction.shape[1], int):
-        return prediction
-
-    def fit(shape: ol.dims.Shape) -> bool:
-        return all(not isinstance(dim, int) or dim == n for dim, n in zip(shape, labels.shape[1:], strict=True))
-
-    already = isinstance(prediction.shape[-1], int) and fit(prediction.shape[1:-1])
-    return xp.moveaxis(prediction, 1, -1) if not already and fit(prediction.shape[2:]) else prediction
 
 
 def _sources(model: ol.ProgramDesc, data: Mapping[str, ol.Array], targets: Sequence[str]) -> dict[str, str]:

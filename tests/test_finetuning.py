@@ -140,6 +140,47 @@ def test_classes_may_be_on_the_channel_axis(spec):
 
 
 @pytest.mark.parametrize(
+    ("image", "finish"),
+    [
+        ((2, 5), lambda y: y),
+        ((3, 3), lambda y: softmax(y, axis=1)),  # the shapes alone would fit classes on the last axis too
+        ((3, 3), lambda y: xp.moveaxis(softmax(xp.moveaxis(y, 1, -1)), -1, 1)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("loss", "form"),
+    [("cross_entropy", "labels"), ("cross_entropy", "channel"), ("cross_entropy", "one-hot"), ("kl", "one-hot")],
+)
+def test_every_form_of_a_target_finds_the_channel_axis(image, finish, loss, form):
+    rng = np.random.default_rng(1)
+    x, labels = rng.normal(size=(6, 4, *image)).astype("f"), rng.integers(3, size=(6, *image))
+    spec = ol.Spec(("n", *x.shape[1:]), "float32")
+    program = ol.trace(lambda x: finish(nn.conv(x, ol.parameter("w", W.T[..., None, None]))), x=spec)
+    target = {"labels": labels, "channel": labels[:, None], "one-hot": np.moveaxis(np.eye(3)[labels], -1, 1)}[form]
+    surprise = -np.take_along_axis(log_softmax(np.moveaxis(x, 1, -1) @ W, axis=-1), labels[..., None], -1)
+    expected = surprise.sum() / 6 if loss == "kl" else surprise.mean()
+    assert first_loss(program, {"x": x, "y": target}, loss) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1), (1, 1, 3), (3, 1)])
+def test_the_unit_axes_that_a_global_pool_leaves_are_dropped(shape):
+    program, labels = model(lambda y: xp.reshape(softmax(y), (y.shape[0], *shape))), np.arange(16) % 3
+    expected = -log_softmax(X @ W, axis=1)[np.arange(16), labels].mean()
+    for target in (labels, labels[:, None], np.eye(3)[labels]):
+        assert first_loss(program, {"x": X, "y": target}, "cross_entropy") == pytest.approx(expected, rel=1e-5)
+
+
+def test_one_score_for_each_position_is_not_taken_for_classes():
+    with pytest.raises(ol.OploomError, match="for one score use binary_cross_entropy"):
+        first_loss(model(lambda y: y[..., None]), {"x": X, "y": np.ones((16, 3), int)}, "cross_entropy")
+
+
+def test_weights_under_other_names_are_not_silently_left_out_of_a_file(tmp_path):
+    with pytest.raises(ol.OploomError, match=r"names such as 'w', not 'teacher\.w'"):
+        ol.save(model(), tmp_path / "m.oploom", model().prefixed("teacher.").state)
+
+
+@pytest.mark.parametrize(
     ("name", "key"), [("input.1", "input.1"), ("input.1", "input_1"), ("x:0", "x"), ("onnx::Gemm_0", "images")]
 )
 def test_an_input_whose_name_is_no_keyword(cli, tmp_path, name, key):

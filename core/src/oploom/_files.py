@@ -32,6 +32,11 @@ def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str,
     path = Path(path)
     if not isinstance(scope, Mapping | None):
         raise OploomError(f"scope must be a Scope, such as executor.scope, or a dict; got {type(scope).__name__}")
+    if isinstance(scope, dict) and scope and program.state and program.state.keys().isdisjoint(scope):
+        raise OploomError(
+            f"none of the values given is for the program's state, which has names such as "
+            f"{next(iter(program.state))!r}, not {next(iter(scope))!r}"
+        )
     program = program.clone()
     program.state.update((name, as_array(scope[name])) for name in program.state if scope and name in scope)
     program.verify()

@@ -39,6 +39,15 @@ def test_external_data_is_read_and_written_beside_the_new_file(external, normal,
     np.testing.assert_allclose(peer(external.parent / "tuned.onnx", feed)[0], expected, atol=1e-5)
 
 
+def test_a_renamed_model_keeps_its_data_when_its_old_name_is_written_again(external, normal):
+    tuned, best, w = external.with_name("tuned.onnx"), external.with_name("best.onnx"), normal(20, 20)
+    ol.save(ol.load(external), tuned)
+    tuned.rename(best)
+    ol.save(ol.load(best), tuned, {"w": w})
+    np.testing.assert_array_equal(ol.load(best).state["w"], ol.load(external).state["w"])
+    np.testing.assert_array_equal(ol.load(tuned).state["w"], w)
+
+
 @pytest.mark.parametrize("location", ["../outside", "absolute", "link", "sub/../../outside"])
 def test_external_data_outside_the_folder_is_refused(external, tmp_path, location):
     (external.parent / "weights").rename(tmp_path / "outside")

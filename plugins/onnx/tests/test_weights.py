@@ -82,6 +82,24 @@ def test_a_tensor_that_is_also_a_statistic_is_not_trained(model, normal):
     assert oploom_onnx.load(model(text, ones=np.ones(2, "f"), b=normal(2), m=normal(2))).parameters == ["b"]
 
 
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_first_state_is_trained_unless_it_is_zeros(model, normal, learned):
+    text = """g (float[t,n,2] x) => (float[t,1,n,3] y) {
+        n = Shape<start=1, end=2>(x)  counts = Concat<axis=0>(one, n, one)  h = Tile(first, counts)
+        y = RNN<hidden_size=3>(x, w, r, , , h) }"""
+    made = model(text, one=[1], first=normal(1, 1, 3) * learned, w=normal(1, 3, 2), r=normal(1, 3, 3))
+    assert set(oploom_onnx.load(made).parameters) == {"w", "r", *["first"] * learned}
+
+
+def test_the_ones_and_zeros_inside_an_exported_group_norm_are_not_weights(model):
+    text = """g (float[n,4,5] x) => (float[n,4,5] y) {
+        groups = Reshape(x, grouped)  normed = InstanceNormalization(groups, ones, zeros)
+        shape = Shape(x)  whole = Reshape(normed, shape)  y = InstanceNormalization(whole, scale, bias) }"""
+    ones, zeros = np.ones(4, "f"), np.zeros(4, "f")
+    made = model(text, grouped=[0, 2, -1], ones=ones[:2], zeros=zeros[:2], scale=ones, bias=zeros)
+    assert oploom_onnx.load(made).parameters == ["scale", "bias"]
+
+
 def test_write_back_changes_only_the_weights(classifier, normal, peer, tmp_path):
     path, feed = tmp_path / "m.onnx", {"x": normal(5, 2, 4, 4)}
     onnx.save(classifier, path)

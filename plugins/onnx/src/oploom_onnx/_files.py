@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -15,6 +16,20 @@ import oploom as ol
 _LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _SMALLEST_EXTERNAL = 1024
 _ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class External:
+    """The positions among `tensors` of those that were in other files, those files' names, and the model's own."""
+
+    positions: Set[int] = frozenset()
+    files: Set[str] = frozenset()
+    model: str = ""
+
+    def file_for(self, path: Path) -> str:
+        """A model that was renamed still refers to the data file of its old name, which must be left alone."""
+        names = (f"{path.name}{f'.{number}' * (number > 1)}.data" for number in itertools.count(1))
+        return next(name for name in names if path.name == self.model or name not in self.files)
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
@@ -36,8 +51,8 @@ def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
         yield from in_attributes(itertools.chain(function.attribute_proto, *(node.attribute for node in function.node)))
 
 
-def read(path: Path) -> tuple[onnx.ModelProto, set[int]]:
-    """The model with all its data, and the positions among `tensors` of those that were in other files."""
+def read(path: Path) -> tuple[onnx.ModelProto, External]:
+    """The model with all its data, and what of that was in other files."""
     try:
         model = onnx.load_model(path, "protobuf", load_external_data=False)
     except OSError as error:
@@ -47,12 +62,12 @@ def read(path: Path) -> tuple[onnx.ModelProto, set[int]]:
     if not model.HasField("graph") or not model.opset_import:
         raise ol.OploomError("it is truncated, damaged or not an ONNX model")
     external = {position: tensor for position, tensor in enumerate(tensors(model)) if uses_external_data(tensor)}
-    for tensor in external.values():
-        _load_data(tensor, path)
-    return model, set(external)
+    files = {_load_data(tensor, path) for tensor in external.values()}
+    return model, External(set(external), files, path.name)
 
 
-def _load_data(tensor: TensorProto, model: Path) -> None:
+def _load_data(tensor: TensorProto, model: Path) -> str:
+    """Returns the name of the file that held it."""
     entries = [entry for entry in tensor.external_data if entry.key == "location"]
     location = str(entries[-1].value) if entries else ""
     try:
@@ -69,16 +84,17 @@ def _load_data(tensor: TensorProto, model: Path) -> None:
         load_external_data_for_tensor(tensor, str(file.parent))
     except (onnx.checker.ValidationError, ValueError, OSError, RuntimeError) as error:
         raise ol.OploomError(f"cannot read the data of {tensor.name!r} from {location!r}: {error}") from None
+    return Path(location).name
 
 
-def write(model: onnx.ModelProto, path: Path, external: Collection[int] = ()) -> None:
-    """Those tensors, and every large one if the model is too big for one file, move out of `model` to `path`.data."""
-    listed = list(tensors(model))
+def write(model: onnx.ModelProto, path: Path, before: External) -> None:
+    """Tensors that were external, and every large one if the model is too big, move out of `model` to a data file."""
+    listed, external = list(tensors(model)), before.positions
     sizes = [len(tensor.raw_data) for tensor in listed]
     if sum(size for position, size in enumerate(sizes) if position not in external) > _LARGEST_FILE:
         external = {*external, *(position for position, size in enumerate(sizes) if size >= _SMALLEST_EXTERNAL)}
     if external:
-        with path.with_name(location := f"{path.name}.data").open("wb") as file:
+        with path.with_name(location := before.file_for(path)).open("wb") as file:
             for position in sorted(external):
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 set_external_data(listed[position], location, file.tell(), sizes[position])

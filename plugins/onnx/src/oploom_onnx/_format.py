@@ -11,6 +11,7 @@ import oploom as ol
 
 from . import _files
 from ._export import export
+from ._files import External
 from ._import._program import import_model
 from ._source import Source
 
@@ -29,7 +30,7 @@ def load(
     """
     outputs = [outputs] if isinstance(outputs, str) else outputs
     try:
-        proto, external = (_copy(model), set[int]()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
+        proto, external = (_copy(model), External()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
         program = import_model(proto, inputs or {}, constants or {}, outputs)
     except ol.OploomError as error:
         if not isinstance(model, onnx.ModelProto):
@@ -52,7 +53,7 @@ def save(program: ol.ProgramDesc, path: Path) -> None:
     if isinstance(source := program.source, Source) and source.describes(program):
         _files.write(source.with_state(program), path, source.external)
     else:
-        _files.write(export(program), path)
+        _files.write(export(program), path, External())
 
 
 def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
@@ -62,11 +63,11 @@ def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], scope: Map
     """
     if not isinstance(source := getattr(program, "source", None), Source):
         raise ol.OploomError(
-            "write_back takes a program that was loaded from an ONNX model; for others, use oploom.save"
+            "write_back takes a program that was loaded from an ONNX model. For one that calls such a program, "
+            "use write_back(original, path, tuned.state); oploom.save exports any other."
         )
     if Path(path).suffix.lower() != ".onnx":
         raise ol.OploomError(f"cannot write {path}: write_back needs a name that ends in .onnx")
     original = source.imported.clone()
-    original.state.update((name, value) for name, value in program.state.items() if name in original.state)
     original.source = source
-    ol.save(original, path, scope)
+    ol.save(original, path, {**program.state, **(scope or {})})

@@ -1,6 +1,5 @@
 """What a program remembers of the model that it came from, so that new weights can be put back there."""
 
-from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import onnx
 
 import oploom as ol
 
+from ._files import External
 from ._import._graph import Flattener
 from ._import._tensors import store
 
@@ -16,7 +16,7 @@ from ._import._tensors import store
 @dataclass(frozen=True)
 class Source:
     model: onnx.ModelProto
-    external: Set[int]
+    external: External
     imported: ol.ProgramDesc
 
     def describes(self, program: ol.ProgramDesc) -> bool:

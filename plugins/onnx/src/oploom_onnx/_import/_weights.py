@@ -3,7 +3,7 @@
 import enum
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,8 +20,10 @@ class Use(enum.IntEnum):
     OPERAND = 1
     """It meets the data in arithmetic, so it is a weight unless it is a scalar."""
     WEIGHT = 2
-    STATISTIC = 3
-    SETTING = 4
+    FIRST_STATE = 3
+    """Of a recurrent op. It was learned unless it is zeros."""
+    STATISTIC = 4
+    SETTING = 5
 
 
 _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization")
@@ -32,7 +34,7 @@ _SLOTS: dict[tuple[str, int], Use] = {
         for slot in (1, 2)
     },
     **{(op, slot): Use.WEIGHT for op in ("RNN", "GRU", "LSTM") for slot in (1, 2, 3)},
-    **{(op, slot): Use.STATISTIC for op in ("RNN", "GRU", "LSTM") for slot in (5, 6)},
+    **{(op, slot): Use.FIRST_STATE for op in ("RNN", "GRU", "LSTM") for slot in (5, 6)},
     **dict.fromkeys([("MatMul", 0), ("MatMul", 1), ("PRelu", 1), ("LSTM", 7), ("DeformConv", 3)], Use.WEIGHT),
     **dict.fromkeys([("BatchNormalization", 3), ("BatchNormalization", 4)], Use.STATISTIC),
     **dict.fromkeys([("RotaryEmbedding", 1), ("RotaryEmbedding", 2), ("STFT", 2)], Use.STATISTIC),
@@ -56,11 +58,16 @@ def find_state(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, bool]:
     for name, array in arrays.items():
         least = Use.OPERAND if array.size > 1 else Use.WEIGHT
         if array.dtype.kind == "f" and array.size and least <= uses[name] < Use.SETTING:
-            is_mask = uses[name] == Use.OPERAND and _is_mask(array)
-            state[name] = uses[name] < Use.STATISTIC and not is_mask and not _RUNNING_STATISTIC.search(name)
+            state[name] = _is_trained(array, uses[name]) and not _RUNNING_STATISTIC.search(name)
         elif array.size > _LARGEST_INLINE:
             state[name] = False
     return state
+
+
+def _is_trained(array: ol.Array, use: Use) -> bool:
+    if use == Use.FIRST_STATE:
+        return bool(array.any())
+    return use == Use.WEIGHT or (use == Use.OPERAND and not _is_mask(array))
 
 
 def _is_mask(array: ol.Array) -> bool:
@@ -85,6 +92,7 @@ def _uses(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, Use]:
         if step.op_type == "MatMul" and any(arrays[n].shape[-1:] == (1,) for n in step.inputs[1:] if n in arrays):
             single_outputs.update(step.outputs)
     uses = defaultdict(lambda: Use.NONE, dict.fromkeys(graph.outputs, Use.OPERAND))
+    uses.update(dict.fromkeys(_placeholders(steps, arrays), Use.SETTING))
     for step in reversed(steps):
         later = max((uses[name] for name in step.outputs), default=Use.NONE)
         for inner in step.graphs.values():
@@ -99,6 +107,16 @@ def _uses(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, Use]:
                 use = max(use, later) if later else Use.NONE  # arithmetic on constants, as in weight normalisation
             uses[name] = max(uses[name], use)
     return uses
+
+
+def _placeholders(steps: Sequence[Step], arrays: Mapping[str, ol.Array]) -> Iterator[str]:
+    """Exporters write a group norm as an instance norm of reshaped data, with ones and zeros that do nothing."""
+    reshaped = {name for step in steps if step.op_type == "Reshape" for name in (*step.inputs[:1], *step.outputs)}
+    for step in steps:
+        if step.op_type == "InstanceNormalization" and reshaped.issuperset([*step.inputs[:1], *step.outputs]):
+            pairs = zip(step.inputs[1:], (1, 0), strict=False)
+            if all(name in arrays and (arrays[name] == neutral).all() for name, neutral in pairs):
+                yield from step.inputs[1:]
 
 
 def _value_inputs(step: Step) -> list[tuple[int, str]]:

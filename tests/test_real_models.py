@@ -146,3 +146,27 @@ def test_a_paddle_model_converts_to_onnx(name, cli, path, feed, tmp_path):
     cli("convert", path(f"{name}.pdmodel"), "converted.onnx")
     arrays = feed(name, SHAPES[name][-1])
     assert_close(onnx_runtime(tmp_path / "converted.onnx")(arrays), onnx_runtime(path(f"{name}.onnx"))(arrays))
+
+
+def test_a_few_steps_of_the_example_tune_the_recogniser(run_python, path, tmp_path):
+    example, original = Path(__file__).parents[1] / "docs/examples/finetune_ocr.py", path("ocr_recogniser.onnx")
+    printed = run_python(example, original, path("mnist_5k.npz"), "tuned.onnx", "--steps", 3, "--scored", 30).stdout
+    scores = dict(line.split() for line in printed.splitlines())
+    assert min(float(scores["before"]), float(scores["after"])) > 0.3
+    before, after = ol.load(original), ol.load(tmp_path / "tuned.onnx")
+    changed = {name for name, value in before.state.items() if (value != after.state[name]).any()}
+    assert after.outputs == before.outputs
+    assert changed <= set(before.parameters)
+    assert len(changed) > 0.9 * len(before.parameters)
+
+
+def test_the_detectors_probabilities_near_0_keep_their_precision(path, native):
+    """ONNX Runtime's sigmoid is good to about 1e-7, which is all of such an output. So its logits are the reference."""
+    import onnx
+    from scipy.special import expit
+
+    model = onnx.load(path("ocr_detector.onnx"))
+    model.graph.output[0].name = model.graph.node[-1].input[0]
+    arrays = {"x": np.random.default_rng(0).normal(size=SHAPES["ocr_detector"][0]).astype("f4")}
+    (found,) = ol.Executor(native).run(ol.load(path("ocr_detector.onnx")), arrays).values()
+    assert_close(found, expit(onnx_runtime(model.SerializeToString())(arrays)))

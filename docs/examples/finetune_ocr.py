@@ -5,8 +5,8 @@
 It needs oploom-onnx, oploom-ctc and onnxruntime. The digits are from MNIST, by LeCun, Cortes and Burges.
 """
 
+import argparse
 import itertools
-import sys
 
 import numpy as np
 import onnxruntime
@@ -18,13 +18,16 @@ from oploom_ctc import ctc_loss
 from oploom_nn import resize
 from oploom_train import Adam, fit, schedules
 
-STEPS, BATCH, LENGTH = 300, 8, 4
+BATCH, LENGTH = 8, 4
 LOGITS = "p2o.Add.277"  # the input of the final softmax, as `oploom show` prints it
 
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-model_file, digits_file, tuned_file = sys.argv[1:]
-with np.load(digits_file) as digits:
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+for name in ("model", "digits", "tuned"):
+    parser.add_argument(name)
+parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--scored", type=int, default=1000, help="how many strings to score")
+args = parser.parse_args()
+with np.load(args.digits) as digits:
     images, labels = digits["images"], digits["labels"]
 rng = np.random.default_rng(0)
 order = rng.permutation(len(images))
@@ -45,17 +48,18 @@ def characters(session):
 
 
 def exactly_right(session, lines, truth):
-    best = np.concatenate([session.run(None, {"x": part})[0].argmax(-1) for part in np.array_split(lines, 50)])
+    parts = np.split(lines, range(20, len(lines), 20))
+    best = np.concatenate([session.run(None, {"x": part})[0].argmax(-1) for part in parts])
     alphabet = characters(session)
     read = ["".join(alphabet[index] for index, _ in itertools.groupby(row)) for row in best]
     return np.mean([text == "".join(map(str, row)) for text, row in zip(read, truth, strict=True)])
 
 
-test = strings(held_out, 1000)
-original = onnxruntime.InferenceSession(model_file)
+test = strings(held_out, args.scored)
+original = onnxruntime.InferenceSession(args.model)
 print(f"before {exactly_right(original, *test):.3f}", flush=True)
 
-recogniser = ol.load(model_file)
+recogniser = ol.load(args.model)
 up_to_logits = recogniser.prune(LOGITS)
 
 
@@ -65,11 +69,12 @@ def objective(x, targets):
     return {"loss": ctc_loss(log_probs, targets, xp.full(batch, time), xp.full(batch, LENGTH))}
 
 
-lines, truth = strings(training, STEPS * BATCH)
+lines, truth = strings(training, args.steps * BATCH)
 class_of_digit = np.array([characters(original).index(str(digit)) for digit in range(10)])
-optimizer = Adam(2e-4, schedule=schedules.warmup(20, schedules.cosine(STEPS - 20)), max_grad_norm=5.0)
+warmup = max(args.steps // 15, 1)
+optimizer = Adam(2e-4, schedule=schedules.warmup(warmup, schedules.cosine(args.steps - warmup)), max_grad_norm=5.0)
 data = {"x": lines, "targets": class_of_digit[truth]}
 result = fit(objective, data, optimizer=optimizer, epochs=1, batch_size=BATCH, progress=True)
 
-ol.save(recogniser, tuned_file, result.program.state)  # the original graph, with the tuned weights
-print(f"after {exactly_right(onnxruntime.InferenceSession(tuned_file), *test):.3f}")
+ol.save(recogniser, args.tuned, result.program.state)  # the original graph, with the tuned weights
+print(f"after {exactly_right(onnxruntime.InferenceSession(args.tuned), *test):.3f}")

@@ -74,13 +74,13 @@ def path(tmp_path):
 
 @pytest.mark.parametrize(("device", "accumulate"), [("numpy", 1), ("cpu", 2)])
 def test_a_run_that_is_interrupted_again_and_again_ends_with_the_same_bits(path, device, accumulate):
-    options = {"device": device, "accumulate": accumulate}
+    options, handler = {"device": device, "accumulate": accumulate}, signal.getsignal(signal.SIGINT)
     # An epoch has 6 batches and then 2 of validation. These stop in a step, in the last one, and in validation.
     for stop_at, place in [(2, "of epoch 1"), (4, f"step {6 // accumulate} of epoch 1"), (9, "of epoch 2")]:
         with pytest.raises(KeyboardInterrupt, match=f"{place}, and saved"):
             train(checkpoint=path, resume=True, stop_at=stop_at, **options)
     assert bits(*train(checkpoint=path, resume=True, **options)) == bits(*train(**options))
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_sigterm_saves_too_and_a_finished_run_can_be_extended(path):
@@ -180,7 +180,7 @@ def test_a_run_that_saved_its_result_over_its_model_resumes(path):
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])
-def test_a_resumed_run_has_the_same_state_compiled_into_its_plans(path, accumulate, monkeypatch):
+def test_a_resumed_run_like_a_fresh_one_has_no_state_compiled_into_its_plans(path, accumulate, monkeypatch):
     run, seen = ol.Executor.run, set()
 
     def spy(executor, *args, **kwargs):
@@ -191,9 +191,8 @@ def test_a_resumed_run_has_the_same_state_compiled_into_its_plans(path, accumula
     monkeypatch.setattr(ol.Executor, "run", spy)
     for epochs in (1, 2):
         train(checkpoint=path, resume=True, epochs=epochs, accumulate=accumulate, frozen="fc.*")
-    assert {frozenset(name for name in names if not name.startswith("fit.")) for names in seen} == {
-        frozenset({"fc.weight", "fc.bias", "optimizer.learning_rate", "random.seed"})
-    }
+    assert [name for names in seen for name in names if not name.startswith("fit.")] == []
+    assert seen
 
 
 def test_a_file_that_is_damaged_or_something_else_is_refused_and_kept(path):

@@ -98,3 +98,11 @@ def test_a_failed_minimize_leaves_the_program_as_it_was():
     executor = ol.Executor()
     executor.run(program, {"x": 3.0})
     assert executor.scope["w"] == 0.5
+
+
+def test_steps_too_small_for_float16_add_up(device):
+    program = ol.trace(lambda: SGD(1e-4).minimize(xp.sum(ol.parameter("w", np.ones(3, np.float16)))))
+    executor = ol.Executor(device)
+    for _ in range(100):
+        executor.run(program)
+    assert executor.scope["w"].tolist() == [np.float16(0.99)] * 3

@@ -18,6 +18,8 @@ from ._tensors import fake, run
 Tensors = Sequence[torch.Tensor]
 _taken: set[str] = set()
 
+_TAGS = (torch.Tag.cudagraph_unsafe,)  # A run on a card waits for it, which cannot be captured.
+
 
 def define(function: Callable[..., Any], name: str | None, outputs: int, device: str | None) -> Any:
     if isinstance(function, ol.Op) and not any(slot.many for slot in function.schema.outputs):
@@ -53,7 +55,7 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         grads = iter(_pull_back(gradient, ctx, list(itertools.compress(ctx.needs_input_grad, ctx.present)), cotangents))
         return tuple(next(grads) if present else None for present in ctx.present[: len(ctx.needs_input_grad)])
 
-    op = torch.library.custom_op(qualified, forward, mutates_args=(), schema=schema.text)
+    op = torch.library.custom_op(qualified, forward, mutates_args=(), schema=schema.text, tags=_TAGS)
     op.register_fake(forward_fake)
     op.register_autograd(backward, setup_context=setup)
     return op
@@ -66,6 +68,7 @@ def _gradient_op(qualified: str, derivatives: Derivatives) -> Any:
         lambda tensors, which: run(derivatives, which, tensors),
         mutates_args=(),
         schema="(Tensor[] tensors, str which) -> Tensor[]",
+        tags=_TAGS,
     )
     op.register_fake(lambda tensors, which: fake(derivatives.traceable(which), tensors))
     op.register_autograd(

@@ -59,9 +59,14 @@ class Optimizer:
             wide = np.result_type(param.dtype, np.float32)  # float16 is too narrow for squared gradients
             zeros = np.zeros(tuple(map(int, param.shape)), wide)
             state = [ol.parameter(f"{STATE}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
-            new = self._step(xp.astype(param, wide), xp.astype(gradient, wide), state, step, rate)
+            exact, narrow = xp.astype(param, wide), param.dtype != wide
+            if narrow:  # What rounding takes from a weight is kept, or small steps would never add up.
+                exact += (residue := ol.parameter(f"{STATE}residue.{name}", zeros, trainable=False))
+            new = self._step(exact, xp.astype(gradient, wide), state, step, rate)
             for var, value in zip([param, *state], new, strict=True):
                 ol.update(var, xp.astype(value, var.dtype))
+            if narrow:
+                ol.update(residue, new[0] - xp.astype(new[0], param.dtype))
 
     def _slots(self) -> Sequence[str]:
         raise NotImplementedError

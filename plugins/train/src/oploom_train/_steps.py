@@ -23,7 +23,7 @@ class Steps:
     def __init__(self, objective: ol.ProgramDesc, stepping: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
         """`stepping` is the program that has the optimizer."""
         initial = {name: value for name, value in stepping.state.items() if not name.startswith(_KEPT)}
-        self._objective, self._names, self._moving = objective, list(initial), {*objective.updates, *stepping.updates}
+        self._objective, self._names = objective, list(initial)
         self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[TARGET].dtype.kind == "i"
         self._training = self._mode(True)
         self._executor = ol.Executor(ranks.device(options.device))
@@ -52,13 +52,9 @@ class Steps:
     def restore(self, state: Mapping[str, ol.Array]) -> None:
         if missing := [name for name in self._names if name not in state]:
             raise ol.OploomError(f"the checkpoint lacks the state {missing[0]!r}, so it is of another model")
-        # A device may compile read-only state into its plans. Every rank, and a resumed run, must get the same plans.
-        for name in self._names:
-            value, moves = state[name], name in self._moving
-            if value.flags.writeable != moves or not value.flags.owndata:
-                value = value.copy()
-                value.flags.writeable = moves
-            self._executor.scope[name] = value
+        # A device may compile a program's initial state into its plans. With all of it set here, none is, so every
+        # rank and a resumed run get the same plans.
+        self._executor.scope.update((name, state[name]) for name in self._names)
 
     def _mode(self, training: bool) -> dict[str, ol.Array]:
         return {MODE: np.array(training)} if MODE in self._objective.inputs else {}

@@ -1,6 +1,6 @@
 """Measure oploom beside its peers, and print each figure with its target: `python tests/benchmarks/run.py`.
 
-NAMES restricts the workloads and models. The whole takes about half an hour on two cores.
+NAMES restricts the workloads and models. The whole takes 15 to 30 minutes on two cores.
 """
 
 import importlib.metadata

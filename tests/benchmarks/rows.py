@@ -54,8 +54,9 @@ def chart(rows, sections, path):
     axes, places = figure.subplots(), range(len(items))
     for number, (section, label) in enumerate(sections.items()):
         chosen = [place for place in places if items[place]["section"] == section]
-        bars = axes.barh(chosen, [items[place]["ratio"] for place in chosen], color=f"C{number}", label=label)
-        axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=8)
+        axes.barh(chosen, [items[place]["ratio"] for place in chosen], color=f"C{number}", label=label)
+    for place, item in enumerate(items):
+        axes.text(0.06, place, f"{item['ratio']:.2f}", color="white", fontsize=8, verticalalignment="center")
     axes.scatter([item["target"] for item in items], places, marker="|", color="black", s=130, label="target", zorder=3)
     axes.axvline(1, color="grey", linewidth=0.8, linestyle=":")
     axes.set_yticks(places, [item["name"] for item in items], fontsize=9)

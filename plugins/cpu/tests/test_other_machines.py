@@ -12,7 +12,7 @@ import oploom_math as xp
 from oploom_compiler.kernels import RunningKernel, SortKernel
 from oploom_compiler.steps import Launch
 from oploom_cpu import _codegen, _device, _machine
-from oploom_cpu._blocking import BlockedProduct, Packing
+from oploom_cpu._blocked import BlockedProduct, Packing
 from oploom_cpu._codegen import kernel_function
 from oploom_cpu._device import CpuDevice
 from oploom_cpu._machine import Machine

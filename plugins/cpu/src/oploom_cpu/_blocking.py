@@ -8,12 +8,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
-from oploom_compiler.kernels import Layout, Matrix, ProductKernel
+from oploom_compiler.kernels import Matrix, ProductKernel
 
+from ._blocked import LINE_BYTES, UNROLL, Blocking, Reading, stride_of, stride_within
 from ._frame import ceil_div
-from ._functions import DType
 from ._machine import Machine
 
 _CYCLES_PER_CHUNK = 6_000
@@ -23,109 +22,12 @@ _MOST_CHUNKS = 256
 _MOST_PARTS = 32
 _DEEPEST_BLOCK = 400
 _WIDEST_BLOCK = 512
+_PANEL_ELEMENTS = 16_384
+_MOST_ROWS_IN_ONE_SET = 6
 _PACKED_BYTES = 192 << 10
 _TOTALS_BYTES = 128 << 10
 _MOST_UNFOLDED_BYTES = 64 << 20
 _LEVEL_ONE_BYTES = 32 << 10
-UNROLL = 4
-_LINE_BYTES = 64
-
-Reading = Literal["direct", "task", "packed"]
-"""An operand is read where it is, or packed block by block in each task, or packed whole beforehand."""
-
-
-class Blocking(NamedTuple):
-    """A task computes `block_rows` by `block_columns` of one matrix, `block_depth` terms at a time.
-
-    If there are several `parts`, it takes only `part_depth` of the terms, and another kernel adds up the parts.
-    """
-
-    lanes: int
-    tile_rows: int
-    tile_vectors: int
-    block_rows: int
-    block_columns: int
-    block_depth: int
-    part_depth: int
-    tasks: tuple[int, int, int, int]
-    """Parts, matrices, blocks of rows and blocks of columns."""
-    tasks_per_chunk: int
-    left: Reading
-    right: Reading
-
-    @property
-    def tile_columns(self) -> int:
-        return self.tile_vectors * self.lanes
-
-    @property
-    def parts(self) -> int:
-        return self.tasks[0]
-
-    @property
-    def chunks(self) -> int:
-        return ceil_div(math.prod(self.tasks), self.tasks_per_chunk)
-
-
-class BlockedProduct(NamedTuple):
-    kernel: ProductKernel
-    blocking: Blocking
-
-    @property
-    def outputs(self) -> set[int]:
-        return self.kernel.outputs
-
-
-class Panels(NamedTuple):
-    """An operand's packed form: `[matrix][block of depth][panel][depth][width]`."""
-
-    lanes: int
-    width: int
-    depth: int
-
-
-class Packing(NamedTuple):
-    """Packs the whole of a matrix, from buffer 0 to buffer 1."""
-
-    dtype: DType
-    matrix: Matrix
-    panels: Panels
-
-    @staticmethod
-    def of_right(kernel: ProductKernel, blocking: Blocking) -> Packing:
-        panels = Panels(blocking.lanes, blocking.tile_columns, blocking.block_depth)
-        return Packing(kernel.dtype, kernel.right._replace(buffer=0), panels)
-
-    @staticmethod
-    def of_left(kernel: ProductKernel, blocking: Blocking) -> Packing:
-        panels = Panels(blocking.tile_rows, blocking.tile_rows, blocking.block_depth)
-        return Packing(kernel.dtype, _transposed(kernel.left._replace(buffer=0)), panels)
-
-    @property
-    def counts(self) -> tuple[int, int, int]:
-        """Of matrices, blocks of depth, and panels."""
-        matrix, (_, width, depth) = self.matrix, self.panels
-        return matrix.batch.size, ceil_div(matrix.rows.size, depth), ceil_div(matrix.columns.size, width)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.counts) * self.panels.depth * self.panels.width * self.dtype.itemsize
-
-    @property
-    def outputs(self) -> set[int]:
-        return {1}
-
-    def __str__(self) -> str:
-        return f"pack [{','.join(str(layout.size) for layout in self.matrix[2:])}] in panels of {self.panels.width}"
-
-
-def stride_of(layout: Layout) -> int | None:
-    """The one stride of a layout that has no more."""
-    return None if len(layout.axes) > 1 else layout.axes[0][1] if layout.axes else 0
-
-
-def stride_within(layout: Layout, run: int) -> int | None:
-    """The one stride inside each aligned run of that length, if there is one."""
-    return stride_of(layout) if len(layout.axes) < 2 else None if layout.axes[-1][0] % run else layout.axes[-1][1]
 
 
 def block(kernel: ProductKernel, machine: Machine, steady: bool = False, serial: bool = False) -> Blocking:
@@ -139,10 +41,8 @@ def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, stea
     batch, rows, depth, columns = left.batch.size, left.rows.size, left.columns.size, right.columns.size
     lanes = machine.vector_bytes // max(itemsize, 4)
     arithmetic, tile_rows, vectors = min(_tiles(left, columns, lanes, machine))
-    width, step = (
-        vectors * lanes,
-        ceil_div(_even(depth, min(_DEEPEST_BLOCK, 16_384 // (vectors * lanes))), UNROLL) * UNROLL,
-    )
+    width = vectors * lanes
+    step = ceil_div(_even(depth, min(_DEEPEST_BLOCK, _PANEL_ELEMENTS // width)), UNROLL) * UNROLL
     block_depth, depth_blocks = min(step, depth), ceil_div(depth, step)
     all_tiles, all_panels = ceil_div(rows, tile_rows), ceil_div(columns, width)
     most_panels = min(_PACKED_BYTES // (block_depth * itemsize), _WIDEST_BLOCK) // width
@@ -178,8 +78,10 @@ def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, stea
 def _tiles(left: Matrix, columns: int, lanes: int, machine: Machine) -> Iterator[tuple[float, int, int]]:
     """The cycles for one matrix, and the rows and vectors, of each tile whose totals fit the registers."""
     rows, depth = left.rows.size, left.columns.size
+    # Rows that are a large power of two apart share a set of the cache, which the right operand needs too.
+    most = _MOST_ROWS_IN_ONE_SET if any(stride and stride % 1024 == 0 for stride in left.rows.strides[-1:]) else 12
     for vectors in range(1, min(ceil_div(columns, lanes), 8) + 1):
-        for count in range(1, min((machine.vector_registers - vectors - 1) // vectors, rows, 12) + 1):
+        for count in range(1, min((machine.vector_registers - vectors - 1) // vectors, rows, most) + 1):
             regular = stride_within(left.rows, count) is not None
             if regular or count <= 8:  # Otherwise each row takes a general register.
                 step = max(count * vectors, count + vectors + 1, 8) / 2 + 0.05 * count + 0.2 * vectors
@@ -193,7 +95,7 @@ def _left_costs(
 ) -> Iterator[tuple[float, Reading]]:
     """For `blocks` blocks of columns, each of so many `panels`."""
     count, step = left.batch.size * left.rows.size * left.columns.size, abs(left.columns.strides[-1]) * itemsize
-    if stride_within(left.rows, tile_rows) != 1 or step < _LINE_BYTES:
+    if stride_within(left.rows, tile_rows) != 1 or step < LINE_BYTES:
         # Windows whose elements are all a large power of two apart evict each other.
         clashes = step and step % 2048 == 0 and left.columns.size > 8
         yield count * blocks * (0.12 + 0.5 * panels * bool(clashes)), "direct"
@@ -221,10 +123,6 @@ def _right_costs(
     if not _overlaps(right) and right.columns.size * 2 >= lanes and (steady or not serial):
         fetching = 0.002 if small else 0.02 if size * itemsize <= _PACKED_BYTES else 0.08
         yield count * row_blocks * fetching + (0 if steady else count * (packing + 0.35) + _CYCLES_PER_LAUNCH), "packed"
-
-
-def _transposed(matrix: Matrix) -> Matrix:
-    return matrix._replace(rows=matrix.columns, columns=matrix.rows)
 
 
 def _overlaps(matrix: Matrix) -> bool:

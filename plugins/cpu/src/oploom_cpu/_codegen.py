@@ -10,7 +10,7 @@ from typing import Any
 
 from oploom_compiler.kernels import RunningKernel, SortKernel
 
-from ._blocking import BlockedProduct, Packing
+from ._blocked import BlockedProduct, Packing
 from ._ir import Function
 from ._lines import running_function, sort_function
 from ._loops import chunk_count, loop_function

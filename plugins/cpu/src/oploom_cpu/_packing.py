@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from oploom_compiler.kernels import Layout, Matrix
 
-from ._blocking import Packing, Panels, stride_of, stride_within
+from ._blocked import Packing, Panels, stride_of, stride_within
 from ._frame import Frame, ceil_div, digits, dot
 from ._functions import memory_type
 from ._ir import I64, Function, Index, Type, Value

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from oploom_compiler.kernels import ProductKernel
 
-from ._blocking import UNROLL, Blocking, Packing, stride_of, stride_within
+from ._blocked import LINE_BYTES, UNROLL, Blocking, Packing, stride_of, stride_within
 from ._elements import Elements, vector_loop, wide_lanes
 from ._frame import Frame, ceil_div, digits
 from ._functions import memory_type
@@ -18,7 +18,6 @@ from ._packing import pack, position, positions
 
 # Scratch memory, in bytes from its start.
 _LEFT_POSITIONS, _RIGHT_POSITIONS, _PACKED_LEFT, _PACKED_RIGHT, _TOTALS = (kib << 10 for kib in (0, 4, 8, 256, 512))
-_LINE_BYTES = 64
 _UNCACHED_BYTES = 256 << 10
 
 
@@ -219,7 +218,7 @@ class _Task:
             offset = (self._first_row + top) * access.strides[0] + column + access.offset
             first = self._frame.buffers[access.buffer].at(self._element, offset)
             for row in range(self._blocking.tile_rows):
-                for line in range(0, self._blocking.tile_columns, _LINE_BYTES // itemsize):
+                for line in range(0, self._blocking.tile_columns, LINE_BYTES // itemsize):
                     first.at(self._element, row * access.strides[0] + line).prefetch()
 
     def _epilogue(self, totals: Value, top: Value, first_new_row: Value) -> None:

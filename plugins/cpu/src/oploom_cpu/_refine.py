@@ -5,7 +5,8 @@ from collections.abc import Collection
 from oploom_compiler.kernels import Access, Instruction, Layout, LoopKernel, Matrix, ProductKernel, Store
 from oploom_compiler.steps import Buffer, Launch
 
-from ._blocking import BlockedProduct, Blocking, Packing, block
+from ._blocked import BlockedProduct, Blocking, Packing
+from ._blocking import block
 from ._loops import combining_kernel, output_size, partial_count
 from ._machine import Machine
 from ._tiling import TiledLoop, tile

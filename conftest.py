@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -6,6 +7,10 @@ import textwrap
 import pytest
 
 import oploom
+
+# The tests of an extra are collected only where it is installed.
+EXTRAS = ["cuda", "mpi", "onnx", "paddle", "torch"]
+collect_ignore = [f"plugins/{name}" for name in EXTRAS if not importlib.util.find_spec(f"oploom_{name}")]
 
 
 def pytest_configure(config):

@@ -27,7 +27,7 @@ def test_continuous_distributions(dtype):
     assert uniform.dtype == normal.dtype == dtype
     assert -1 <= uniform.min() < uniform.max() < 3
     assert scipy.stats.kstest(uniform.astype(float), "uniform", (-1, 4)).pvalue > 1e-3
-    assert scipy.stats.kstest(normal.astype(float), "norm", (2, 0.5)).pvalue > 1e-3
+    assert scipy.stats.kstest(normal.astype(float), scipy.stats.norm(2, 0.5).cdf).pvalue > 1e-3
     assert abs(np.corrcoef(normal[1:], normal[:-1])[0, 1]) < 4 / COUNT**0.5
 
 

@@ -135,6 +135,10 @@ class BlockDesc(_attrs.AttrValue):
             if rebuilt.spec(name) != self.spec(name):
                 raise OploomError(f"{name!r} is declared as {self.spec(name)}, but its op gives {rebuilt.spec(name)}")
 
+    def reads(self) -> set[str]:
+        """The variables that an op takes or that are results."""
+        return {*self.results, *(name for op in self.ops for name in op.input_vars)}
+
     def symbols(self) -> set[str]:
         """The names of the dimensions that the ops' outputs and attributes depend on."""
         names: set[str] = set()

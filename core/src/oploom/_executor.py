@@ -79,7 +79,7 @@ class Executor:
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
         updates = dict(program.updates) if update else {}
         block = program.block.prune([*fetch, *updates.values()])
-        used = {*block.results, *updates, *(name for op in block.ops for name in op.input_vars)}
+        used = block.reads().union(updates)
         sizes = bind_sizes(program.inputs, arrays)
         unsized = block.symbols() - sizes.keys()
         missing = [name for name in program.inputs if name in used and name not in arrays]

@@ -106,7 +106,7 @@ class ProgramDesc:
         kept = {name: self.var(name).name for name in names}
         changes = self.updates if updates else {}
         block = self.block.prune([*kept.values(), *changes.values(), *changes])
-        used = {*block.results, *(name for op in block.ops for name in op.input_vars)}
+        used = block.reads()
         unsized = block.symbols().difference(*(block.spec(name).symbols for name in block.args if name in used))
         for name in self.block.args:
             if name in used or unsized & block.spec(name).symbols:  # an input may be needed only for its size

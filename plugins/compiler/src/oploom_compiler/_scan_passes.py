@@ -106,7 +106,7 @@ def _trim(scan: ol.OpDesc, used: set[str]) -> tuple[list[bool], list[bool], ol.B
     kept = [name in used for name in scan.output_vars]
     while True:
         body = source.prune(compress(source.results, kept))
-        read = _read_by(body)
+        read = body.reads()
         grown = [known or arg in read for known, arg in zip(kept[:count], source.args, strict=False)]
         if grown == kept[:count]:
             break
@@ -135,7 +135,7 @@ def _hoisted(outer: ol.BlockDesc, op: ol.OpDesc) -> ol.OpDesc:
                 continue
         inner.append(item)
     inner = inner.prune(body.results)
-    read = _read_by(inner)
+    read = inner.reads()
     inner.args = body.args + [name for name in moved if name in read]
     inputs = {**op.inputs, "captured": [*captured, *(names[name] for name in moved if name in read)]}
     return op.replace(inputs=inputs, attrs={**op.attrs, "body": inner})
@@ -143,7 +143,3 @@ def _hoisted(outer: ol.BlockDesc, op: ol.OpDesc) -> ol.OpDesc:
 
 def _is_scan(op: ol.OpDesc) -> bool:
     return op.type == "math.scan" and is_control_flow(op)
-
-
-def _read_by(block: ol.BlockDesc) -> set[str]:
-    return {*block.results, *(name for op in block.ops for name in op.input_vars)}

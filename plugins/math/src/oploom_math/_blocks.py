@@ -33,7 +33,7 @@ def carries_on_the_path(
         after = downstream(body, [*sources, *compress(body.args, reached)])
         reached = [known or result in after for known, (_, result) in zip(reached, pairs, strict=True)]
         needed = body.prune(compress(body.results, [*useful, *useful_outputs]))
-        before = {*needed.results, *(name for item in needed.ops for name in item.input_vars)}
+        before = needed.reads()
         useful = [known or arg in before for known, (arg, _) in zip(useful, pairs, strict=True)]
     return [a and b and body.spec(arg).dtype.kind == "f" for a, b, (arg, _) in zip(reached, useful, pairs, strict=True)]
 

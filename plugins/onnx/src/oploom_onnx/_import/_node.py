@@ -29,7 +29,7 @@ class NotConstant(ol.OploomError):
         known, shared = node._scope.folder.known(var), node._scope.shared
         sources = [var] if known is None else [element.var for element in known.flat if isinstance(element, Runtime)]
         needed = shared.main.prune(source.name for source in sources if source.block is shared.main)
-        used = {*needed.results, *(name for op in needed.ops for name in op.input_vars)}
+        used = needed.reads()
         self.inputs = {name for name in needed.args if name in used and not needed.vars[name].persistable}
         super().__init__(
             "a value that decides a rank, an axis or a step must be constant, but it depends on "

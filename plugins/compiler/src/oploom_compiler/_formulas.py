@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._layout import Layout, loop_nest, row_major
-from ._nodes import Assembly, DType, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
+from ._nodes import REDUCERS, Assembly, DType, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
 
 _MOST_TERMS = 400
 _MOST_UNROLLED_TERMS = 200
 _MOST_TAPS = 49
 _TAPS_IN_A_CHAIN = 9
-_COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 class Place(NamedTuple):
@@ -132,7 +131,7 @@ class _Builder:
         write.cuts = layouts[0].cuts
         chains = -(-taps // _TAPS_IN_A_CHAIN)
         totals = [self._chain(node, layouts[first::chains]) for first in range(chains)]
-        write.value = functools.reduce(lambda a, b: self._term(_COMBINE[node.function], node.dtype, [a, b]), totals)
+        write.value = functools.reduce(lambda a, b: self._term(REDUCERS[node.function], node.dtype, [a, b]), totals)
         return write
 
     def _chain(self, node: Reduction, layouts: Sequence[Layout]) -> Term:
@@ -141,7 +140,7 @@ class _Builder:
         total = self._term("constant", node.dtype, (), bytes(node.dtype.itemsize)) if floats else None
         for layout in layouts:
             parts = [self._element(part, layout) for part in (source.inputs if fused else [source])]
-            function = "fma" if fused else _COMBINE[node.function]
+            function = "fma" if fused else REDUCERS[node.function]
             total = parts[0] if total is None else self._term(function, node.dtype, [*parts, total])
         assert total is not None
         return total

@@ -13,6 +13,9 @@ from ._layout import Layout
 
 DType: TypeAlias = np.dtype[Any]
 
+REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+"""The scalar function behind each reduction."""
+
 
 @dataclass(eq=False)
 class Node:

@@ -8,10 +8,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ._layout import Layout
-from ._nodes import DType
+from ._nodes import REDUCERS, DType
 from ._storage import function_cost
 
 __all__ = [
+    "REDUCERS",
     "Access",
     "DeviceKernel",
     "Instruction",

@@ -95,13 +95,11 @@ class Assembly:
         self.code += [CALL, function, chunks, len(operands), *(word for address in operands for word in address)]
 
     def _slabs(self, slabs: Slabs, operands: Sequence[Address]) -> None:
-        body, strides = (
-            Assembly(slabs.body, self._device),
-            np.array(slabs.strides + [0] * len(slabs.captured), np.int64),
-        )
-        assert body.workspace_bytes <= 2 * _frame.SCRATCH_BYTES - _frame.KERNEL_BYTES, (
+        body = Assembly(slabs.body, self._device)
+        assert body.workspace_bytes - _frame.SCRATCH_BYTES <= 2 * _frame.SLAB_BYTES, (
             "a slab must fit a thread's scratch"
         )
+        strides = np.array(slabs.strides + [0] * len(slabs.captured), np.int64)
         self.kept_alive += [body, strides]
         tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
         self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)

@@ -172,5 +172,3 @@ FUNCTIONS: dict[str, Function] = {
     **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt", "copysign")},
     **{name: _any_kind(function) for name, function in (_exponential.FUNCTIONS | _trigonometric.FUNCTIONS).items()},
 }
-
-REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

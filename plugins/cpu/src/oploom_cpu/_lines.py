@@ -1,11 +1,11 @@
 """Code for the kernels that work along whole lines: running totals, and sorting."""
 
 from oploom_compiler import neutral
-from oploom_compiler.kernels import Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store
+from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame, ceil_div
-from ._functions import FUNCTIONS, REDUCERS, memory_type, register_type, rounded
+from ._functions import FUNCTIONS, memory_type, register_type, rounded
 from ._ir import I64, Function, Index, Type, Value
 from ._machine import Machine
 

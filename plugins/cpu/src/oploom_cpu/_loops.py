@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from oploom_compiler import neutral
-from oploom_compiler.kernels import Access, Instruction, LoopKernel, Store
+from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame, ceil_div, digits, dot
-from ._functions import FUNCTIONS, REDUCERS, memory_type, register_type
+from ._functions import FUNCTIONS, memory_type, register_type
 from ._ir import Function, Index, Type, Value
 from ._machine import Machine
 from ._tiling import Tiling

@@ -27,15 +27,13 @@ _known: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDictiona
 def set_up(setup: Schedule, run: Callable[[Schedule, list[ol.Array]], object]) -> list[Prepared]:
     """Fill in the array of each result. `run` runs a schedule with no arguments, given arrays for its results."""
     keys, sources = _recipes(setup)
-    prepared = [_known.get(keys[buffer]) for buffer in setup.results]
-    fresh = [Prepared(aligned(buffer.nbytes), sources[buffer]) for buffer in setup.results]
-    if None in prepared:
+    kept = [item for buffer in setup.results if (item := _known.get(keys[buffer]))]
+    if len(kept) < len(setup.results):
+        fresh = [Prepared(aligned(buffer.nbytes), sources[buffer]) for buffer in setup.results]
         for buffer in setup.results:
             buffer.array = None
         run(setup, [item.array for item in fresh])
-    kept = [
-        known or _known.setdefault(keys[b], new) for b, known, new in zip(setup.results, prepared, fresh, strict=True)
-    ]
+        kept = [_known.setdefault(keys[buffer], item) for buffer, item in zip(setup.results, fresh, strict=True)]
     for buffer, item in zip(setup.results, kept, strict=True):
         buffer.array = item.array
     return kept

@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from oploom_compiler.kernels import REDUCERS
+
 DType: TypeAlias = np.dtype[Any]
 
 _LIBRARY = (  # noqa: SIM905
@@ -41,8 +43,6 @@ FUNCTIONS: dict[str, str | dict[str, str]] = {
     **{name: name + "{f}({0})" for name in _LIBRARY},
     **{name: name + "{f}({0}, {1})" for name in ("pow", "atan2", "copysign", "nextafter")},
 }
-
-REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def register_type(dtype: DType) -> str:

@@ -1,6 +1,4 @@
-"""Random programs through every stage. OPLOOM_STRESS=2000 sets how many each test tries, and 2000:7 the seed too."""
-
-import os
+"""Random programs through every stage."""
 
 import numpy as np
 import pytest
@@ -11,9 +9,8 @@ from oploom.testing import check_gradients
 
 hypothesis = pytest.importorskip("hypothesis")
 
+from .amount import COUNT, SEED  # noqa: E402
 from .programs import Exact, Smooth, WithoutHalves, cases  # noqa: E402
-
-COUNT, SEED = map(int, [*os.environ.get("OPLOOM_STRESS", "40").split(":"), 0][:2])
 
 
 def stress(kind):

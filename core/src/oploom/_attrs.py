@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 
+from . import _limits
 from ._spec import as_array, as_dtype
 from ._symbol import Symbol
 
@@ -64,6 +65,7 @@ def _canonical(value: Any) -> Any:
         return tuple(map(_canonical, value))
     if isinstance(value, np.ndarray):
         if value.flags.writeable or not value.flags.owndata or not value.dtype.isnative:
+            _limits.check_copy(value)
             value = np.array(as_array(value), order="C")
             value.flags.writeable = False
         return value
@@ -109,5 +111,6 @@ def key(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(key, value))
     if isinstance(value, np.ndarray):
+        _limits.check_copy(value)
         return (value.dtype, value.shape, value.tobytes())
     return value if isinstance(value, AttrValue) else repr(value)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _attrs, _registry, _text
+from . import _attrs, _limits, _registry, _text
 from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located, suggest, user_line
 from ._schema import check_slot_names
@@ -29,6 +29,7 @@ class BlockDesc(_attrs.AttrValue):
         self.results: list[str] = []
         self.vars: dict[str, VarDesc] = {}
         self._counts: dict[str, int] = {}
+        self._nested_ops = self._nesting = 0  # of the blocks that its ops own, at any depth
 
     def spec(self, name: str) -> Spec:
         """The shape and dtype of a variable."""
@@ -46,6 +47,7 @@ class BlockDesc(_attrs.AttrValue):
 
     def add_arg(self, spec: Spec, name: str | None = None) -> str:
         """Declare one more argument, and return its name."""
+        _limits.check_spec(spec)
         name = name or self.fresh_name()
         if UNKNOWN.names <= spec.symbols:
             stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
@@ -68,12 +70,16 @@ class BlockDesc(_attrs.AttrValue):
             outputs = {slot: self._output_names(op, slot, len(held)) for slot, held in specs.items()}
             op = OpDesc(op.type, inputs, outputs, attrs, origin=origin)
             self._check_unassigned(op.output_vars)
+            nested_ops, nesting = self._extent_with(op)
+            _limits.check_ops(len(self.ops) + 1 + nested_ops)
+            _limits.check_nesting(nesting)
         except Exception as error:
             raise located(error, self.describe(op), origin)  # noqa: B904 - `located` keeps the cause
         for slot, names in op.outputs.items():
             for name, spec in zip(names, specs[slot], strict=True):
                 self._declare(name, spec)
         self.ops.append(op)
+        self._nested_ops, self._nesting = nested_ops, nesting
         return op
 
     def inline(
@@ -106,6 +112,8 @@ class BlockDesc(_attrs.AttrValue):
         block.args, block.results = list(self.args), list(self.results if results is None else results)
         block.ops = needed_ops(self.ops, block.results)
         block._counts = dict(self._counts)
+        for op in block.ops if self._nesting else ():
+            block._nested_ops, block._nesting = block._extent_with(op)
         for name in block.results:
             self.spec(name)
         kept = {*self.args, *(name for op in block.ops for name in op.output_vars)}
@@ -116,6 +124,7 @@ class BlockDesc(_attrs.AttrValue):
         """A separate copy, down through the blocks that its ops own."""
         block = BlockDesc()
         block.args, block.results, block._counts = list(self.args), list(self.results), dict(self._counts)
+        block._nested_ops, block._nesting = self._nested_ops, self._nesting
         block.vars = {name: dataclasses.replace(var) for name, var in self.vars.items()}
         block.ops = [op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, BlockDesc.clone)) for op in self.ops]
         return block
@@ -157,9 +166,15 @@ class BlockDesc(_attrs.AttrValue):
     def __str__(self) -> str:
         return "\n".join(_text.block_lines(self))
 
+    def _extent_with(self, op: OpDesc) -> tuple[int, int]:
+        count, depth = self._nested_ops, self._nesting
+        for block in owned_blocks(op) if op.attrs else ():
+            count, depth = count + len(block.ops) + block._nested_ops, max(depth, block._nesting + 1)
+        return count, depth
+
     def _declare(self, name: str, spec: Spec) -> None:
         self.vars[name] = VarDesc(name, spec)
-        if name[:1] == "%" and name[1:].isdecimal():  # copies of this block then never reuse a name that it has
+        if name[:1] == "%" and name[1:].isdecimal() and len(name) < 20:  # Copies then never reuse one of its names.
             self._counts["%"] = max(self._counts.get("%", -1), int(name[1:]))
 
     def _output_names(self, op: OpDesc, slot: str, count: int) -> Sequence[str]:

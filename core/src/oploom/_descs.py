@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from . import _attrs
+from ._errors import printable
 from ._spec import Spec
 
 Slots: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -51,7 +52,7 @@ class OpDesc:
         self.inputs = frozen_slots(inputs)
         self.outputs = frozen_slots(outputs)
         self.attrs: Mapping[str, Any] = MappingProxyType(dict(attrs or {}))
-        self.origin = origin
+        self.origin = printable(origin)
 
     @property
     def input_vars(self) -> list[str]:

@@ -15,6 +15,7 @@ from ._descs import OpDesc
 from ._environment import setting
 from ._errors import OploomError, suggest
 from ._interpreter import Interpreter
+from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase
 from ._spec import Array, DType, as_array
 from ._staging import make_plan
@@ -59,6 +60,14 @@ class Device:
             known = self._plans[block] = selection, make_plan(self, block)
         results = known[1](args)
         return results if self.on_host else self._returned(results, args)
+
+    def check_memory(self, nbytes: int, user: BlockDesc | str) -> None:
+        """Raise if `nbytes` are more than the machine has. A device with its own memory leaves that to its allocator.
+
+        `user` is the block whose plan needs them, or text such as `"the layer 'fc'"`.
+        """
+        if self.on_host:
+            check_memory(nbytes, user)
 
     def explain(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> str:
         """What the plan for a block does, for people to read."""

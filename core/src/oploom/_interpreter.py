@@ -13,6 +13,7 @@ import numpy as np
 from . import _tracing
 from ._block import BlockDesc, value_inputs
 from ._errors import OploomError, located
+from ._memory import value_bytes
 from ._operator import CompositeOperator, OperatorBase
 from ._profile import Profile
 from ._scope import Scope
@@ -57,6 +58,9 @@ class Interpreter:
             self._steps.append(_Step(operator, outputs, {*read, *outputs} - live, block.describe(op), op.origin))
             live.update(read)
         self._steps.reverse()
+        # Some values are views, so only the largest is counted, or all the results if they come to more.
+        largest = max(map(value_bytes, {spec for step in self._steps for spec in step.outputs.values()}), default=0)
+        device.check_memory(max(largest, sum(value_bytes(block.spec(name)) for name in block.results)), block)
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         scope = Scope(dict(zip(self._args, args, strict=True)), parent=self._stand_ins)
@@ -64,8 +68,6 @@ class Interpreter:
             for step in self._steps:
                 try:
                     self._run(step, scope)
-                except MemoryError:
-                    raise
                 except Exception as error:
                     raise located(error, step.description, step.origin)  # noqa: B904 - `located` keeps the cause
                 for name in step.dead_after:

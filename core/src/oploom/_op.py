@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import _attrs, _registry, _tracing
+from . import _attrs, _limits, _registry, _tracing
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
@@ -80,6 +80,7 @@ class Op(Typed[P, R_co]):
         for spec in (spec for specs in outputs.values() for spec in specs):
             if not isinstance(spec, Spec) or any(dim is UNKNOWN for dim in spec.shape):
                 raise OploomError(f"a shape rule must return Specs whose sizes follow from its inputs, got {spec!r}")
+            _limits.check_spec(spec)
         return outputs
 
     def _checked(
@@ -100,6 +101,7 @@ class Op(Typed[P, R_co]):
 
     def expand(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> BlockDesc:
         """The op as other ops: a shared block whose arguments and results are its inputs and outputs, in order."""
+        _limits.check_stack()
         block, outputs = self._expand(inputs, attrs)
         if self.shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
             declared = self.infer(inputs, attrs)

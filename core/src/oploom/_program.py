@@ -68,12 +68,14 @@ class ProgramDesc:
         """A context in which ops, `parameter` and `update` add to this program. If it fails, nothing is added."""
         block = self.block
         args, ops, variables = list(block.args), list(block.ops), dict(block.vars)
+        extent = block._nested_ops, block._nesting
         state, outputs, updates = dict(self.state), dict(self.outputs), dict(self.updates)
         try:
             with _tracing.Trace(block, program=self):
                 yield
         except BaseException:
             block.args, block.ops, block.vars = args, ops, variables
+            block._nested_ops, block._nesting = extent
             self.state, self.outputs, self.updates = state, outputs, updates
             raise
 

@@ -43,9 +43,11 @@ def is_remote(value: Any) -> bool:
 
 def as_array(value: Any) -> Array:
     """`value` as a NumPy array of a supported dtype, in the machine's byte order."""
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise OploomError("the array has masked values, which would count like any others; give array.filled(value)")
     try:
         array = np.from_dlpack(value, device="cpu") if is_remote(value) else np.asarray(value)
-    except (ValueError, BufferError) as error:
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
     if array.dtype.kind in "OUS":
         raise OploomError(f"expected an array of numbers, got {type(value).__name__} (dtype {array.dtype})")
@@ -86,6 +88,8 @@ class Spec:
             return Spec(parse_shape(match[2]), match[1])
         if not hasattr(value, "shape"):
             raise OploomError(f"expected a Spec, text such as 'float32[batch,64]' or an example array, got {value!r}")
+        if not isinstance(getattr(value, "dtype", None), np.dtype):  # a tensor or a table of another library
+            value = as_array(value)
         return Spec(value.shape, value.dtype)
 
     @staticmethod

@@ -8,13 +8,14 @@ import math
 import operator
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from ._errors import OploomError
+from ._limits import MAX_RANK, check_size, too_complex_a_size
 
 if TYPE_CHECKING:
     from ._var import Var
@@ -31,9 +32,11 @@ class _Atom:
     function: Callable[[Dim, Dim], Dim] | None = field(default=None, compare=False)
     args: tuple[Dim, ...] = field(default=(), compare=False)
     bounds: _Bounds = field(default=(0, math.inf), compare=False)
+    depth: int = field(default=0, compare=False)
 
 
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
+_PRODUCTS_PER_TERM = 10  # Like terms merge, so a product may have far fewer than it takes to work out.
 
 
 class Symbol:
@@ -71,10 +74,7 @@ class Symbol:
             except (ValueError, ZeroDivisionError):  # The op with this size objects, unless it never has to run.
                 return maximum(a, b) if atom.function is broadcast else 0
 
-        total: Dim = 0
-        for monomial, factor in self._terms.items():
-            total = total + factor * math.prod(map(value, monomial))
-        return total
+        return _sum(factor * math.prod(map(value, monomial)) for monomial, factor in self._terms.items())
 
     def __repr__(self) -> str:
         return self._text
@@ -97,16 +97,12 @@ class Symbol:
     __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecidable
 
     def __add__(self, other: Any) -> Any:
-        if not _is_dim(other):
-            return self._as_var() + other
-        terms = dict(self._terms)
-        for monomial, factor in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _from_terms(terms)
+        return _sum((self, other)) if _is_dim(other) else self._as_var() + other
 
     def __mul__(self, other: Any) -> Any:
         if not _is_dim(other):
             return self._as_var() * other
+        check_size(terms=len(self._terms) * len(_terms(other)) // _PRODUCTS_PER_TERM)
         terms: _Terms = {}
         for left, a in self._terms.items():
             for right, b in _terms(other).items():
@@ -186,13 +182,24 @@ def _terms(dim: Dim) -> _Terms:
     return dim._terms if isinstance(dim, Symbol) else {(): int(dim)}
 
 
+def _sum(dims: Iterable[Dim]) -> Dim:
+    terms: _Terms = {}
+    for dim in dims:
+        for monomial, factor in _terms(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return _from_terms(terms)
+
+
 def _from_terms(terms: _Terms) -> Dim:
     terms = {m: terms[m] for m in sorted(terms, key=lambda m: (not m, m)) if terms[m]}
     if not any(terms):
         return terms.get((), 0)
+    # Each name in a product is a level, and so is each word of its factor.
+    check_size(terms=len(terms), depth=max(len(m) + c.bit_length() // 64 for m, c in terms.items()))
     parts = ("*".join([str(c)] * (c != 1 or not m) + [atom.text for atom in m]) for m, c in terms.items())
     symbol = object.__new__(Symbol)
     symbol._terms, symbol._text = terms, " + ".join(parts).replace("+ -", "- ")
+    check_size(characters=len(symbol._text))
     return symbol
 
 
@@ -210,7 +217,9 @@ def _bounds(dim: Dim) -> _Bounds:
 
 
 def _opaque(text: str, function: Callable[[Dim, Dim], Dim], a: Dim, b: Dim, bounds: _Bounds) -> Dim:
-    return _from_terms({(_Atom(text, function, (a, b), bounds),): 1})
+    depth = 1 + max((atom.depth for dim in (a, b) for monomial in _terms(dim) for atom in monomial), default=0)
+    check_size(depth=depth)
+    return _from_terms({(_Atom(text, function, (a, b), bounds, depth),): 1})
 
 
 def _operands(dim: Dim, function: Callable[[Dim, Dim], Dim]) -> tuple[Dim, ...]:
@@ -232,6 +241,7 @@ def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     quotient: _Terms = {}
     rest: _Terms = {}
     while not same(a, 0):
+        check_size(terms=len(quotient) + len(rest))
         monomial = leading(_terms(a))
         factor, left = _terms(a)[monomial], Counter(monomial)
         left.subtract(divisor)
@@ -326,8 +336,6 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 _OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
@@ -345,7 +353,7 @@ def parse_shape(text: str) -> tuple[Dim, ...]:
 
     def read(node: ast.expr) -> Dim:
         match node:
-            case ast.Constant(value=int(value)):
+            case ast.Constant(value=int(value)) if not isinstance(value, bool):
                 return value
             case ast.Constant(value=None):
                 return Symbol("_")
@@ -353,16 +361,25 @@ def parse_shape(text: str) -> tuple[Dim, ...]:
                 return Symbol(name)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -read(operand)
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                parts = []
+                while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):  # as deep as it is long
+                    parts.append(read(node.right) * (1 if isinstance(node.op, ast.Add) else -1))
+                    node = node.left
+                return _sum([read(node), *parts])
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](read(left), read(right))
             case ast.Call(func=ast.Name(id=name), args=[a, b]) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](read(a), read(b))
         raise SyntaxError
 
+    check_size(characters=len(text) // MAX_RANK)
     try:
         listed = ast.parse(f"[{text.replace('?', '_')}]", mode="eval").body
         return tuple(map(read, listed.elts if isinstance(listed, ast.List) else [listed]))
-    except (SyntaxError, ZeroDivisionError):
+    except (RecursionError, MemoryError):  # Python's parser raises either for deep nesting.
+        raise too_complex_a_size() from None
+    except (SyntaxError, ZeroDivisionError, ValueError):
         raise OploomError(
-            f"{text!r} is not a shape; a dimension is a size, a name, `?`, or e.g. '2*batch + 1'"
+            f"{text[:200]!r} is not a shape; a dimension is a size, a name, `?`, or e.g. '2*batch + 1'"
         ) from None

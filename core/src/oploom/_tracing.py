@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from . import _limits
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError
@@ -36,6 +37,9 @@ class Trace:
         program: ProgramDesc | None = None,
     ) -> None:
         self.block, self.role, self.parent, self.program = block, role, parent, program
+        self.nesting: int = 0 if parent is None else parent.nesting + 1
+        _limits.check_nesting(self.nesting)
+        _limits.check_stack()
         self.captured: dict[str, tuple[Var, str]] = {}
         self.counter: str | None = None
         self.random_state: list[Any] = []

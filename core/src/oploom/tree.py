@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._errors import OploomError
+from ._limits import MAX_TREE_DEPTH, too_deep_a_tree
 
 __all__ = ["Structure", "flatten", "leaves_like", "unflatten"]
 
@@ -16,7 +17,7 @@ Structure: TypeAlias = tuple[Any, ...] | None
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves in order, and an opaque structure. None, bools and text belong to the structure."""
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves)
+    return leaves, _flatten(tree, leaves, 0)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -36,14 +37,16 @@ def leaves_like(tree: Any, like: Any, what: str) -> list[Any]:
     return leaves
 
 
-def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+def _flatten(tree: Any, leaves: list[Any], depth: int) -> Structure:
     if type(tree) is np.ndarray:  # by far the most common, so it is spared the other tests
         leaves.append(tree)
         return None
+    if depth > MAX_TREE_DEPTH:
+        raise too_deep_a_tree()
     if isinstance(tree, (tuple, list)):
-        return type(tree), None, tuple([_flatten(child, leaves) for child in tree])
+        return type(tree), None, tuple([_flatten(child, leaves, depth + 1) for child in tree])
     if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_flatten(child, leaves) for child in tree.values()])
+        return dict, tuple(tree), tuple([_flatten(child, leaves, depth + 1) for child in tree.values()])
     if tree is None or isinstance(tree, (bool, str)):
         return (tree,)
     leaves.append(tree)

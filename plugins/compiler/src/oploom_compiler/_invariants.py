@@ -23,7 +23,7 @@ def hoist_invariants(schedule: Schedule, refine: Refine | None = None, *, sets_u
         for buffer in set(earlier.results).difference(schedule.setup.results):
             buffer.array = None
         for buffer in schedule.setup.results:
-            buffer.array = np.empty(buffer.nbytes, np.uint8)
+            buffer.array = np.broadcast_to(np.uint8(0), buffer.nbytes)  # until the device has run the setup
 
 
 def _taken_out(schedule: Schedule, fixed: Sequence[Buffer] | None, refine: Refine | None, serial: bool) -> list[Launch]:

@@ -20,6 +20,12 @@ def plan_memory(schedule: Schedule) -> None:
         plan_memory(schedule.setup)
 
 
+def needed_bytes(schedule: Schedule) -> int:
+    """What a planned schedule allocates. Its arguments are left out: they exist already, perhaps as mapped files."""
+    results = sum(buffer.nbytes for buffer in set(schedule.results).difference(schedule.args))
+    return schedule.arena_bytes + results + (needed_bytes(schedule.setup) if schedule.setup else 0)
+
+
 def plan_arena(steps: Sequence[Step], outside: Iterable[Buffer]) -> int:
     """Set the offset of every buffer that is neither `outside` nor constant, and return the arena's size."""
     fixed = set(outside)

@@ -16,7 +16,7 @@ from ._graph import Graph
 from ._invariants import hoist_invariants
 from ._layout import Layout
 from ._lower import lower
-from ._memory import plan_memory
+from ._memory import needed_bytes, plan_memory
 from ._nodes import Argument, Assembly, Map, Node, Output, Table
 from ._scan_passes import optimize_scans
 from ._simplify import simplify
@@ -47,6 +47,7 @@ def schedule(
     if target.refine:
         hoist_invariants(result, target.refine, sets_up=target.sets_up)
     plan_memory(result)
+    target.device.check_memory(needed_bytes(result), block)
     return result
 
 

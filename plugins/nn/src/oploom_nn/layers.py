@@ -34,9 +34,12 @@ def _fixed(x: ol.Var, axis: int, name: str) -> int:
     return size
 
 
-def _check_weight(name: str, shape: Sequence[int]) -> None:
+def _check_weight(name: str, shape: Sequence[int], itemsize: int) -> None:
+    """`itemsize` is the bytes that making each element takes."""
     if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
         raise ol.OploomError(f"the layer {name!r} would have a weight of shape {tuple(shape)}")
+    what = f"the layer {name!r}, with a weight of shape {tuple(shape)},"
+    ol.get_device("numpy").check_memory(math.prod(map(int, shape)) * itemsize, what)
 
 
 def _per_group(count: int, groups: int, name: str) -> int:
@@ -48,14 +51,15 @@ def _per_group(count: int, groups: int, name: str) -> int:
 def _affine(
     x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool, seed: int
 ) -> list[ol.Var | None]:
-    _check_weight(name, shape)
+    _check_weight(name, shape, 8 + _dtype(x).itemsize)  # It is drawn in float64.
     rng, bound = _generator(name, seed), 1 / math.sqrt(fan_in)
     shapes = {"weight": shape} | ({"bias": [outputs]} if bias else {})
     return [ol.parameter(f"{name}.{key}", rng.uniform(-bound, bound, s).astype(_dtype(x))) for key, s in shapes.items()]
 
 
 def _filled(x: ol.Var, name: str, key: str, axis: int, value: float, trainable: bool = True) -> ol.Var:
-    return ol.parameter(f"{name}.{key}", np.full(_fixed(x, axis, name), value, _dtype(x)), trainable=trainable)
+    filled = np.broadcast_to(np.array(value, _dtype(x)), _fixed(x, axis, name))
+    return ol.parameter(f"{name}.{key}", filled, trainable=trainable)
 
 
 def _window(x: ol.Var, size: Ints) -> tuple[int, ...]:
@@ -104,7 +108,7 @@ def conv_transpose(
 
 def embedding(indices: ol.Var, count: int, features: int, *, name: str, seed: int = 0) -> ol.Var:
     """A float32 table of `count` rows, drawn from the standard normal distribution."""
-    _check_weight(name, (count, features))
+    _check_weight(name, (count, features), 2 * 4)  # The program keeps a copy.
     table = _generator(name, seed).standard_normal((count, features), np.float32)
     return _linear.embedding(indices, ol.parameter(f"{name}.weight", table))
 

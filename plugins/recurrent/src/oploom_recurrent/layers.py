@@ -49,6 +49,10 @@ def _stack(
             raise ol.OploomError(
                 f"{key} of the layer {name!r} must be [{count}, batch, hidden], got {ol.Spec.of(state)}"
             )
+    features, units, sides = int(x.shape[2]), int(hidden), 1 + bidirectional
+    rows = sides * (features + units + (int(layers) - 1) * (sides + 1) * units)
+    nbytes = widths["bias"] * units * (rows * x.dtype.itemsize + max(features, units) * 8)  # Draws are float64.
+    ol.get_device("numpy").check_memory(nbytes, f"the layer {name!r}, with {layers} x {hidden} hidden units,")
     finals: list[Sequence[ol.Var]] = []
     for layer in range(layers):
         directions, gates = [], widths["bias"] * hidden

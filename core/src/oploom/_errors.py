@@ -1,7 +1,9 @@
 """The one error type, and the helpers that make its messages useful."""
 
 import difflib
+import re
 import sys
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
@@ -18,8 +20,29 @@ class OploomError(Exception):
         self._origin = ""
 
     def __str__(self) -> str:
-        lines = [self.args[0], *(f"  in {line}" for line in self._context)]
-        return "\n".join([*lines, f"  at {self._origin}"] if self._origin else lines)
+        context = [f"  in {line}" for line in self._context]
+        if len(context) > 12:  # as from a composite that calls itself
+            context[6:-3] = [f"  ... and {len(context) - 9} more"]
+        lines = [self.args[0], *context]
+        text = "\n".join([*lines, f"  at {self._origin}"] if self._origin else lines)
+        return "\n".join(map(printable, text.split("\n")))
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for what a terminal would act on or not show. A name from a file can hold anything."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(printable, names))
+
+
+def check_name(name: object) -> None:
+    """For an input, an output or state. Every format must be able to store it."""
+    if not isinstance(name, str) or not name or re.search("[\ud800-\udfff]", name):
+        raise OploomError(f"a name must be Unicode text that is not empty, got {name!r}")
 
 
 def located(error: Exception, context: str, origin: str) -> OploomError:
@@ -53,4 +76,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {close[0]!r}?"
     if not names:
         return "There are none."
-    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
+    return f"Choose from: {listed(names[:20])}{', ...' if len(names) > 20 else '.'}"

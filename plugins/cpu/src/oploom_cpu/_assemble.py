@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,10 +11,10 @@ import numpy as np
 import oploom as ol
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
 
-from . import _frame
+from . import _frame, _work
 from ._codegen import compile_kernels
 from ._frame import ceil_div
-from ._host_call import Callback, as_kernel, host_function, stopwatch
+from ._host_call import Callback, host_function, stopwatch
 from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
 from ._threads import runtime_addresses
 
@@ -37,6 +36,9 @@ class Assembly:
         self._device = device
         self._slots = _frame.FIRST_FREE + len(outside)
         self._calls: dict[int, Any] = {}
+        self._uncounted = 0  # work since the last jump
+        donated = set(schedule.args).intersection(schedule.results)
+        self._first_overwrite = next((step for step in schedule.steps if not donated.isdisjoint(step.outputs)), None)
         self._steps(schedule, [(_frame.FIRST_FREE + i, 0) for i in range(len(outside))], (_frame.ARENA, 0))
         self.code += [RETURN, 0, 0, 0]  # The interpreter reads four words at a time.
         self.code[1] = _aligned(8 * self._slots)
@@ -58,12 +60,17 @@ class Assembly:
                 elif buffer.offset is not None:
                     addresses[buffer] = arena[0], arena[1] + buffer.offset
             operands = [addresses[buffer] for buffer in step.buffers]
+            if self._uncounted >= _work.BUDGET:
+                self._count_work()
+            if step is self._first_overwrite:  # Every loop, and every step that can fail, comes before it.
+                self.code += [ADD, _frame.STOPPABLE, _frame.ZERO, 0]
             match step:
                 case Launch():
                     with self._timing(step):
                         self.sources[len(self.code)] = step.source
                         self._calls[len(self.code)] = step.kernel
                         self._call(0, operands)
+                    self._uncounted += _work.of_launch(step)
                 case Slabs():
                     self._slabs(step, operands)
                 case HostCall():
@@ -86,10 +93,9 @@ class Assembly:
             self._callback(stop, [])
 
     def _callback(self, function: Callback, operands: Sequence[Address]) -> None:
-        """The run counts as failed until Python says otherwise, since Ctrl-C can end a callback before it starts."""
-        self.kept_alive.append(kernel := as_kernel(function, len(operands)))
-        self.code += [ADD, _frame.FAILED, _frame.ZERO, 1]
-        self._call(ctypes.cast(kernel, ctypes.c_void_p).value or 0, operands)
+        self.kept_alive.append(function)
+        described = [(_frame.ZERO, id(function)), (_frame.ZERO, len(operands))]
+        self._call(runtime_addresses()["callback"], [*described, *operands])
 
     def _call(self, function: int, operands: Sequence[Address], chunks: int = 1) -> None:
         self.code += [CALL, function, chunks, len(operands), *(word for address in operands for word in address)]
@@ -103,6 +109,15 @@ class Assembly:
         self.kept_alive += [body, strides]
         tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
         self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)
+        self._uncounted += _work.BUDGET
+
+    def _jump_unless_zero(self, slot: int, target: int) -> None:
+        self.code += [JUMP_UNLESS_ZERO, slot, target, min(self._uncounted + _work.LEAST, 2 * _work.BUDGET)]
+        self._uncounted = 0
+
+    def _count_work(self) -> None:
+        """A jump that is never taken."""
+        self._jump_unless_zero(_frame.ZERO, 0)
 
     def _new_slot(self, start: Address) -> int:
         self._slots += 1
@@ -123,11 +138,12 @@ class Assembly:
 
         carries, captured = ([addresses[buffer] for buffer in part] for part in (scan.carries, scan.captured))
         outside = [*carries, *map(moving, scan.xs), *captured, *carries, *map(moving, scan.ys)]
+        self._count_work()
         top = len(self.code)
         self._steps(scan.body, outside, addresses[scan.workspace])
         for slot, step in steps.items():
             self.code += [ADD, slot, slot, step]
-        self.code += [JUMP_UNLESS_ZERO, remaining, top]
+        self._jump_unless_zero(remaining, top)
 
     def _while(self, loop: While, addresses: Mapping[Buffer, Address]) -> None:
         carries, captured = ([addresses[buffer] for buffer in part] for part in (loop.carries, loop.captured))
@@ -135,8 +151,7 @@ class Assembly:
             top = len(self.code)
             self._steps(loop.body, [*carries, *captured, *carries], addresses[loop.workspace])
         self._steps(loop.condition, [*carries, *captured, addresses[loop.flag]], addresses[loop.workspace])
-        goes_on = self._flag(addresses[loop.flag])
-        self.code += [JUMP_UNLESS_ZERO, goes_on, top]
+        self._jump_unless_zero(self._flag(addresses[loop.flag]), top)
 
     def _branch(self, branch: Branch, addresses: Mapping[Buffer, Address]) -> None:
         outside = [addresses[buffer] for buffer in [*branch.inputs, *branch.outputs]]
@@ -153,8 +168,8 @@ class Assembly:
 
     @contextlib.contextmanager
     def _skipped_unless_zero(self, slot: int) -> Iterator[None]:
-        self.code += [JUMP_UNLESS_ZERO, slot, 0]
-        target = len(self.code) - 1
+        self._jump_unless_zero(slot, 0)
+        target = len(self.code) - 2
         yield
         self.code[target] = len(self.code)
 

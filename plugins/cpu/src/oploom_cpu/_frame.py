@@ -8,8 +8,11 @@ from collections.abc import Sequence
 
 from ._ir import I64, PTR, Function, Index, Value
 
-ZERO, ARENA, FAILED, BAD_INDEX, BOUND, FIRST_FREE = range(6)
-"""The fixed slots. A kernel that meets an index out of range sets the last three."""
+ZERO, ARENA, FAILED, BAD_INDEX, BOUND, STOPPABLE, POOL, FIRST_FREE = range(8)
+"""The fixed slots. A kernel that meets an index out of range sets `FAILED` and the next two.
+
+A run is `STOPPABLE` until it first overwrites an argument. From then on it goes to its end, whatever Python raises.
+"""
 
 KERNEL_BYTES, SLAB_BYTES = 1 << 20, 2 << 20
 SCRATCH_BYTES = KERNEL_BYTES + 2 * SLAB_BYTES
@@ -20,14 +23,15 @@ class Frame:
     def __init__(self, name: str, buffers: int) -> None:
         self.function = Function(name, [PTR, PTR, I64, PTR])
         self.slots, operands, self.chunk, self.scratch = self.function.args
-        self.buffers = [
-            self.slots.load(PTR, operands.load(I64, 2 * i)).at("i8", operands.load(I64, 2 * i + 1))
-            for i in range(buffers)
-        ]
+        self.buffers = [operand(self.slots, operands, position) for position in range(buffers)]
 
     def finished(self) -> Function:
         self.function.line("ret void")
         return self.function
+
+
+def operand(slots: Value, operands: Value, position: Index) -> Value:
+    return slots.load(PTR, operands.load(I64, position * 2)).at("i8", operands.load(I64, position * 2 + 1))
 
 
 def digits(flat: Value, sizes: Sequence[int]) -> list[Index]:

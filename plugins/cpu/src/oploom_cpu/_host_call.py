@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,29 +12,8 @@ import oploom as ol
 import oploom_compiler
 from oploom_compiler.steps import HostCall, Launch
 
-from . import _frame
-
-_WORDS = ctypes.POINTER(ctypes.c_int64)
-_KERNEL = ctypes.CFUNCTYPE(None, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_void_p)
-
 Callback = Callable[[Sequence[int]], None]
 """A function of its operands' addresses."""
-
-failures: dict[int, BaseException] = {}
-"""What a callback raised, by the address of its run's scratch memory, until that run's plan raises it again."""
-
-
-def as_kernel(callback: Callback, count: int) -> Any:
-    """A C function that is called as generated kernels are. It clears the run's failure flag if it succeeds."""
-
-    def kernel(slots: Any, operands: Any, chunk: int, scratch: int) -> None:
-        try:
-            callback([slots[operands[2 * i]] + operands[2 * i + 1] for i in range(count)])
-            slots[_frame.FAILED] = 0
-        except BaseException as error:  # An exception cannot pass through native frames.
-            failures[scratch] = error
-
-    return _KERNEL(kernel)
 
 
 def host_function(step: HostCall, device: ol.Device) -> Callback:

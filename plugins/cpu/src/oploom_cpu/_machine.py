@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,18 +88,31 @@ def capped(machine: Machine, cap: str) -> Machine:
     return dataclasses.replace(machine, features=features)
 
 
+_shared_generator = functools.cache(Machine.code_generator)
+"""One that has been used holds large tables, which each library would otherwise keep."""
+
+
+def _object_code(text: str, machine: Machine) -> bytes:
+    """A context keeps every constant that it has seen, so each module gets its own."""
+    module = llvm.parse_assembly(text, llvm.create_context())
+    with module:
+        module.verify()
+        return bytes(_shared_generator(machine).emit_object(module))
+
+
 class Library:
     """Modules of IR text, compiled for this process or taken from the disk. Their code is freed with this object."""
 
-    def __init__(self, modules: Iterable[str]) -> None:
-        machine, generator, cache, fresh = host(), host().code_generator(), KernelCache("cpu"), {}
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), generator)
+    def __init__(self, modules: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        machine, cache, fresh = host(), KernelCache("cpu"), {}
+        for symbol, address in (imports or {}).items():
+            llvm.add_symbol(symbol, address)
+        empty = llvm.parse_assembly(machine.module_text([]))
+        self._engine = llvm.create_mcjit_compiler(empty, machine.code_generator())
         for text in modules:
             key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
             if (code := cache.read(key)) is None:
-                module = llvm.parse_assembly(text)
-                module.verify()
-                code = fresh[key] = generator.emit_object(module)
+                code = fresh[key] = _object_code(text, machine)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         cache.write(fresh)
@@ -110,3 +123,9 @@ class Library:
     def keep_forever(self) -> None:
         """For code that threads may still be running while Python shuts down."""
         self._engine.detach()
+
+
+if hasattr(os, "register_at_fork"):
+    # Every call to LLVM holds this lock. A child that was forked in the middle of one could never make another.
+    _lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

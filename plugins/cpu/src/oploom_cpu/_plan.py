@@ -10,7 +10,7 @@ import oploom as ol
 from oploom_compiler import Signature, Target, index_error, schedule
 from oploom_compiler.steps import Schedule
 
-from . import _arrays, _frame, _host_call, _threads
+from . import _arrays, _frame, _threads
 from ._assemble import Assembly
 from ._setup import set_up
 
@@ -35,9 +35,10 @@ class NativePlan:
     def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
         args = [arg if arg.flags.c_contiguous else arg.copy() for arg in args]
         self._signature.check(args)
-        results = [np.empty(shape, dtype) if i is None else args[i] for i, shape, dtype in self._signature.results]
         timed = ol.Profile.active() is not None
-        _run(self._variant(args, timed) if timed or not self._usual else self._usual, (*args, *results))
+        assembly = self._variant(args, timed) if timed or not self._usual else self._usual
+        results = [np.empty(shape, dtype) if i is None else args[i] for i, shape, dtype in self._signature.results]
+        _run(assembly, (*args, *results))
         return results
 
     def _variant(self, args: Sequence[ol.Array], timed: bool) -> Assembly:
@@ -70,13 +71,7 @@ def _run(assembly: Assembly, arrays: tuple[ol.Array, ...]) -> None:
     try:
         failed = _threads.entry_point()(assembly.address, arrays, address, _threads.pool())
         if failed >= 0:
-            raise _host_call.failures.pop(address, None) or _failure(assembly.sources.get(failed), memory)
+            slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, _frame.SCRATCH_BYTES)
+            raise index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], assembly.sources[failed])
     finally:
         _idle_workspaces.append((memory, address))
-
-
-def _failure(source: str | None, memory: ol.Array) -> BaseException:
-    if source is None:  # a callback that could not even start
-        return KeyboardInterrupt()
-    slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, _frame.SCRATCH_BYTES)
-    return index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], source)

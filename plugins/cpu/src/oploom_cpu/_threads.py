@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 import oploom as ol
 
-from . import _runtime
+from . import _python, _runtime
 from ._arrays import ALIGNMENT
 from ._frame import SCRATCH_BYTES
+from ._imports import imported
 from ._machine import Library, host
 
 _MOST_THREADS = 1024
-_lock = threading.Lock()
+_lock = threading.RLock()  # A signal handler may run a plan while the pool is starting.
 _pool = 0
 
 
@@ -28,8 +29,9 @@ def thread_count() -> int:
 
 @functools.cache
 def runtime_addresses() -> dict[str, int]:
-    library = Library([host().module_text(_runtime.runtime_functions(host()))])
-    addresses = {name: library.address(name) for name in ("execute", "work", "slab")}
+    functions = _runtime.runtime_functions(host())
+    library = Library([host().module_text(functions)], imported(functions))
+    addresses = {name: library.address(name) for name in ("execute", "work", "slab", "callback")}
     library.keep_forever()
     return addresses
 
@@ -37,7 +39,9 @@ def runtime_addresses() -> dict[str, int]:
 @functools.cache
 def entry_point() -> Callable[[int, tuple[ol.Array, ...], int, int], int]:
     address = ctypes.c_void_p
-    return ctypes.CFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(runtime_addresses()["execute"])
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(
+        runtime_addresses()["execute"]
+    )
 
 
 def pool() -> int:
@@ -66,13 +70,7 @@ def _start(workers: int) -> int:
     address = allocate(8 * size)
     fields = (ctypes.c_int64 * size).from_address(address)
     fields[_runtime.WORKER_COUNT] = workers
-    functions = {  # Python's own lock functions work on every platform, and need no GIL.
-        _runtime.ACQUIRE: ctypes.pythonapi.PyThread_acquire_lock,
-        _runtime.RELEASE: ctypes.pythonapi.PyThread_release_lock,
-        _runtime.YIELD: ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield,
-    }
-    for field, function in functions.items():
-        fields[field] = ctypes.cast(function, ctypes.c_void_p).value or 0
+    fields[_python.MAIN_THREAD] = threading.main_thread().ident or 0
     for first in range(_runtime.FIRST_WORKER, size, _runtime.WORKER_SIZE):
         lock = python("PyThread_allocate_lock")
         python("PyThread_acquire_lock", lock, 1)  # Held from the start: a worker sleeps by waiting for it.
@@ -85,7 +83,7 @@ def _start(workers: int) -> int:
 def _forget_pool() -> None:
     """A forked child has none of its parent's threads."""
     global _pool, _lock
-    _pool, _lock = 0, threading.Lock()
+    _pool, _lock = 0, threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

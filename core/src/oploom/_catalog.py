@@ -16,6 +16,7 @@ import pluggy
 
 from . import _hooks
 from ._errors import OploomError
+from ._forking import loading, once
 
 if TYPE_CHECKING:
     from importlib_metadata import Distribution
@@ -40,11 +41,14 @@ class Plugin:
     fault: str | None = None
     _tables: dict[str, Any] = field(default_factory=dict)
 
-    @functools.cached_property
+    # Before Python 3.12, `cached_property` holds a lock, which a fork would leave held.
+    @property
+    @once
     def package(self) -> str:
         return str(self.distribution.name) if self.distribution else "oploom-core"
 
-    @functools.cached_property
+    @property
+    @once
     def requires(self) -> set[str]:
         """The installed plugins that this one's distribution always depends on, directly."""
         packages = set(_requirements(self.distribution))
@@ -54,22 +58,28 @@ class Plugin:
 
     def table(self, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
         """What one hook registers, through `register(table, ...)`. It is kept only if the whole hook succeeds."""
-        with _lock:
-            if hook not in self._tables and self.fault is None:
-                staged: dict[Any, Any] = {}
-                try:
-                    manager = pluggy.PluginManager("oploom")
-                    manager.add_hookspecs(_hooks)
-                    manager.register(self._imported(), self.name)
-                    manager.check_pending()
-                    getattr(manager.hook, hook)(register=functools.partial(register, staged))
-                except (Exception, SystemExit) as error:
-                    self.fault = str(error) if isinstance(error, OploomError) else f"{type(error).__name__}: {error}"
-                    raise self._broken() from error
-                self._tables[hook] = staged
-            if self.fault is not None:
-                raise self._broken()
-            return self._tables[hook]  # type: ignore[no-any-return]
+        if hook not in self._tables and self.fault is None:
+            try:
+                with loading():
+                    module = self._imported()  # Another thread may be importing it, and need the lock to finish.
+                    with _lock:
+                        if hook not in self._tables and self.fault is None:
+                            self._tables[hook] = self._registered(module, hook, register)
+            except (Exception, SystemExit) as error:
+                self.fault = str(error) if isinstance(error, OploomError) else f"{type(error).__name__}: {error}"
+                raise self._broken() from error
+        if self.fault is not None:
+            raise self._broken()
+        return self._tables[hook]  # type: ignore[no-any-return]
+
+    def _registered(self, module: ModuleType, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
+        staged: dict[Any, Any] = {}
+        manager = pluggy.PluginManager("oploom")
+        manager.add_hookspecs(_hooks)
+        manager.register(module, self.name)
+        manager.check_pending()
+        getattr(manager.hook, hook)(register=functools.partial(register, staged))
+        return staged
 
     def _imported(self) -> ModuleType:
         for package in _requirements(self.distribution):
@@ -106,7 +116,7 @@ def _requirements(distribution: Distribution | None) -> list[str]:
     return [_canonical(re.split(r"[^\w.-]", line)[0]) for line in lines if ";" not in line]
 
 
-@functools.cache
+@once
 def plugins() -> dict[str, Plugin]:
     import importlib_metadata  # slow to import, and `import oploom` does not need it
 

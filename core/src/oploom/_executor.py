@@ -67,14 +67,16 @@ class Executor:
             _selection.current(),
         )
         if (plans := self._plans.get(program)) is None:
-            plans = self._plans[program] = PlanCache("a program")
+            plans = self._plans.setdefault(program, PlanCache("a program"))
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
         args, device = [arrays[name] for name in step.inputs], self.device
-        results = step.plan(args + scope._states(step.state, program.state, device, step.updated))
-        scope._replace(step.updated, results[len(fetched) :])
+        results = scope._run(step.plan, args, step.state, program.state, device, step.updated)
         if not device.on_host:
             results = device._returned(results[: len(fetched)], arrays.values())
         return dict(zip(fetched, results, strict=False))
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.device,), {"scope": self.scope}
 
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
         updates = dict(program.updates) if update else {}

@@ -10,10 +10,12 @@ from ._core_ops import identity, zeros_like
 from ._device import Device
 from ._errors import OploomError
 from ._jit import jit
+from ._pickling import picklable
 from ._var import Var
 from .tree import flatten, unflatten
 
 
+@picklable
 def value_and_grad(
     function: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
@@ -29,6 +31,7 @@ def value_and_grad(
     return jit(_differentiated(function, argnums, has_aux), device)
 
 
+@picklable
 def grad(
     function: Callable[..., Any],
     argnums: int | Sequence[int] = 0,

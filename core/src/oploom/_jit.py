@@ -13,6 +13,7 @@ from . import _selection, _tracing
 from ._block import BlockDesc
 from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
+from ._pickling import picklable
 from ._plan_cache import PlanCache
 from ._randomness import next_step
 from ._spec import Array, Spec, as_array, is_remote
@@ -28,6 +29,7 @@ class _Compiled(NamedTuple):
     draws: bool
 
 
+@picklable
 def jit(
     function: Callable[..., Any], device: str | Device | None = None, *, donate: int | Sequence[int] = ()
 ) -> Callable[..., Any]:

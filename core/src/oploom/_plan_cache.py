@@ -2,13 +2,24 @@
 
 import threading
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from ._forking import PerProcess
+
 T = TypeVar("T")
 _KEPT = 64
 _WARN_AT = 32
+
+
+class _Locks:
+    """They are reentrant, because a signal handler or a finalizer may call the function that it interrupts."""
+
+    def __init__(self) -> None:
+        self.table = threading.RLock()
+        self.making: weakref.WeakValueDictionary[Hashable, threading.RLock] = weakref.WeakValueDictionary()
 
 
 class PlanCache(Generic[T]):
@@ -17,24 +28,30 @@ class PlanCache(Generic[T]):
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
         self._last: tuple[Hashable, T | None] = None, None
         self._made = 0
-        self._lock = threading.Lock()
+        self._locks = PerProcess(_Locks)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Threads that want the same new plan wait for one of them to make it. No other thread waits."""
         last_key, plan = self._last
         if plan is not None and key == last_key:  # Comparing is quicker than hashing.
             return plan
-        with self._lock:
+        locks = self._locks.get()
+        with locks.table:
             if (plan := self._plans.get(key)) is not None:
                 self._plans.move_to_end(key)
                 self._last = key, plan
                 return plan
-        plan = make()
-        with self._lock:
-            self._plans[key] = plan
-            if len(self._plans) > _KEPT:
-                self._plans.popitem(last=False)
-            self._made += 1
-            warn = self._made == _WARN_AT
+            making = locks.making.setdefault(key, threading.RLock())
+        with making:
+            if (plan := self._plans.get(key)) is not None:
+                return plan
+            plan = make()
+            with locks.table:
+                self._plans[key] = plan
+                while len(self._plans) > _KEPT:
+                    self._plans.popitem(last=False)
+                self._made += 1
+                warn = self._made == _WARN_AT
         if warn:
             warnings.warn(
                 f"{self._owner} has been compiled {_WARN_AT} times, once for each new combination of input shapes. "

@@ -14,12 +14,14 @@ from ._device import Device
 from ._errors import OploomError
 from ._grad import grad, with_own_variables
 from ._jit import jit
+from ._pickling import picklable
 from ._services import namespace
 from ._spec import Spec
 from ._var import Var
 from .tree import flatten, leaves_like, unflatten
 
 
+@picklable
 def vjp(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, device: str | Device | None = None
 ) -> Callable[..., tuple[Any, Any]]:
@@ -35,6 +37,7 @@ def vjp(
     return jit(_named(product, function), device)
 
 
+@picklable
 def jvp(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, device: str | Device | None = None
 ) -> Callable[..., tuple[Any, Any]]:
@@ -54,6 +57,7 @@ def jvp(
     return jit(_named(product, function), device)
 
 
+@picklable
 def hvp(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, device: str | Device | None = None
 ) -> Callable[..., Any]:

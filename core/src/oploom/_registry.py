@@ -114,6 +114,12 @@ def assign_type(new: AnyOp) -> str:
     return new._type
 
 
+def portable(type: str) -> str | AnyOp:
+    """What to pickle for an op's type. A local op may have another type in another process, or none yet."""
+    family, _, name = type.partition(".")
+    return _local_ops.get(name, type) if family == LOCAL else type
+
+
 def gradient(type: str) -> Claim | None:
     own = [] if (maker := op(type).grad) is None else [Claim(maker, type.partition(".")[0])]
     return winner(own + _claims("oploom_register_grad_makers", type, _selection.current()), f"the gradient of {type}")

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping
+import contextlib
+import threading
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._errors import OploomError
+from ._forking import PerProcess
 from ._spec import Array, Spec, as_array, is_remote
 
 if TYPE_CHECKING:
-    from ._device import Device
+    from ._device import Device, Plan
+
+_NO_LOCK = contextlib.nullcontext()
+
+
+class _Runs:
+    """The runs on one family of scopes. One that updates holds `lock` throughout, and others only as they start."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.reading: set[int] = set()
 
 
 class Scope(MutableMapping[str, Array]):
@@ -19,6 +32,9 @@ class Scope(MutableMapping[str, Array]):
 
     An array that you put in or take out stays yours: later runs never write to it. State stays on the device that
     last used it, and reading it gives a NumPy array.
+
+    Threads may share a scope. Runs that update it, or any scope with the same root, take turns. Other runs go side by
+    side, and each sees the whole state as one update left it.
     """
 
     def __init__(self, values: Mapping[str, Any] | None = None, *, parent: Scope | None = None) -> None:
@@ -26,14 +42,19 @@ class Scope(MutableMapping[str, Array]):
         self._values: dict[str, Array] = {}
         self._unshared: set[str] = set()  # arrays that nobody else has seen, which a run may update in place
         self._initial: dict[str, list[Array]] = {}  # for state that a program brought, what it started as
+        self._runs: PerProcess[_Runs] = PerProcess(_Runs) if parent is None else parent._runs
         self.update(values or {})
 
     def __getitem__(self, name: str) -> Array:
         holder = self._holder(name)
-        if type(value := holder._values[name]) is not np.ndarray:
-            return as_array(value)
-        holder._unshared.discard(name)
-        return value
+        value = holder._values[name]
+        if not self._runs.made:  # No executor has used it, as with the scopes of operators.
+            return value if type(value) is np.ndarray else as_array(value)
+        with self._runs.get().lock:
+            if type(value := holder._values[name]) is not np.ndarray:
+                return as_array(value)
+            holder._unshared.discard(name)
+            return value
 
     def __setitem__(self, name: str, value: Any) -> None:
         if (
@@ -41,14 +62,16 @@ class Scope(MutableMapping[str, Array]):
             and not (value := as_array(value)).flags.writeable
         ):
             value = value.view()  # A device takes a read-only array that owns its memory for one that never changes.
-        self._values[name] = value
-        self._initial.pop(name, None)
-        self._unshared.discard(name)
+        with self._runs.get().lock if self._runs.made else _NO_LOCK:
+            self._unshared.discard(name)
+            self._initial.pop(name, None)
+            self._values[name] = value
 
     def __delitem__(self, name: str) -> None:
-        del self._values[name]
-        self._initial.pop(name, None)
-        self._unshared.discard(name)
+        with self._runs.get().lock if self._runs.made else _NO_LOCK:
+            self._unshared.discard(name)
+            self._initial.pop(name, None)
+            del self._values[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._values or (self.parent is not None and name in self.parent)
@@ -65,6 +88,36 @@ class Scope(MutableMapping[str, Array]):
     def _held(self, name: str) -> Array:
         """The value, on whichever device it is."""
         return self._holder(name)._values[name]
+
+    def _run(
+        self,
+        plan: Plan,
+        fed: list[Array],
+        names: Iterable[str],
+        initial: Mapping[str, Array],
+        device: Device,
+        updated: Collection[str],
+    ) -> list[Array]:
+        """Run a plan on `fed` and then the state in `names`. Its last results replace the state in `updated`."""
+        runs = self._runs.get()
+        if not updated:
+            try:
+                with runs.lock:
+                    runs.reading.add(id(fed))
+                    state = self._states(names, initial, device, updated)
+                return plan(fed + state)
+            finally:
+                runs.reading.discard(id(fed))
+        with runs.lock:
+            for name in updated if runs.reading else ():  # Those runs keep the arrays that they started with.
+                self._holder(name)._unshared.discard(name)
+            results = plan(fed + self._states(names, initial, device, updated))
+            try:
+                self._replace(updated, results[-len(updated) :])
+            except BaseException:  # Ctrl-C, which must not leave the step half applied
+                self._replace(updated, results[-len(updated) :])
+                raise
+            return results
 
     def _states(
         self, names: Iterable[str], initial: Mapping[str, Array], device: Device, updated: Container[str]
@@ -94,12 +147,14 @@ class Scope(MutableMapping[str, Array]):
                 )
             known[1:] = [initial]
         if overwritten and name not in holder._unshared:
-            return device.place(value, copy=True)
-        if not device.on_host or type(value) is not np.ndarray:
+            # The copy is kept now, so that a plan which works in place changes all of the state or none.
+            value = holder._values[name] = device.place(value, copy=True)
+            holder._unshared.add(name)
+        elif not device.on_host or type(value) is not np.ndarray:
             value = holder._values[name] = device.place(value)
         return value
 
-    def _replace(self, names: Iterable[str], values: Iterable[Array]) -> None:
+    def _replace(self, names: Iterable[str], values: Sequence[Array]) -> None:
         for name, value in zip(names, values, strict=True):
             holder = self if name in self._values else self._holder(name)
             holder._values[name] = value

@@ -1,0 +1,75 @@
+"""Locks that survive `fork`. A child has only the thread that forked, so it must never wait for another."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.RLock()
+_finished = threading.Condition(_lock)
+_loading: dict[object, int] = {}  # the thread of each load in progress
+_forks = 0
+
+
+class PerProcess(Generic[T]):
+    """A value that is made on first use, and made anew in a forked child and in a copy."""
+
+    __slots__ = ("_make", "made")
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self.made: dict[int, T] = {}
+
+    def get(self) -> T:
+        try:
+            return self.made[_forks]
+        except KeyError:
+            return self.made.setdefault(_forks, self._make())
+
+    def __reduce__(self) -> Any:
+        return PerProcess, (self._make,)
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Other threads wait to fork until this ends. Their child would otherwise hang on a half-imported module."""
+    token = object()
+    try:
+        with _lock:
+            _loading[token] = threading.get_ident()
+        yield
+    finally:
+        with _lock:
+            _loading.pop(token, None)
+            _finished.notify_all()
+
+
+def once(load: Callable[..., T]) -> Callable[..., T]:
+    """As `functools.cache`, but threads that ask at the same time share one call."""
+    cached, lock = functools.cache(load), threading.RLock()
+
+    @functools.wraps(load)
+    def shared(*args: Any) -> T:
+        with loading(), lock:
+            return cached(*args)
+
+    return functools.cache(shared)
+
+
+def _before_fork() -> None:
+    _lock.acquire()
+    _finished.wait_for(lambda: set(_loading.values()) <= {threading.get_ident()})
+
+
+def _in_child() -> None:
+    global _forks, _lock, _finished
+    _forks, _lock = _forks + 1, threading.RLock()
+    _finished = threading.Condition(_lock)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child)

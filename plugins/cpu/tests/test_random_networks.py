@@ -121,7 +121,7 @@ def test_a_training_step(kind, seed, vectors, agree, low_limits):
 
 @pytest.mark.parametrize("kind", ["convolutional", "attending", "recurrent"])
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_inference_with_the_weights_compiled_in(kind, seed, low_limits):
+def test_inference_with_the_weights_compiled_in(kind, seed, low_limits, guard_zones):
     if seed % 4:
         low_limits(seed)
     maker = Network(seed)

@@ -1,0 +1,48 @@
+"""Ways to make `cpu` generate the code that it would for another processor, or for larger arrays."""
+
+import dataclasses
+import weakref
+
+from oploom_compiler import _formulas, _fuse, _lower_views, _slabs, _storage
+from oploom_cpu import _blocking, _codegen, _device, _lines, _machine, _tiling
+
+VECTORS = {"host": None, "avx512": (64, 32), "neon": (16, 32), "sse": (16, 16)}
+"""The bytes in a vector register, and the number of registers."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Resized(_machine.Machine):
+    """The host with other vectors. LLVM splits or widens them, so the code for another processor can run here."""
+
+    vector_bytes: int = 0
+    vector_registers: int = 0
+
+
+def resize_vectors(monkeypatch, layout):
+    if layout:
+        machine = _Resized(*dataclasses.astuple(_machine.host()), *layout)
+        for module in (_device, _codegen):
+            monkeypatch.setattr(module, "host", lambda: machine)
+        monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
+
+
+def lower_limits(monkeypatch, seed):
+    """Small arrays then take the paths of large ones, and short formulas those of long ones."""
+    limits = {
+        _tiling: {"_WORK_PER_CHUNK": 20, "_LONGEST_CHAIN": 2, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
+        _blocking: {"_CYCLES_PER_CHUNK": 2, "_CYCLES_PER_TASK": 0, "_CYCLES_PER_LAUNCH": 0, "_DEEPEST_BLOCK": 5},
+        _lines: {"_ELEMENTS_PER_CHUNK": 16},
+        _lower_views: {"_LARGEST_FILLED_WHOLE": 0},
+        _slabs: {"_FEWEST_SLABS": 2, "_FEWEST_ROWS": 1, "_FEWEST_ROWS_IN_A_LOOP": 1, "_LEAST_WORK": seed % 2 * 100},
+        _codegen: {"_known": {}},
+    }
+    if seed % 3:
+        limits |= {
+            _formulas: {"_MOST_TERMS": 6},
+            _fuse: {"_MOST_WRITES": 3},
+            _storage: {"_LONGEST_FORMULA": 3 + seed % 10},
+        }
+    for module, values in limits.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(_blocking, "_cheapest", _blocking._cheapest.__wrapped__)

@@ -1,0 +1,62 @@
+"""Random programs through every stage.
+
+Each one that passes adds a line to `programs.jsonl`, in pytest's temporary folder, which `--basetemp` chooses.
+"""
+
+import hashlib
+import json
+import math
+
+import pytest
+
+hypothesis = pytest.importorskip("hypothesis")
+
+from .amount import COUNT, SEED  # noqa: E402
+from .cases import KINDS, cases  # noqa: E402
+from .checks import Trial, ops_in  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
+
+
+def _facts(trial, checks):
+    ops = list(ops_in(trial.live.block))
+    sizes = [var.spec.size for var in trial.live.block.vars.values() if not var.spec.symbols]
+    return {
+        "kind": trial.case.kind,
+        "checks": checks,
+        "ops": len(ops),
+        "nesting": max((depth for _, _, depth in ops), default=0),
+        "elements": int(max(sizes, default=0)),
+    }
+
+
+@pytest.mark.parametrize(("kind", "share"), [("Exact", 1), ("Smooth", 0.2)])
+def test_random_programs(kind, share, tmp_path, tmp_path_factory):
+    passed, seeds, shrinking = set(), set(), False
+
+    @hypothesis.seed(SEED)
+    @hypothesis.settings(
+        max_examples=math.ceil(COUNT * share),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(case=cases(KINDS[kind]))
+    def check(case):
+        # Hypothesis follows an example with several near copies. They are wanted only to shrink a failure.
+        nonlocal shrinking
+        hypothesis.assume(shrinking or case.seed not in seeds)
+        seeds.add(case.seed)
+        shrinking, before = True, shrinking
+        trial = Trial(case)
+        digest = hashlib.sha256(str(trial.live).encode()).hexdigest()[:16]
+        if digest not in passed:
+            facts = _facts(trial, trial.check(tmp_path))
+            passed.add(digest)
+            print(json.dumps({"program": digest, **facts}), file=log, flush=True)
+        shrinking = before
+
+    with (tmp_path_factory.getbasetemp() / "programs.jsonl").open("a") as log:
+        check()

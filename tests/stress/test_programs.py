@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
 
 def _facts(trial, checks):
     ops = list(ops_in(trial.live.block))
-    sizes = [var.spec.size for var in trial.live.block.vars.values() if not var.spec.symbols]
+    sizes = [math.prod(var.spec.shape) for var in trial.live.block.vars.values() if not var.spec.symbols]
     return {
         "kind": trial.case.kind,
         "checks": checks,

@@ -176,7 +176,8 @@ def _rehearse(schedule, device, arrays, depth, at_top, poison):
 
 def _guarded_run(assembly, arrays, depth=0):
     if not isinstance(assembly, _Remembering):  # planned before the guards were put up
-        return _real_run(assembly, arrays)
+        _real_run(assembly, arrays)
+        return
     schedule, device = assembly.made_from
     upper, lower = (_rehearse(schedule, device, arrays, depth, *rehearsal) for rehearsal in _REHEARSALS)
     _real_run(assembly, arrays)

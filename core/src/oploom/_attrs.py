@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 import typing
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Union
 
 import numpy as np
@@ -67,6 +67,8 @@ def _canonical(value: Any) -> Any:
         if value.flags.writeable or not value.flags.owndata or not value.dtype.isnative:
             _limits.check_copy(value)
             value = np.array(as_array(value), order="C")
+            if value.dtype == bool:  # A file can hold any byte there, and generated code counts on 0 or 1.
+                value[...] = value.view(np.uint8) != 0
             value.flags.writeable = False
         return value
     if isinstance(value, type) and issubclass(value, np.generic):
@@ -85,12 +87,12 @@ def describe(annotation: Any) -> str:
     return text
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for item in value:
+def leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for item in values:
+        if isinstance(item, (tuple, list)):
             yield from leaves(item)
-    else:
-        yield value
+        else:
+            yield item
 
 
 def mapped(attrs: Mapping[str, Any], kind: type, change: Callable[[Any], Any]) -> dict[str, Any]:
@@ -106,10 +108,12 @@ def mapped(attrs: Mapping[str, Any], kind: type, change: Callable[[Any], Any]) -
 
 def key(value: Any) -> Hashable:
     """A hashable stand-in that tells 0.0 from -0.0 and 1 from True, and compares symbols without raising."""
-    if isinstance(value, Mapping):
-        return tuple((name, key(value[name])) for name in sorted(value))
-    if isinstance(value, tuple | list):
+    if type(value) is int:
+        return value
+    if isinstance(value, (tuple, list)):
         return tuple(map(key, value))
+    if isinstance(value, Mapping):
+        return tuple([(name, key(value[name])) for name in sorted(value)])
     if isinstance(value, np.ndarray):
         _limits.check_copy(value)
         return (value.dtype, value.shape, value.tobytes())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 from . import _attrs, _registry, _tracing
 from ._block import BlockDesc, needed_ops, value_inputs
 from ._derived_makers import ExpansionMaker, FunctionMaker
-from ._descs import OpDesc
+from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located
 from ._grad_makers import GradOpDescMakerBase
 from ._schema import GRAD
@@ -75,10 +74,11 @@ def differentiate(
     no_grad: Collection[str] = (),
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, str]:
-    backward = BackwardPass(block, wrt, no_grad)
+    forward = _ops_after(block, wrt)
+    backward = BackwardPass(block, _reached_from(block, forward, wrt, no_grad))
     for target, seed in seeds:
         backward.seed(target, seed)
-    for op in reversed(block.ops):
+    for op in reversed(forward):
         backward.visit(op)
     grads = {name: backward.gradient_or_zeros(name) for name in wrt if name in backward.contributions}
     ops = [op.renamed(backward.final_names) for op in needed_ops(backward.block.ops, grads.values())]
@@ -89,13 +89,26 @@ def differentiate(
     return {name: replaced.get(grad, grad) for name, grad in final.items()}
 
 
+class _Overlay(dict[str, VarDesc]):
+    """New variables on top of a block's own, which are not copied: a long program may take many small gradients."""
+
+    def __init__(self, below: Mapping[str, VarDesc]) -> None:
+        self._below = below
+
+    def __missing__(self, name: str) -> VarDesc:
+        return self._below[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._below or super().__contains__(name)
+
+
 class BackwardPass:
     """One pass's state. It works on a scratch block, so a failure leaves the real one as it was."""
 
-    def __init__(self, forward: BlockDesc, wrt: Sequence[str], no_grad: Collection[str]) -> None:
+    def __init__(self, forward: BlockDesc, active: set[str]) -> None:
         self.block = BlockDesc()
-        self.block.vars, self.block._counts = dict(forward.vars), forward._counts
-        self.active = _reached_from(forward, wrt, no_grad)
+        self.block.vars, self.block._counts = _Overlay(forward.vars), forward._counts
+        self.active = active
         self.contributions: dict[str, list[str]] = {}
         self.final_names: dict[str, str] = {}
         self.stopped: set[str] = set()
@@ -178,7 +191,16 @@ class BackwardPass:
         )
 
 
-def _reached_from(block: BlockDesc, wrt: Sequence[str], no_grad: Collection[str]) -> set[str]:
+def _ops_after(block: BlockDesc, names: Sequence[str]) -> list[OpDesc]:
+    """The ops from the first that assigns one of `names`; all of them if one is an argument."""
+    missing, start = set(names), len(block.ops)
+    while missing and start:
+        start -= 1
+        missing.difference_update(*block.ops[start].outputs.values())
+    return block.ops[start:]
+
+
+def _reached_from(block: BlockDesc, ops: Sequence[OpDesc], wrt: Sequence[str], no_grad: Collection[str]) -> set[str]:
     """The floating-point variables that depend on `wrt`, and so can carry a gradient back to it."""
 
     def carries(name: str) -> bool:
@@ -186,7 +208,7 @@ def _reached_from(block: BlockDesc, wrt: Sequence[str], no_grad: Collection[str]
         return var.spec.dtype.kind == "f" and not var.stop_gradient and name not in no_grad
 
     reached = set(filter(carries, wrt))
-    for op in block.ops:
+    for op in ops:
         if op.type != "core.stop_gradient" and not reached.isdisjoint(value_inputs(op)):
             reached.update(filter(carries, op.output_vars))
     return reached
@@ -201,9 +223,9 @@ def _add_gradient_op(
 ) -> None:
     if callbacks:
         op = op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, functools.partial(_replayed, callbacks=callbacks)))
-    op = block.append(op.renamed(replaced))
+    op = block.append(op.renamed(replaced) if replaced else op)
     for name in op.output_vars:
-        block.vars[name] = dataclasses.replace(block.vars[name], **annotate(name))
+        block.vars[name] = VarDesc(name, block.spec(name), **annotate(name))
     for callback in callbacks:
         current = {replaced.get(name, name): name for name in op.output_vars}
         with _tracing.Trace(block):

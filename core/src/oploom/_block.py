@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 from . import _attrs, _limits, _registry, _text
 from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located, suggest, user_line
-from ._schema import check_slot_names
 from ._spec import UNKNOWN, Spec
 from ._symbol import Symbol, is_data_size, is_stand_in
 from .dims import Dim
+
+_NO_SYMBOLS = frozenset[str]()
 
 
 class BlockDesc(_attrs.AttrValue):
@@ -64,7 +64,7 @@ class BlockDesc(_attrs.AttrValue):
         try:
             definition = _registry.op(op.type)
             inputs = definition.schema.check_inputs(op.inputs)
-            check_slot_names(op.outputs, definition.schema.outputs, "output")
+            definition.schema.check_outputs(op.outputs)
             given = {slot: [self.spec(name) for name in names] for slot, names in inputs.items()}
             attrs, specs = definition._checked(given, op.attrs)
             outputs = {slot: self._output_names(op, slot, len(held)) for slot, held in specs.items()}
@@ -101,8 +101,10 @@ class BlockDesc(_attrs.AttrValue):
         for name in self.args:
             block.add_arg(self.spec(name).substitute(sizes), name)
         for op in self.ops:
-            block.append(op.replace(attrs=_with_sizes(op, sizes)))
-        block.vars = {name: dataclasses.replace(self.vars[name], spec=var.spec) for name, var in block.vars.items()}
+            block.append(op.replace(attrs=_with_sizes(op, sizes)) if sizes and op.attrs else op)
+        for name, var in block.vars.items():
+            block.vars[name] = self.vars[name]._copy()
+            block.vars[name].spec = var.spec
         block.results = list(self.results)
         return block
 
@@ -117,7 +119,7 @@ class BlockDesc(_attrs.AttrValue):
         for name in block.results:
             self.spec(name)
         kept = {*self.args, *(name for op in block.ops for name in op.output_vars)}
-        block.vars = {name: dataclasses.replace(var) for name, var in self.vars.items() if name in kept}
+        block.vars = {name: var._copy() for name, var in self.vars.items() if name in kept}
         return block
 
     def clone(self) -> BlockDesc:
@@ -125,7 +127,7 @@ class BlockDesc(_attrs.AttrValue):
         block = BlockDesc()
         block.args, block.results, block._counts = list(self.args), list(self.results), dict(self._counts)
         block._nested_ops, block._nesting = self._nested_ops, self._nesting
-        block.vars = {name: dataclasses.replace(var) for name, var in self.vars.items()}
+        block.vars = {name: var._copy() for name, var in self.vars.items()}
         block.ops = [op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, BlockDesc.clone)) for op in self.ops]
         return block
 
@@ -150,10 +152,8 @@ class BlockDesc(_attrs.AttrValue):
 
     def symbols(self) -> set[str]:
         """The names of the dimensions that the ops' outputs and attributes depend on."""
-        names: set[str] = set()
-        for op in self.ops:
-            names.update(_attr_symbols(op), *(self.spec(name).symbols for name in op.output_vars))
-        return names
+        specs = {self.spec(name) for op in self.ops for names in op.outputs.values() for name in names}
+        return set[str]().union(*{_attr_symbols(op) for op in self.ops}, *(spec.symbols for spec in specs))
 
     def describe(self, op: OpDesc) -> str:
         """An op with the specs of its inputs, for messages."""
@@ -205,22 +205,28 @@ def needed_ops(ops: Sequence[OpDesc], targets: Iterable[str]) -> list[OpDesc]:
     """The ops that lead to `targets`, and those that settle a data-dependent size which these use."""
     needed, kept = set(targets), []
     settled_by: dict[str, OpDesc] = {}
-    sizes = [[settled_by.setdefault(name, op) for name in _attr_symbols(op) if is_data_size(name)] for op in ops]
-    for op, settling in zip(reversed(ops), reversed(sizes), strict=True):
+    for op in ops:
+        for name in filter(is_data_size, _attr_symbols(op)):
+            settled_by.setdefault(name, op)
+    for op in reversed(ops):
         if not needed.isdisjoint(op.output_vars):
             kept.append(op)
-            needed.update(op.input_vars, *(other.output_vars for other in settling))
+            needed.update(*op.inputs.values())
+            for name in filter(is_data_size, _attr_symbols(op)):
+                needed.update(settled_by[name].output_vars)
     return kept[::-1]
 
 
-def _attr_symbols(op: OpDesc) -> set[str]:
-    names: set[str] = set()
-    for value in op._attr_leaves():
-        if isinstance(value, Symbol):
-            names |= value.names
-        elif isinstance(value, BlockDesc):
-            names.update(name for name in value.symbols() if not is_stand_in(name))
-    return names
+def _attr_symbols(op: OpDesc) -> frozenset[str]:
+    if op._symbols is None:
+        names: set[str] = set()
+        for value in op._attr_leaves():
+            if isinstance(value, Symbol):
+                names |= value.names
+            elif isinstance(value, BlockDesc):
+                names.update(name for name in value.symbols() if not is_stand_in(name))
+        op._symbols = frozenset(names) or _NO_SYMBOLS
+    return op._symbols
 
 
 def _with_sizes(op: OpDesc, sizes: Mapping[str, Dim] | None) -> Mapping[str, Any]:

@@ -12,6 +12,7 @@ from ._feeds import MODE
 from ._program import ProgramDesc
 from ._randomness import SEED, STEP, draw_identity
 from ._services import namespace
+from ._spec import Spec
 from ._symbol import Dim, data_size, is_data_size
 from ._trace_program import parameter, update
 from ._var import Var
@@ -28,7 +29,7 @@ def call(program: ProgramDesc, positional: Sequence[Any], named: Mapping[str, An
     block = program.block.prune([*program.outputs.values(), *program.updates.values()])
     sizes = _sizes(program, args) | {name: data_size() for name in block.symbols() if is_data_size(name)}
     for name, var in args.items():
-        args[name] = _fitted(name, var, program, sizes)
+        args[name] = _fitted(name, var, block.spec(name), sizes)
     owner = _owner(trace)
     args |= _random_state() if SEED in program.state else {}
     for name in (name for name in program.state if name not in args):
@@ -78,14 +79,13 @@ def _sizes(program: ProgramDesc, args: Mapping[str, Var]) -> dict[str, Dim]:
     """The caller's size for each of the program's named dimensions."""
     sizes: dict[str, Dim] = {}
     for name, var in args.items():
-        for dim, size in zip(program.inputs[name].shape, var.shape, strict=False):
+        for dim, size in zip(program.block.spec(name).shape, var.shape, strict=False):
             if str(dim).isidentifier():
                 sizes.setdefault(str(dim), size)
     return sizes
 
 
-def _fitted(name: str, var: Var, program: ProgramDesc, sizes: Mapping[str, Dim]) -> Var:
-    declared = program.inputs[name]
+def _fitted(name: str, var: Var, declared: Spec, sizes: Mapping[str, Dim]) -> Var:
     wanted = declared.substitute(sizes)
     try:
         wanted.unify(var.spec)

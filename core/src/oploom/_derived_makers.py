@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,9 @@ from ._var import Var
 
 if TYPE_CHECKING:
     from ._backward import BackwardPass
+
+
+_signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
 class _BlockMaker(GradOpDescMakerBase):
@@ -56,7 +60,7 @@ class FunctionMaker(_BlockMaker):
         sources |= {slot.name: (slot, self.output) for slot in schema.outputs}
         sources = {slot.name + GRAD: (slot, self.output_grad) for slot in schema.outputs} | sources
         arguments = {}
-        for name, parameter in inspect.signature(self._function).parameters.items():
+        for name, parameter in _signature(self._function).parameters.items():
             if slot_name(name) in sources:
                 slot, names_in = sources[slot_name(name)]
                 arguments[name] = slot.pack(declared(names_in(slot.name)))

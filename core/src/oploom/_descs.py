@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from . import _attrs
+from . import _attrs, _registry
 from ._errors import printable
 from ._spec import Spec
 
@@ -25,10 +24,20 @@ class VarDesc:
     stop_gradient: bool = False
     gradient_of: str | None = None
 
+    def _copy(self) -> VarDesc:
+        return VarDesc(self.name, self.spec, self.persistable, self.stop_gradient, self.gradient_of)
+
+
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
+
 
 def frozen_slots(slots: Slots | None) -> Mapping[str, tuple[str, ...]]:
-    items = (slots or {}).items()
-    return MappingProxyType({slot: (names,) if isinstance(names, str) else tuple(names) for slot, names in items})
+    if not slots:
+        return _EMPTY
+    frozen = {}
+    for slot, names in slots.items():
+        frozen[slot] = (names,) if isinstance(names, str) else tuple(names)
+    return MappingProxyType(frozen)
 
 
 class OpDesc:
@@ -37,7 +46,7 @@ class OpDesc:
     Two descs are equal if those four are, with blocks compared by identity. `origin` is the line that made it.
     """
 
-    __slots__ = ("attrs", "inputs", "origin", "outputs", "type")
+    __slots__ = ("_symbols", "attrs", "inputs", "origin", "outputs", "type")
 
     def __init__(
         self,
@@ -51,8 +60,9 @@ class OpDesc:
         self.type = type
         self.inputs = frozen_slots(inputs)
         self.outputs = frozen_slots(outputs)
-        self.attrs: Mapping[str, Any] = MappingProxyType(dict(attrs or {}))
+        self.attrs: Mapping[str, Any] = MappingProxyType(dict(attrs)) if attrs else _EMPTY
         self.origin = printable(origin)
+        self._symbols: frozenset[str] | None = None  # those of its attributes, once they have been asked for
 
     @property
     def input_vars(self) -> list[str]:
@@ -66,7 +76,8 @@ class OpDesc:
 
     def replace(self, **changes: Any) -> OpDesc:
         """A copy with other `inputs`, `outputs`, `attrs` or `origin`."""
-        return OpDesc(**{name: changes.get(name, getattr(self, name)) for name in self.__slots__})
+        fields = {"inputs": self.inputs, "outputs": self.outputs, "attrs": self.attrs, "origin": self.origin}
+        return OpDesc(**{"type": self.type, **fields, **changes})
 
     def renamed(self, names: Mapping[str, str]) -> OpDesc:
         """A copy in which the given variables have other names."""
@@ -77,20 +88,25 @@ class OpDesc:
         return OpDesc(self.type, inputs, outputs, self.attrs, origin=self.origin)
 
     def _attr_leaves(self) -> Iterator[Any]:
-        return _attrs.leaves(tuple(self.attrs.values()))
+        return _attrs.leaves(self.attrs.values())
 
     def _key(self) -> Hashable:
-        return self.type, frozenset(self.inputs.items()), frozenset(self.outputs.items()), _attrs.key(self.attrs)
+        attrs = _attrs.key(self.attrs) if self.attrs else ()
+        return self.type, frozenset(self.inputs.items()), frozenset(self.outputs.items()), attrs
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OpDesc) and self._key() == other._key()
 
     def __reduce__(self) -> Any:
-        build = functools.partial(OpDesc, origin=self.origin)
-        return build, (self.type, dict(self.inputs), dict(self.outputs), dict(self.attrs))
+        fields = dict(self.inputs), dict(self.outputs), dict(self.attrs)
+        return _unpickled, (_registry.portable(self.type), *fields, self.origin)
 
     def __hash__(self) -> int:
         return hash(self._key())
 
     def __repr__(self) -> str:
         return f"OpDesc({self.type!r}, {dict(self.inputs)}, {dict(self.outputs)}, {dict(self.attrs)})"
+
+
+def _unpickled(op: Any, inputs: Slots, outputs: Slots, attrs: Mapping[str, Any], origin: str) -> OpDesc:
+    return OpDesc(op if isinstance(op, str) else op.type, inputs, outputs, attrs, origin=origin)

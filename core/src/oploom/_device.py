@@ -14,6 +14,7 @@ from ._block import BlockDesc
 from ._descs import OpDesc
 from ._environment import setting
 from ._errors import OploomError, suggest
+from ._forking import once
 from ._interpreter import Interpreter
 from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase
@@ -88,6 +89,9 @@ class Device:
             self._kernel(op.type, _key_dtype(op, block))  # a miss is reported now, before anything has run
         return kind(op.type, op.inputs, op.outputs, op.attrs)
 
+    def __reduce__(self) -> Any:
+        return get_device, (self.name,)
+
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
@@ -103,6 +107,11 @@ class Device:
 
 
 def _claim(op_type: str, device: str, dtype: DType | None) -> _registry.Claim | None:
+    return _selected_claim(op_type, device, dtype, _selection.current())
+
+
+@functools.lru_cache(maxsize=4096)
+def _selected_claim(op_type: str, device: str, dtype: DType | None, _: _selection.Selection) -> _registry.Claim | None:
     claims = [
         claim
         for claim in _registry.kernels(op_type)
@@ -112,7 +121,7 @@ def _claim(op_type: str, device: str, dtype: DType | None) -> _registry.Claim | 
 
 
 def _key_dtype(op: OpDesc, block: BlockDesc) -> DType | None:
-    return next((block.spec(name).dtype for name in op.input_vars), None)
+    return next((block.spec(name).dtype for names in op.inputs.values() for name in names), None)
 
 
 NUMPY = Device("numpy")
@@ -145,7 +154,7 @@ def _named(name: str | None, selection: _selection.Selection) -> Device:
     return _instance(factory, name)
 
 
-@functools.cache
+@once
 def _instance(factory: Callable[[str], Device], name: str) -> Device:
     try:
         return factory(name)

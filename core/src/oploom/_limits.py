@@ -21,7 +21,8 @@ MAX_SIZE_TERMS = 1000
 MAX_SIZE_DEPTH = 64
 MAX_SIZE_TEXT = 20_000
 
-MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+# Windows has no `sysconf`, but neither does it promise memory that it lacks, so there the allocation itself fails.
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**47
 
 _SPARE_FRAMES = 100
 _MOST_FRAMES = 4000  # Whatever Python's limit is set to, the C stack has one too.
@@ -39,7 +40,8 @@ def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise OploomError(
             f"loops and branches are nested more than {MAX_NESTING} deep, which is the limit. "
-            "Write a recursion as a `while_loop`, and a long chain of branches with `where`."
+            "Write a recursion as a `while_loop`, and a long chain of branches with `where`. "
+            "The gradient of a `while_loop` adds a level."
         )
 
 

@@ -14,6 +14,7 @@ from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
 from ._op_types import P, R_co, Typed
+from ._pickling import global_name
 from ._schema import Schema
 from ._spec import UNKNOWN, DType, Spec, as_array
 from ._symbol import Symbol, is_data_size
@@ -63,6 +64,10 @@ class Op(Typed[P, R_co]):
     def __repr__(self) -> str:
         return f"<op {self.type}>"
 
+    def __reduce__(self) -> Any:
+        """An op is pickled by name, as a function is, and is its own copy."""
+        return global_name(self) if self.type.startswith("local.") else (_registry.op, (self.type,))
+
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
             inputs, attrs = self.schema.bind(args, kwargs)
@@ -93,7 +98,8 @@ class Op(Typed[P, R_co]):
             return known
         checked = self.schema.check_attrs(attrs)
         outputs = self.infer(inputs, checked)
-        if plain and not any(spec.symbols for specs in outputs.values() for spec in specs):
+        found = {name for specs in outputs.values() for spec in specs for name in spec.symbols}
+        if plain and (not found or found <= _given_symbols(inputs, attrs)):  # Each use needs new symbols of its own.
             if len(self._signatures) >= _KEPT:
                 self._signatures.clear()
             self._signatures[key] = checked, outputs
@@ -126,9 +132,7 @@ class Op(Typed[P, R_co]):
             block.prune(var.name for held in outputs.values() for var in held),
             {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},
         )
-        given = [block.spec(name).symbols for name in block.args]
-        given += [value.names for value in _attrs.leaves([*attrs.values()]) if isinstance(value, Symbol)]
-        if own_sizes := set(filter(is_data_size, block.symbols())).difference(*given):
+        if own_sizes := set(filter(is_data_size, block.symbols())) - _given_symbols(inputs, attrs):
             if any(own_sizes & block.spec(name).symbols for name in expansion[0].results):
                 raise OploomError("a composite's output shape cannot depend on the data; make it a plain function")
             return expansion  # Each use needs symbols of its own.
@@ -168,6 +172,11 @@ class Op(Typed[P, R_co]):
         block.results = [var.name for held in outputs.values() for var in held]
         results = iter(make_plan(NUMPY, block)(arrays))
         return {slot: [next(results) for _ in held] for slot, held in outputs.items()}
+
+
+def _given_symbols(inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> set[str]:
+    in_attrs = (value.names for value in _attrs.leaves([*attrs.values()]) if isinstance(value, Symbol))
+    return set[str]().union(*(spec.symbols for specs in inputs.values() for spec in specs), *in_attrs)
 
 
 AnyOp: TypeAlias = Op[..., Any]

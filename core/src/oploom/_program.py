@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _attrs, _text, _tracing
 from ._block import BlockDesc
-from ._errors import OploomError, suggest
+from ._errors import OploomError, check_name, suggest
 from ._spec import Array, Spec, as_array
 from ._var import Var
 
@@ -46,10 +46,12 @@ class ProgramDesc:
 
     def add_input(self, name: str, spec: Any) -> Var:
         """Declare an input, from a `Spec`, text such as `"float32[batch,64]"`, or an example array."""
+        check_name(name)
         return Var(self.block, self.block.add_arg(Spec.of(spec), name))
 
     def add_state(self, name: str, init: ArrayLike, *, trainable: bool = True) -> Var:
         """Declare a persistable variable. Only floating-point state can be trained."""
+        check_name(name)
         value = _attrs.checked(as_array(init), np.ndarray)
         var = self.block.vars[self.block.add_arg(Spec.of(value), name)]
         var.persistable, var.stop_gradient = True, not trainable or value.dtype.kind != "f"
@@ -120,6 +122,8 @@ class ProgramDesc:
 
     def verify(self) -> None:
         """Raise unless the blocks, the state, the outputs and the updates all agree."""
+        for name in [*self.block.args, *self.outputs]:
+            check_name(name)
         self.block.verify()
         for name in self.outputs.values():
             self.block.spec(name)

@@ -58,6 +58,8 @@ class Schema:
             else:
                 self.inputs.append(_input_slot(function, parameter, hint))
                 self._parameters.append(name)
+        self._input_names, self._output_names = ({slot.name for slot in side} for side in (self.inputs, self.outputs))
+        self._starred = any(slot.starred for slot in self.inputs)
         names = [slot.name for slot in self.inputs + self.outputs] + list(self.attrs)
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise OploomError(f"{function.__name__} uses {repeated[0]!r} for more than one input, output or attribute")
@@ -66,7 +68,10 @@ class Schema:
         """Sort a Python call's arguments into slots and attributes."""
         attrs = {name: value for name, value in kwargs.items() if name not in self._parameters}
         try:
-            given = self.signature.bind_partial(*args, **{k: kwargs[k] for k in kwargs.keys() - attrs}).arguments
+            if len(attrs) == len(kwargs) and len(args) <= len(self.inputs) and not self._starred:  # the usual call
+                given = dict(zip(self._parameters, args, strict=False))
+            else:
+                given = self.signature.bind_partial(*args, **{k: kwargs[k] for k in kwargs.keys() - attrs}).arguments
         except TypeError as error:
             hint = f"; pass attributes by keyword ({', '.join(self.attrs)})" if self.attrs else ""
             raise OploomError(f"{error}: the inputs are ({', '.join(self._parameters)}){hint}") from None
@@ -79,12 +84,16 @@ class Schema:
         return inputs, attrs
 
     def check_inputs(self, inputs: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
-        check_slot_names(inputs, self.inputs, "input")
+        _check_slot_names(inputs, self._input_names, "input")
+        checked: dict[str, Sequence[str]] = {}
         for slot in self.inputs:
-            count = len(inputs.get(slot.name, ()))
+            count = len(checked.setdefault(slot.name, inputs.get(slot.name, ())))
             if not slot.many and count != 1 and not (slot.optional and count == 0):
                 raise OploomError(f"the input {slot.name!r} takes one variable, got {count or 'none'}")
-        return {slot.name: inputs.get(slot.name, ()) for slot in self.inputs}
+        return checked
+
+    def check_outputs(self, outputs: Mapping[str, Sequence[str]]) -> None:
+        _check_slot_names(outputs, self._output_names, "output")
 
     def check_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, checked and with defaults filled in."""
@@ -134,9 +143,10 @@ class Schema:
         return results[0] if len(results) == 1 else results
 
 
-def check_slot_names(given: Mapping[str, Any], slots: Sequence[Slot], role: str) -> None:
-    for name in given.keys() - (known := {slot.name for slot in slots}):
-        raise OploomError(f"unknown {role} slot {name!r}. {suggest(name, known)}")
+def _check_slot_names(given: Mapping[str, Any], known: set[str], role: str) -> None:
+    for name in given:
+        if name not in known:
+            raise OploomError(f"unknown {role} slot {name!r}. {suggest(name, known)}")
 
 
 def _input_slot(function: Callable[..., Any], parameter: inspect.Parameter, hint: Any) -> Slot:

@@ -21,6 +21,7 @@ DType: TypeAlias = np.dtype[Any]
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
 _DTYPES = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in _NAMES for order in ("<", ">")}
+_DTYPE_NAMES = {np.dtype(name): name for name in _NAMES}  # NumPy takes microseconds to say.
 _HOST_MEMORY = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
 
 UNKNOWN = Symbol("_")
@@ -103,6 +104,8 @@ class Spec:
 
     def unify(self, other: Spec) -> Spec:
         """The better known of two specs that must be equal. Raises ValueError if they cannot be."""
+        if self == other:
+            return self
         if (self.dtype, self.ndim) != (other.dtype, other.ndim):
             raise ValueError(f"expected {self}, got {other}")
         what = f"the sizes of {self} and {other}"
@@ -115,10 +118,16 @@ class Spec:
     @property
     def symbols(self) -> set[str]:
         """The names of the dimensions that the shape depends on."""
-        return {name for dim in self.shape if isinstance(dim, Symbol) for name in dim.names}
+        names: set[str] = set()
+        for dim in self.shape:
+            if isinstance(dim, Symbol):
+                names |= dim.names
+        return names
 
     def substitute(self, values: Mapping[str, Dim]) -> Spec:
         """This spec with named dimensions replaced."""
+        if not values:
+            return self
         return Spec((dim.substitute(values) if isinstance(dim, Symbol) else dim for dim in self.shape), self.dtype)
 
     def __eq__(self, other: object) -> bool:
@@ -128,4 +137,4 @@ class Spec:
         return hash(self._key)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{format_shape(self.shape)}"
+        return f"{_DTYPE_NAMES[self.dtype]}{format_shape(self.shape)}"

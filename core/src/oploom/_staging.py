@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
-from ._block import BlockDesc
+from ._block import BlockDesc, needed_ops
 from ._descs import OpDesc
 from ._errors import OploomError
 from ._interpreter import Interpreter
@@ -18,34 +18,81 @@ from ._spec import Array
 if TYPE_CHECKING:
     from ._device import Device, Plan
 
+_Axes: TypeAlias = Mapping[str, tuple[str, int]]
+
 
 def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
-    split = next((i for i, op in enumerate(block.ops) if any(block.spec(n).symbols for n in op.output_vars)), None)
-    if split is None:
+    if not (settling := _settling_ops(block)):
         return _compiled(device, block, donate)
-    op, rest = block.ops[split], block.ops[split + 1 :]
-    axes = {str(size): (name, axis) for name in op.output_vars for axis, size in enumerate(block.spec(name).shape)}
-    for unknown in set().union(*(block.spec(name).symbols for name in op.output_vars)) - axes.keys():
-        raise OploomError(f"{op.type} needs the size {unknown!r}, which no input or earlier op gives")
-    settled = {size: place for size, place in axes.items() if size.isidentifier()}
-
-    later = {*block.results, *(name for item in rest for name in item.input_vars)}
-    known = [*block.args, *(name for item in block.ops[:split] for name in item.output_vars)]
-    passed = [name for name in known if name in later or name in op.input_vars]
-    computed = [name for name in passed if name not in block.args]
-    head = _compiled(device, _part(block, block.args, block.ops[:split], computed).prune())
-    middle = device.interpret(_part(block, passed, [op], op.output_vars))
-    tail, args = _part(block, passed + op.output_vars, rest, block.results), list(block.args)
-    tails: PlanCache[Plan] = PlanCache(f"what follows {op.type}")
+    stages: list[_Stage] = []  # from the last to the first
+    live, end, results = set(block.results), len(block.ops), block.results
+    for split, axes in [*reversed(settling.items()), (-1, {})]:
+        between, alone = block.ops[split + 1 : end], block.ops[max(split, 0) : split + 1]
+        if stages:
+            results = [name for op in between for name in op.output_vars if name in live]
+        if results or not stages:
+            stages.append(_Stage(block, between, results, {}, live, functools.partial(_compiled, device)))
+        if alone:
+            stages.append(_Stage(block, alone, alone[0].output_vars, axes, live, device.interpret))
+        end = split
+    args = list(block.args)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        values = dict(zip(args + computed, [*arrays, *head(arrays)], strict=True))
-        values.update(zip(op.output_vars, middle([values[name] for name in passed]), strict=True))
-        sizes = {size: values[name].shape[axis] for size, (name, axis) in settled.items()}
-        plan = tails.get(tuple(sizes.values()), lambda: make_plan(device, tail.specialize(sizes)))
-        return plan([values[name] for name in tail.args])
+        values, sizes = dict(zip(args, arrays, strict=True)), dict[str, int]()
+        for stage in stages[:0:-1]:
+            stage.run(values, sizes)
+        return stages[0].run(values, sizes)
 
     return run
+
+
+def _settling_ops(block: BlockDesc) -> dict[int, _Axes]:
+    """By position, the ops that are the first to give a size, and where in their outputs to find it."""
+    settling, known = {}, set[str]()
+    for position, op in enumerate(block.ops):
+        if unknown := {size for name in op.output_vars for size in block.spec(name).symbols} - known:
+            axes = {str(size): (n, axis) for n in op.output_vars for axis, size in enumerate(block.spec(n).shape)}
+            for size in unknown - axes.keys():
+                raise OploomError(f"{op.type} needs the size {size!r}, which no input or earlier op gives")
+            settling[position] = {size: axes[size] for size in unknown}
+            known |= unknown
+    return settling
+
+
+class _Stage:
+    """Some of a block's ops, with a plan for each combination of the settled sizes that they use."""
+
+    def __init__(
+        self,
+        source: BlockDesc,
+        ops: Sequence[OpDesc],
+        results: Sequence[str],
+        settles: _Axes,
+        live: set[str],
+        make: Callable[[BlockDesc], Plan],
+    ) -> None:
+        """`live` has the variables that later stages read, and is given those that this one does."""
+        ops = needed_ops(ops, results)
+        made = dict.fromkeys(name for op in ops for name in op.output_vars)
+        read = dict.fromkeys([*(name for op in ops for name in op.input_vars), *results])
+        block = self._block = BlockDesc()
+        block.args, block.ops, block.results = [name for name in read if name not in made], ops, list(results)
+        block.vars = {name: source.vars[name]._copy() for name in [*block.args, *made]}
+        self._symbols = sorted(block.symbols().union(*(block.spec(name).symbols for name in block.args)))
+        self._settles, self._make = settles, make
+        self._dead_after = {*block.args, *results} - live
+        self._plans: PlanCache[Plan] = PlanCache("what follows an op whose output size depends on the data")
+        live.update(block.args)
+
+    def run(self, values: dict[str, Array], sizes: dict[str, int]) -> list[Array]:
+        block, own = self._block, {size: sizes[size] for size in self._symbols if size in sizes}
+        plan = self._plans.get(tuple(own.values()), lambda: self._make(block.specialize(own)))
+        results = plan([values[name] for name in block.args])
+        values.update(zip(block.results, results, strict=True))
+        sizes.update((size, values[name].shape[axis]) for size, (name, axis) in self._settles.items())
+        for name in self._dead_after:
+            del values[name]
+        return results
 
 
 def _compiled(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
@@ -56,11 +103,3 @@ def _compiled(device: Device, block: BlockDesc, donate: Mapping[int, int] | None
 
 def _is_set(variable: str) -> bool:
     return os.environ.get(variable, "0") not in ("", "0")
-
-
-def _part(source: BlockDesc, args: Sequence[str], ops: Sequence[OpDesc], results: Sequence[str]) -> BlockDesc:
-    block = BlockDesc()
-    block.args, block.ops, block.results = list(args), list(ops), list(results)
-    names = [*args, *(name for op in ops for name in op.output_vars)]
-    block.vars = {name: dataclasses.replace(source.vars[name]) for name in names}
-    return block

@@ -58,12 +58,16 @@ class Symbol:
     @property
     def names(self) -> set[str]:
         """The named dimensions that this one depends on."""
+        if self._text.isidentifier():
+            return {self._text}
         atoms = {atom for monomial in self._terms for atom in monomial}
         nested = (arg.names for atom in atoms for arg in atom.args if isinstance(arg, Symbol))
         return {atom.text for atom in atoms if atom.function is None}.union(*nested)
 
     def substitute(self, values: Mapping[str, Dim]) -> Dim:
         """This dimension with the given names replaced."""
+        if self._text.isidentifier():
+            return _sum([values[self._text]]) if self._text in values else self
 
         def value(atom: _Atom) -> Dim:
             if atom.function is None:

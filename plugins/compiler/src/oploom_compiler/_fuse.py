@@ -90,6 +90,8 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
             other.awaited |= other is not group
         for source in dict.fromkeys(sources):
             readers[source].append(group)
+            if len(homes[source]) > 1:
+                homes[source] = _still_relevant(homes[source])
         last_fallible[:] = [group] if group.fallible else last_fallible
         return group
 
@@ -101,6 +103,12 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
         for write in writes.get(node, ()):
             homes[node].append(place(node, write))
     return sorted(groups, key=lambda group: group.turn)
+
+
+def _still_relevant(writers: Sequence[Group]) -> list[Group]:
+    """An awaited group keeps its turn, so of those only the last matters to the next reader of a wide concatenation."""
+    last = max((group for group in writers if group.awaited), key=lambda group: group.turn, default=None)
+    return [group for group in dict.fromkeys(writers) if group is last or not group.awaited]
 
 
 def _host(write: Write, before: Sequence[Group], neighbours: Sequence[Group]) -> Group | None:

@@ -40,7 +40,7 @@ class _Scan:
         self._ys = body.results[len(self._init) :]
         self._makers = {name: item for item in body.ops for name in item.output_vars}
         self._summed: dict[str, list[str]] = {}  # for a carry that is only added to, the terms of each step
-        self._late: list[str] = []  # the ys that are computed after the loop
+        self._late: dict[str, None] = {}  # the ys that are computed after the loop
         self._deferred: set[str] = set()  # products and sums, of which the loop stacks only the operands
         self._stacked: dict[str, str] = dict(self._xs)  # the outer variable that has all the steps' values
         self._fixed: dict[str, str] = dict(self._captured)
@@ -76,17 +76,17 @@ class _Scan:
             maker = self._makers.get(self._source(name))
             factor = maker and self._varying_factor(maker)
             if factor and self._source(factor) in kept and readers[name] == 1:
-                self._late.append(name)
+                self._late[name] = None
 
     def finish(self) -> list[str]:
         carries = [carry for carry in self._init if carry not in self._summed]
         terms = [self._source(term) for terms in self._summed.values() for term in terms]
-        wanted = [name for name in self._ys if name not in self._late]
-        wanted += [term for term in terms if term not in self._deferred]
+        wanted = dict.fromkeys(name for name in self._ys if name not in self._late)
+        wanted |= dict.fromkeys(term for term in terms if term not in self._deferred)
         for name in [*map(self._source, self._late), *(term for term in terms if term in self._deferred)]:
             if name not in wanted:
-                wanted += map(self._source, self._makers[name].input_vars)
-        ys = [name for name in dict.fromkeys(wanted) if name not in self._stacked and name not in self._fixed]
+                wanted |= dict.fromkeys(map(self._source, self._makers[name].input_vars))
+        ys = [name for name in wanted if name not in self._stacked and name not in self._fixed]
         ys += [name for name in dict.fromkeys(self._ys) if name in self._fixed]
 
         body = self._body
@@ -157,19 +157,31 @@ class _Scan:
 
     def _all_steps(self, name: str) -> str:
         """The outer variable that stacks a value: a view or a product of what is stacked already."""
-        if name not in self._stacked:
-            maker = self._makers[name]
-            if _is_view(maker):
-                self._stacked[name] = self._viewed(maker, self._all_steps(maker.input_vars[0]), stacked=True)
-            else:
-                self._stacked[name] = self._product(maker, summed=False)
+        base, views = self._views_to(name)
+        if base not in self._stacked:
+            self._stacked[base] = self._product(self._makers[base], summed=False)
+        for view in views:
+            self._stacked[view.output_vars[0]] = self._viewed(view, self._stacked[view.input_vars[0]], stacked=True)
         return self._stacked[name]
+
+    def _views_to(self, name: str) -> tuple[str, list[ol.OpDesc]]:
+        """The nearest value that is stacked or is no view, and the views that lead from it to `name`."""
+        views = []
+        while name not in self._stacked and _is_view(self._makers[name]):
+            views.append(self._makers[name])
+            name = views[-1].input_vars[0]
+        return name, views[::-1]
 
     def _total(self, name: str) -> str:
         """The outer variable that sums a value over the steps."""
+        base, views = self._views_to(name)
+        total = self._total_of_base(base)
+        for view in views:
+            total = self._viewed(view, total, stacked=False)
+        return total
+
+    def _total_of_base(self, name: str) -> str:
         maker = None if name in self._stacked else self._makers[name]
-        if maker is not None and _is_view(maker):
-            return self._viewed(maker, self._total(maker.input_vars[0]), stacked=False)
         if maker is not None and maker.type == "math.contract":
             return self._product(maker, summed=True)
         axes = (0, *(axis + 1 for axis in maker.attrs["axes"])) if maker else (0,)

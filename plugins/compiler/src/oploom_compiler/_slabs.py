@@ -138,7 +138,7 @@ def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
     inner = [*body.args, *body.results[len(scan.carries) :]]
     pairs = list(zip([*scan.carries, *scan.xs, *scan.captured, *scan.ys], inner, strict=True))
     reaches = joined((outer, series.reaches.get(buffer, Reach(0, False))) for outer, buffer in pairs)
-    temporaries = [buffer for buffer in series.reaches if buffer not in inner]
+    temporaries = series.reaches.keys() - inner
     own = [*temporaries, *(buffer for buffer in inner if buffer in series.written)]
     if reaches is None or any(series.reaches[b] != Reach(b.nbytes, True) for b in own if b.array is None):
         return None

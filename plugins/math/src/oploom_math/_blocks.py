@@ -29,7 +29,9 @@ def carries_on_the_path(
     count = len(op.input("init"))
     pairs = list(zip(body.args[:count], body.results[:count], strict=True))
     reached, useful = op.needs_grad("init"), op.has_grad("carries")
-    for _ in range(count):
+    previous = None
+    while previous != (reached, useful):
+        previous = reached, useful
         after = downstream(body, [*sources, *compress(body.args, reached)])
         reached = [known or result in after for known, (_, result) in zip(reached, pairs, strict=True)]
         needed = body.prune(compress(body.results, [*useful, *useful_outputs]))

@@ -61,12 +61,13 @@ def fit(grad: ol.Var, x: ol.Var) -> ol.Var:
 
 def partials(*rules: Callable[..., ol.Var]) -> Callable[..., list[ol.Var | None]]:
     """A binary op's gradient from one rule for each operand. A rule names what it needs of `g`, `x1`, `x2`, `out`."""
+    asked = [list(inspect.signature(rule).parameters) for rule in rules]
 
     def grad(op: ol.GradOpDescMakerBase, x1: ol.Var, x2: ol.Var, out: ol.Var, out_grad: ol.Var) -> list[ol.Var | None]:
         known = {"g": out_grad, "x1": astype(x1, out.dtype), "x2": astype(x2, out.dtype), "out": out}
         return [
-            fit(rule(*map(known.get, inspect.signature(rule).parameters)), x) if op.needs_grad(slot)[0] else None
-            for rule, slot, x in zip(rules, ("x1", "x2"), (x1, x2), strict=True)
+            fit(rule(*map(known.get, names)), x) if op.needs_grad(slot)[0] else None
+            for rule, names, slot, x in zip(rules, asked, ("x1", "x2"), (x1, x2), strict=True)
         ]
 
     return grad

@@ -19,7 +19,7 @@ __all__ = ["batch_norm", "conv", "conv_transpose", "embedding", "group_norm", "l
 
 
 def _generator(name: str, seed: int) -> "np.random.Generator":
-    return np.random.default_rng([seed, ol.seed(), *name.encode()])
+    return np.random.default_rng([seed, ol.seed(), *name.encode(errors="replace")])
 
 
 def _dtype(x: ol.Var) -> np.dtype[np.floating]:

@@ -59,7 +59,7 @@ def _stack(
         shapes = {"w_input": (int(x.shape[2]), gates), "w_hidden": (hidden, gates)}
         for reverse in (False, True)[: 1 + bidirectional]:
             prefix = f"{name}.{layer}{'.reverse' * reverse}"
-            rng, bound = np.random.default_rng([seed, ol.seed(), *prefix.encode()]), hidden**-0.5
+            rng, bound = np.random.default_rng([seed, ol.seed(), *prefix.encode(errors="replace")]), hidden**-0.5
             weights = {
                 key: ol.parameter(f"{prefix}.{key}", rng.uniform(-bound, bound, shape).astype(x.dtype))
                 for key, shape in [*shapes.items(), *((key, (width * hidden,)) for key, width in widths.items())]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import oploom as ol
+from oploom_compiler import schedule
+from oploom_cpu import _plan
 
 from .cpu_tests import borrowed
 
@@ -29,6 +31,7 @@ class Trial:
         self.case, self.program = case, case.traced()
         self.live = self.program.prune()
         self.symbolic = "batched" in dict(case.steps)
+        self.steps = set()  # the kinds that `cpu` made of it
         self.imports = case.seed % 4 == 0
         self.feeds = [case.arrays(run)[1] for run in range(1 + (case.updates or self.symbolic))]
 
@@ -76,11 +79,20 @@ class Trial:
         rng = np.random.default_rng([seed, len(self.case.steps)])
         with pytest.MonkeyPatch.context() as patch:
             borrowed("guards").put_up_guards(patch)
+            patch.setattr(_plan, "schedule", self._noted_schedule)
             if rng.random() < 0.25:
                 variants.resize_vectors(patch, list(variants.VECTORS.values())[rng.integers(1, 4)])
             if rng.random() < 0.4:
                 variants.lower_limits(patch, seed)
             self._assert_agree(self._runs(self.program, ol.Executor("cpu")), self.expected)
+
+    def _noted_schedule(self, *args):
+        made = schedule(*args)
+        for part in filter(None, [made, made.setup]):
+            self.steps |= {
+                type(getattr(step, "kernel", step)).__name__ for _, step in borrowed("guards").steps_of(part)
+            }
+        return made
 
     def through_a_file(self, path):
         ol.save(self.program, path)

@@ -9,10 +9,14 @@ import math
 
 import pytest
 
+import oploom as ol
+from oploom import _registry
+from oploom_compiler._expand import expand
+
 hypothesis = pytest.importorskip("hypothesis")
 
 from .amount import COUNT, SEED  # noqa: E402
-from .cases import KINDS, cases  # noqa: E402
+from .cases import KINDS, Case, cases  # noqa: E402
 from .checks import Trial, ops_in  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
@@ -24,6 +28,7 @@ def _facts(trial, checks):
     return {
         "kind": trial.case.kind,
         "checks": checks,
+        "steps": sorted(trial.steps),
         "ops": len(ops),
         "nesting": max((depth for _, _, depth in ops), default=0),
         "elements": int(max(sizes, default=0)),
@@ -60,3 +65,20 @@ def test_random_programs(kind, share, tmp_path, tmp_path_factory):
 
     with (tmp_path_factory.getbasetemp() / "programs.jsonl").open("a") as log:
         check()
+
+
+def test_the_rules_reach_every_primitive():
+    """Every op of `math` that is not made of others counts, so a new one needs a rule."""
+    reached, device = set(), ol.get_device("numpy")
+    seeds = {"elementary": 100, "binary": 80, "unary": 40, "scalar": 40, "matrix": 30}
+    for name, kind in KINDS.items():
+        for rule in set(kind.RULES) if name == "Exact" else ["matrix"]:
+            for seed in range(seeds.get(rule, 6)):
+                code = "d" if name == "Smooth" else "fi"[seed % 2]
+                program = Case(name, [([4, 3], code)], [(rule, seed)], order=int(name == "Smooth")).traced(False)
+                reached |= {
+                    op.type for op, _, _ in ops_in(expand(program.block.prune(list(program.outputs.values())), device))
+                }
+    primitives = {op.type for op in _registry.enabled_ops() if op.type.startswith("math.") and not op.expansion}
+    assert len(primitives) > 70
+    assert primitives - reached == set()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from ._forking import PerProcess
+from ._isolation import isolated
 
 T = TypeVar("T")
 _KEPT = 64
@@ -45,7 +46,7 @@ class PlanCache(Generic[T]):
         with making:
             if (plan := self._plans.get(key)) is not None:
                 return plan
-            plan = make()
+            plan = isolated(make)()
             with locks.table:
                 self._plans[key] = plan
                 while len(self._plans) > _KEPT:

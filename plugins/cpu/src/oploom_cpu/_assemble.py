@@ -15,6 +15,7 @@ from . import _frame, _work
 from ._codegen import compile_kernels
 from ._frame import ceil_div
 from ._host_call import Callback, host_function, stopwatch
+from ._rebase import rebased
 from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
 from ._threads import runtime_addresses
 
@@ -68,8 +69,8 @@ class Assembly:
                 case Launch():
                     with self._timing(step):
                         self.sources[len(self.code)] = step.source
-                        self._calls[len(self.code)] = step.kernel
-                        self._call(0, operands)
+                        self._calls[len(self.code)], shifts = rebased(step.kernel)
+                        self._call(0, [(slot, offset + shifts.get(i, 0)) for i, (slot, offset) in enumerate(operands)])
                     self._uncounted += _work.of_launch(step)
                 case Slabs():
                     self._slabs(step, operands)

@@ -24,7 +24,7 @@ _PLACEHOLDER = "kernel"
 
 class Compiled:
     def __init__(self, library: Library, name: str, chunks: int) -> None:
-        self.address, self.chunks, self._library = library.address(name), chunks, library
+        self.address, self.chunks, self._library = library.addresses[name], chunks, library
 
 
 _known: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
@@ -57,7 +57,7 @@ def compile_kernels(kernels: Iterable[Any]) -> dict[Any, Compiled]:
     if missing:
         if os.environ.get("OPLOOM_DEBUG") == "2":
             print(*modules.values(), sep="\n", file=sys.stderr)
-        library = Library(modules.values())
+        library = Library(modules.values(), modules)
         for kernel, (name, chunks) in missing.items():
             compiled[kernel] = _known[kernel] = Compiled(library, name, chunks)
             _recent.append(compiled[kernel])

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import os
 import re
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ import oploom as ol
 from oploom_compiler import KernelCache
 
 from ._ir import Function
+from ._llvm import uninterrupted
 
 _CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
 """For each cap, the start of the names of the features that it turns off."""
@@ -69,6 +71,7 @@ class Machine:
 
 
 @functools.cache
+@uninterrupted
 def host() -> Machine:
     """This processor, or with OPLOOM_CPU_ISA, a plainer one whose code it can run."""
     llvm.initialize_native_target()
@@ -91,41 +94,48 @@ def capped(machine: Machine, cap: str) -> Machine:
 _shared_generator = functools.cache(Machine.code_generator)
 """One that has been used holds large tables, which each library would otherwise keep."""
 
-
-def _object_code(text: str, machine: Machine) -> bytes:
-    """A context keeps every constant that it has seen, so each module gets its own."""
-    module = llvm.parse_assembly(text, llvm.create_context())
-    with module:
-        module.verify()
-        return bytes(_shared_generator(machine).emit_object(module))
+_unused_engines: list[Any] = []
 
 
 class Library:
-    """Modules of IR text, compiled for this process or taken from the disk. Their code is freed with this object."""
+    """Modules of IR text, compiled for this process or taken from the disk, and the address of each of `names`.
 
-    def __init__(self, modules: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        machine, cache, fresh = host(), KernelCache("cpu"), {}
-        for symbol, address in (imports or {}).items():
-            llvm.add_symbol(symbol, address)
-        empty = llvm.parse_assembly(machine.module_text([]))
-        self._engine = llvm.create_mcjit_compiler(empty, machine.code_generator())
+    Once this object has gone, its code is freed when the next is made.
+    """
+
+    def __init__(self, modules: Iterable[str], names: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        machine, cache, fresh, codes = host(), KernelCache("cpu"), {}, []
         for text in modules:
             key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
             if (code := cache.read(key)) is None:
-                code = fresh[key] = _object_code(text, machine)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+                code = fresh[key] = _object_code(machine, text)
+            codes.append(code)
+        self._engine, self.addresses = _linked(machine, codes, names, imports or {})
+        weakref.finalize(self, _unused_engines.append, self._engine)
         cache.write(fresh)
-
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
 
     def keep_forever(self) -> None:
         """For code that threads may still be running while Python shuts down."""
         self._engine.detach()
 
 
-if hasattr(os, "register_at_fork"):
-    # Every call to LLVM holds this lock. A child that was forked in the middle of one could never make another.
-    _lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+@uninterrupted
+def _object_code(machine: Machine, text: str) -> bytes:
+    """A context keeps every constant that it has seen, so each module gets its own."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        return bytes(_shared_generator(machine).emit_object(module))
+
+
+@uninterrupted
+def _linked(
+    machine: Machine, codes: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int]
+) -> tuple[Any, dict[str, int]]:
+    _unused_engines.clear()
+    for symbol, address in imports.items():
+        llvm.add_symbol(symbol, address)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), machine.code_generator())
+    for code in codes:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, {name: int(engine.get_function_address(name)) for name in names}

@@ -30,10 +30,9 @@ def thread_count() -> int:
 @functools.cache
 def runtime_addresses() -> dict[str, int]:
     functions = _runtime.runtime_functions(host())
-    library = Library([host().module_text(functions)], imported(functions))
-    addresses = {name: library.address(name) for name in ("execute", "work", "slab", "callback")}
+    library = Library([host().module_text(functions)], ["execute", "work", "slab", "callback"], imported(functions))
     library.keep_forever()
-    return addresses
+    return library.addresses
 
 
 @functools.cache

@@ -55,6 +55,7 @@ def test_random_programs(kind, share, tmp_path, tmp_path_factory):
         hypothesis.assume(shrinking or case.seed not in seeds)
         seeds.add(case.seed)
         shrinking, before = True, shrinking
+        (tmp_path / "latest.txt").write_text(repr(case))  # for when the process dies
         trial = Trial(case)
         digest = hashlib.sha256(str(trial.live).encode()).hexdigest()[:16]
         if digest not in passed:

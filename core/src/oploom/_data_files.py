@@ -6,9 +6,10 @@ import mmap
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -18,53 +19,84 @@ from ._spec import Array
 _SAFETENSORS_DTYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "uif" for size in (1, 2, 4, 8) if (kind, size) != ("f", 1)
 }
-_NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, TokenError)
+_NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError)
 
 
 def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
-    """The arrays in a `.npz` or `.safetensors` file, or in a folder of `.npy` files, by name.
+    """The arrays in a `.npz` or `.safetensors` file, or in a folder of `.npy` files, by name. One `.npy` is `arr_0`.
 
-    Those of the last two are read-only maps of their files, which take memory only as they are read.
+    All but those of a `.npz` are read-only maps of their files, which take memory only as they are read.
     """
     path = Path(path)
     if path.is_dir():
         return _read_folder(path)
     if not path.exists():
         raise OploomError(f"cannot open {path}: there is no such file or folder")
-    if path.suffix.lower() == ".safetensors":
-        return _read_safetensors(path)
-    if path.suffix.lower() != ".npz":
-        raise OploomError(
-            f"cannot read {path}: data is .npz or .safetensors, or a folder of .npy files, "
-            "with arrays named as the model's inputs"
-        )
+    match path.suffix.lower():
+        case ".npz":
+            return _read_npz(path)
+        case ".safetensors":
+            return _read_safetensors(path)
+        case ".npy":
+            return {"arr_0": _read_npy(path)}
+    raise OploomError(
+        f"cannot read {path}: data is .npz or .safetensors, or a folder of .npy files, "
+        "with arrays named as the model's inputs; or one .npy file, for one input"
+    )
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    """An archive that a file manager made has other files too."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: _unless_objects(archive.__getitem__, name) for name in archive}
-    except (*_NPY_FAULTS, zipfile.BadZipFile, zlib.error) as error:
+        with zipfile.ZipFile(path) as archive:
+
+            def read(member: str) -> Array:
+                with archive.open(member) as file:
+                    return _unless_objects(lambda: np.lib.format.read_array(file))
+
+            members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            return {name: read(member) for name, member in _by_name(members, path).items()}
+    except (*_NPY_FAULTS, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None
 
 
-def _unless_objects(read: Callable[[str], Array], name: str) -> Array:
-    """Python objects are never unpickled. Their stand-in is refused only if the model needs that array."""
+def _read_folder(folder: Path) -> dict[str, Array]:
+    files = _by_name(sorted(file.name for file in folder.glob("[!.]*")), folder)
+    if not files:
+        raise OploomError(f"the folder {folder} has no .npy files. Save each array as NAME.npy, named as its input.")
+    return {name: _read_npy(folder / file) for name, file in files.items()}
+
+
+def _by_name(files: Iterable[str], place: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for file in files:
+        if file.lower().endswith(".npy") and found.setdefault(file[:-4], file) != file:
+            raise OploomError(f"{place} has both {found[file[:-4]]!r} and {file!r}; remove one")
+    return found
+
+
+def _read_npy(file: Path) -> Array:
     try:
-        return read(name)
+        return np.asarray(_unless_objects(lambda: np.lib.format.open_memmap(file, "r")))
+    except _NPY_FAULTS as error:
+        raise OploomError(f"cannot read {file}: it is truncated, damaged or not a .npy file ({error})") from None
+
+
+def _unless_objects(read: Callable[[], Array]) -> Array:
+    try:
+        return read()
     except ValueError as error:
         if "allow_pickle" not in str(error) and "Python objects" not in str(error):
             raise
-        return np.array(None)
+    return _unread(
+        "it holds Python objects, such as a dict or rows of different lengths, and those are never unpickled. "
+        "Save each as a rectangular array of numbers, as in np.savez(path, **arrays)."
+    )
 
 
-def _read_folder(folder: Path) -> dict[str, Array]:
-    arrays = {}
-    for file in sorted(folder.glob("[!.]*.[nN][pP][yY]")):
-        try:
-            arrays[file.stem] = np.asarray(_unless_objects(lambda n: np.lib.format.open_memmap(n, "r"), str(file)))
-        except _NPY_FAULTS as error:
-            raise OploomError(f"cannot read {file}: it is truncated, damaged or not a .npy file ({error})") from None
-    if not arrays:
-        raise OploomError(f"the folder {folder} has no .npy files. Save each array as NAME.npy, named as its input.")
-    return arrays
+def _unread(reason: str) -> Array:
+    """The stand-in that `cast_data` refuses, if a model needs that array."""
+    return np.array(OploomError(reason))
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
@@ -76,14 +108,16 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
             size = int.from_bytes(file.read(8), "little")
             header, mapped = json.loads(file.read(size)), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         header.pop("__metadata__", None)
-        arrays = {}
-        for name, entry in sorted(header.items()):
-            if (dtype := _SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
-                raise OploomError(
-                    f"cannot read {path}: {name!r} is {entry['dtype']}, which NumPy lacks; save it as F32"
-                )
-            start = 8 + size + entry["data_offsets"][0]
-            arrays[name] = np.frombuffer(mapped, dtype, math.prod(entry["shape"]), start).reshape(entry["shape"])
+        return {name: _tensor(mapped, 8 + size, entry) for name, entry in sorted(header.items())}
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise OploomError(f"cannot read {path}: it is truncated, damaged or not a safetensors file ({error})") from None
-    return arrays
+
+
+def _tensor(mapped: mmap.mmap, start: int, entry: dict[str, Any]) -> Array:
+    kind, shape = entry["dtype"], entry["shape"]
+    if (dtype := _SAFETENSORS_DTYPES.get("U16" if kind == "BF16" else kind)) is None:
+        return _unread(f"it is {kind}, which is not supported; save it as F32")
+    array = np.frombuffer(mapped, dtype, math.prod(shape), start + entry["data_offsets"][0])
+    if kind == "BF16":  # the upper half of a float32
+        array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+    return array.reshape(shape)

@@ -24,8 +24,9 @@ class OploomError(Exception):
         if len(context) > 12:  # as from a composite that calls itself
             context[6:-3] = [f"  ... and {len(context) - 9} more"]
         lines = [self.args[0], *context]
-        text = "\n".join([*lines, f"  at {self._origin}"] if self._origin else lines)
-        return "\n".join(map(printable, text.split("\n")))
+        first, *rest = "\n".join([*lines, f"  at {self._origin}"] if self._origin else lines).split("\n")
+        # With the rest indented, a name that holds a newline cannot pass for other output.
+        return "\n".join(map(printable, [first, *(line if line[:1] in " " else f"  {line}" for line in rest)]))
 
 
 def printable(text: str) -> str:

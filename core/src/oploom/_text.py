@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._attrs import AttrValue
+from ._errors import printable
 from ._spec import Spec
 
 if TYPE_CHECKING:
@@ -72,4 +73,4 @@ def _typed(block: BlockDesc, names: Sequence[str]) -> str:
 
 
 def _name(name: str) -> str:
-    return name if re.fullmatch(r"[\w%@./]+", name) else json.dumps(name)
+    return name if re.fullmatch(r"[\w%@./]+", name) else printable(json.dumps(name, ensure_ascii=False))

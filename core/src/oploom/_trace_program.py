@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _tracing
-from ._errors import OploomError
+from ._errors import OploomError, check_name
+from ._isolation import isolated
 from ._program import ProgramDesc
 from ._spec import Spec, as_array
 from ._var import Operand, Var
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@isolated
 def trace(function: Callable[..., Any], /, **inputs: Any) -> ProgramDesc:
     """Call `function` with a variable for each named input, and record the ops that it uses as a program.
 
@@ -37,6 +39,7 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> ProgramDesc:
         for name, value in returned.items():
             if not isinstance(name, str) or isinstance(value, Mapping | tuple | list):
                 raise OploomError(f"a model's outputs are arrays with text names, but {name!r} holds {value!r}")
+            check_name(name)
             program.outputs[name] = current.lift(value).name
     return program
 

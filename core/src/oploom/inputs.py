@@ -1,5 +1,6 @@
 """Models and data as a user names them to a command: for plugins that add commands."""
 
+import contextlib
 import functools
 import inspect
 import runpy
@@ -9,15 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ._data_arrays import cast_data, lacking, numeric, readings
 from ._data_files import read_data
 from ._errors import OploomError, suggest
-from ._feeds import MODE, lost_in_cast
+from ._feeds import MODE
 from ._files import load
 from ._matching import match_inputs
 from ._program import ProgramDesc
-from ._spec import Array, Spec, as_array
+from ._spec import Spec
 from ._trace_program import trace
 
 __all__ = ["MODE", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
@@ -28,7 +28,7 @@ def open_model(model: str) -> ProgramDesc | Callable[..., Any]:
     file, _, name = model.rpartition(":")
     if model.lower().endswith(".py"):
         raise OploomError(f"say which function of {model} is the model, as in {model}:model")
-    if not file.lower().endswith(".py"):
+    if not file.lower().endswith(".py") or Path(model).is_file():
         return load(model)
     if not Path(file).is_file():
         raise OploomError(f"cannot open {file}: there is no such file")
@@ -60,7 +60,10 @@ def _reporting(file: str, function: Callable[..., Any]) -> Callable[..., Any]:
 def as_program(
     model: ProgramDesc | Callable[..., Any], specs: Mapping[str, Any], declared: Sequence[str] = ()
 ) -> ProgramDesc:
-    """Trace a function with the `specs` that it has parameters for. Each `NAME=SPEC` in `declared` overrides one."""
+    """Trace a function for the data, given as arrays or their `specs`. Each `NAME=SPEC` in `declared` overrides one.
+
+    Floats become float32, and integers int64. Images of 8 or 16 bits become float32, unless the function refuses that.
+    """
     if isinstance(model, ProgramDesc):
         if declared:
             raise OploomError("--input is for file.py:function; a model file declares its own inputs")
@@ -68,42 +71,26 @@ def as_program(
     if not callable(model):
         raise OploomError(f"a model is a function or a program, from `trace` or `load`; got {type(model).__name__}")
     parameters = inspect.signature(model).parameters
-    required = [n for n, p in parameters.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD and n != MODE]
-    if len(required) == 1 and list(specs) == ["arr_0"]:
-        specs = {required[0]: specs["arr_0"]}
-    inputs = {name: Spec((), bool) if name == MODE else specs[name] for name in parameters if name in {*specs, MODE}}
-    inputs |= {name.strip(): Spec.of(spec) for name, _, spec in (text.partition("=") for text in declared)}
-    for name in (name for name in required if name not in inputs):
+    named = [n for n, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and n != MODE]
+    required = [name for name in named if parameters[name].default is inspect.Parameter.empty]
+    fixed = {MODE: Spec((), bool)} if MODE in parameters else {}
+    fixed |= {name.strip(): Spec.of(spec) for name, _, spec in (text.partition("=") for text in declared)}
+    found = match_inputs(required, [name for name in specs if name in required or name not in named])
+    found |= match_inputs(named, specs)
+    if missing := [name for name in required if name not in found and name not in fixed]:
         if specs:
-            raise OploomError(f"the data lacks the model's input {name!r}; it has: {', '.join(specs)}")
+            raise lacking("the model's input", missing, specs)
         raise OploomError(
-            f"the shape of {name!r} is not known. Give a data file, or --input {name}='float32[batch,64]'."
+            f"the shape of {missing[0]!r} is not known. Give a data file, or --input {missing[0]}='float32[batch,64]'."
         )
-    return trace(model, **inputs)
+    given = {name: _spec(source, specs[source]) for name, source in found.items() if name not in fixed}
+    order = [*(name for name in parameters if name in found or name == MODE), *fixed]
+    *guesses, last = ({name: (reading | fixed)[name] for name in order} for reading in readings(given))
+    for inputs in guesses:
+        with contextlib.suppress(OploomError, TypeError):
+            return trace(model, **inputs)
+    return trace(model, **last)
 
 
-def cast_data(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str, Array]:
-    """The arrays that a model takes, in its dtypes. Floats may be rounded; any other loss is an error.
-
-    Extra arrays are ignored, a lone unnamed one fills a lone input, and the mode is evaluation unless it is given.
-    """
-    arrays = {**arrays, **{name: arrays[found] for name, found in match_inputs(inputs, arrays).items()}}
-    if missing := [name for name in inputs if name not in arrays and name != MODE]:
-        keyword = f"{missing[0]}=..." if missing[0].isidentifier() else f"**{{{missing[0]!r}: ...}}"
-        raise OploomError(
-            f"the data lacks the array {', '.join(map(repr, missing))}; it has: {', '.join(arrays) or 'none'}. "
-            f"Name the arrays as the model's inputs, as in np.savez(path, {keyword})."
-        )
-    return {name: _cast(name, arrays.get(name, False), spec) for name, spec in inputs.items()}
-
-
-def _cast(name: str, value: Any, spec: Spec) -> Array:
-    try:
-        array = as_array(value)
-    except OploomError as error:
-        raise OploomError(f"cannot use the array {name!r}: {error}") from None
-    if np.can_cast(array.dtype, spec.dtype, "safe"):
-        return array.astype(spec.dtype, copy=False)
-    if (lost := lost_in_cast(array, spec.dtype)).any():
-        raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
-    return array.astype(spec.dtype)
+def _spec(name: str, value: Any) -> Spec:
+    return value if isinstance(value, Spec) else Spec.of(numeric(name, value))

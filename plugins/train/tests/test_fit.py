@@ -117,4 +117,4 @@ def test_likely_oversights_get_a_warning():
     with pytest.warns(RuntimeWarning, match="dropout stays on"):
         fit(lambda x: line(nn.dropout(x)), {"x": X, "y": X[:, 0]}, loss="mse", epochs=1)
     with pytest.warns(RuntimeWarning, match="'x' holds integers"):
-        fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.uint8), "y": np.ones(4)}, loss="mse", epochs=1)
+        fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.int32), "y": np.ones(4)}, loss="mse", epochs=1)

@@ -1,6 +1,8 @@
 """The `oploom` command. Plugins' commands are listed from their entry points, and imported only when run."""
 
 import copy
+import os
+import re
 from typing import Any
 
 import click
@@ -11,6 +13,8 @@ from .._selection import select_plugins
 from ._authoring import check, new
 from ._listing import ops, plugins
 from ._models import convert, run, show
+
+_HOME = re.compile(r"^(--[\w-]+=|)~(?=/)")
 
 
 def _select(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
@@ -48,11 +52,20 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(sorted(rows.items()))
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A shell leaves `~` as it is in quotes, and in `--output=~/model.oploom`."""
+        home = os.path.expanduser("~")  # noqa: PTH111 - Path's raises if there is none
+        return super().parse_args(ctx, [_HOME.sub(lambda match: match[1] + home, arg) for arg in args])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except OploomError as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:  # Even asking whether a path exists fails if it is too long, or not ours to see.
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"cannot use {error.filename!r}: {error.strerror}") from None
         except MemoryError as error:
             raise click.ClickException(f"out of memory; try less data at a time. {error}") from None
 

@@ -18,6 +18,11 @@ def run_in_chunks(run: Callable[[Arrays], Arrays], program: ProgramDesc, feed: A
     free = [name for name, dim in first.items() if not isinstance(dim, int)]
     if not misfits and not (size and free):
         return run(feed)
+    for dim in {str(first[name]) for name in misfits + free}:
+        lengths = {name: len(feed[name]) for name in misfits + free if str(first[name]) == dim}
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+            raise OploomError(f"the arrays must have the same number of examples on their first axis: {found}")
     count, size = len(feed[(misfits or free)[0]]), int(first[misfits[0]]) if misfits else size
     if not count or not size:
         return run(feed)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._block import BlockDesc, owned_blocks
-from .._errors import OploomError
+from .._errors import OploomError, printable
 from .._program import ProgramDesc
+
+_LONGEST_LABEL = 200
 
 
 def svg(program: ProgramDesc) -> bytes:
@@ -16,11 +18,18 @@ def svg(program: ProgramDesc) -> bytes:
     font = {"fontname": "Helvetica", "fontsize": "10"}
     graph = graphviz.Digraph(node_attr={"shape": "box", "style": "filled", **font}, edge_attr=font, graph_attr=font)
     ends = {**program.outputs, **{f"new {name}": value for name, value in program.updates.items()}}
-    _draw(graph, program.block, "n", ends, graphviz.escape)
+    _draw(graph, program.block, "n", ends, lambda text: graphviz.escape(_label(text)))
     try:
         return bytes(graph.pipe("svg"))
     except (graphviz.ExecutableNotFound, graphviz.CalledProcessError) as error:
         raise OploomError(f"Graphviz's program `dot` could not draw the program: {error}") from None
+
+
+def _label(text: str) -> str:
+    """Graphviz reads entities in every label, and cannot lay out a very wide node."""
+    if len(text := printable(text)) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL // 2]}…{text[-_LONGEST_LABEL // 2 :]}"
+    return text.replace("&", "&amp;")
 
 
 def _draw(graph: Any, block: BlockDesc, prefix: str, ends: Mapping[str, str], escape: Any) -> None:

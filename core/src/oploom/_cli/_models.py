@@ -1,5 +1,6 @@
 """The commands that open a model."""
 
+import contextlib
 import functools
 import zipfile
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import numpy as np
 
 from .._backward import append_backward
 from .._device import get_device
-from .._errors import OploomError
+from .._errors import OploomError, printable
 from .._executor import Executor
 from .._feeds import bind_sizes
 from .._files import save, written_atomically
@@ -21,6 +22,7 @@ from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 from ._chunks import run_in_chunks
 
+_LONGEST_MEMBER = 2**16 - 1 - len(".npy")
 _DATA = click.Path(exists=True, path_type=Path)
 _input_option = click.option(
     "--input",
@@ -83,6 +85,7 @@ def _summary(program: ProgramDesc) -> str:
     rows = [("input", name, spec) for name, spec in program.inputs.items()]
     rows += [("output", name, program.var(name).spec) for name in program.outputs]
     rows += [("parameter", name, program.block.spec(name)) for name in program.parameters]
+    rows = [(role, printable(name), spec) for role, name, spec in rows]
     width = max((len(name) for _, name, _ in rows), default=0)
     values = sum(program.state[name].size for name in program.parameters)
     lines = [f"{role:9}  {name:{width}}  {spec}" for role, name, spec in rows]
@@ -121,7 +124,7 @@ def run(
     """Run a model on the arrays in DATA.
 
     MODEL is a model file or file.py:function. DATA is .npz, .safetensors or a folder of .npy files, with arrays
-    named as the model's inputs.
+    named as the model's inputs, or one .npy file for its only input.
     """
     if output is not None and output.suffix.lower() != ".npz":
         raise OploomError(f"the outputs are written as .npz, so {output} should end in that")
@@ -130,16 +133,20 @@ def run(
     arrays = read_data(data)
     program = as_program(open_model(model), arrays, declared).prune(fetch or None, updates=False)
     run_batch, feed = functools.partial(Executor(device).run, program), cast_data(program.inputs, arrays)
-    results = run_in_chunks(run_batch, program, feed, batch_size)
+    for name in (name for name in program.outputs if output and ("\0" in name or len(name.encode()) > _LONGEST_MEMBER)):
+        raise OploomError(f"a .npz file cannot hold the name {name[:100]!r}; choose other outputs with --fetch")
+    # The place is taken first, so that no run is lost for want of it.
+    with written_atomically(output) if output else contextlib.nullcontext() as temporary:
+        results = run_in_chunks(run_batch, program, feed, batch_size)
+        if temporary:
+            _write_npz(temporary, results)
     if profile:
         with Profile() as timings:
             run_in_chunks(run_batch, program, feed, batch_size)
         click.echo(timings, err=True)
-    if output is not None:
-        _write_npz(output, results)
     for name, value in results.items():
         shown = "" if output else f"\n{np.array2string(value, threshold=60, precision=5)}"
-        click.echo(f"{name}: {Spec.of(value)}{shown}")
+        click.echo(f"{printable(name)}: {Spec.of(value)}{shown}")
 
 
 @click.command()
@@ -158,12 +165,12 @@ def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[st
             raise OploomError(f"writing to {output} would replace the model with a part of it; choose another name")
         program = program.prune(fetch, updates=False)
     save(program, output)
-    click.echo(f"saved {output}")
+    click.echo(f"saved {printable(str(output))}")
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     # np.savez takes names as keywords, so it cannot store an output called `file`.
-    with written_atomically(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)

@@ -99,7 +99,7 @@ def _pull_back(
 def _unique(name: str | None, function: Callable[..., Any]) -> str:
     """torch.compile caches on disk by an op's name, so a name that the user did not vouch for is new each time."""
     if name is None:
-        stem = re.sub(r"\W", "_", getattr(function, "__name__", ""), flags=re.ASCII).strip("_")
+        stem = re.sub(r"\W", "_", getattr(function, "__name__", ""), flags=re.ASCII).lstrip("_0123456789").rstrip("_")
         return f"oploom::{stem or 'op'}_{os.urandom(4).hex()}"
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name) or name in _taken:
         raise ol.OploomError(f"the name must be an identifier that no other custom op has, got {name!r}")

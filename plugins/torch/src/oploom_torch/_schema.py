@@ -62,6 +62,8 @@ class Schema:
         if type(None) not in typing.get_args(hint):
             return "None"
         self._nullable.add(name)
+        if isinstance(default, str):  # PyTorch's parser knows octal escapes, but not Python's others.
+            return '"' + "".join(f"\\{byte:03o}" for byte in default.encode()) + '"'
         return repr(list(default) if isinstance(default, tuple) else default)
 
     def _attribute_type(self, name: str, hint: Any, default: Any) -> str | None:

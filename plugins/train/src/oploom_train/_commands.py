@@ -18,7 +18,7 @@ from . import _reporting, schedules
 from ._demo import train_classifier
 from ._examples import fixed_batch_size
 from ._fit import fit_program
-from ._objective import LOSSES, traced
+from ._objective import LOSSES, input_sources, traced
 from ._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from ._options import Options
 from ._ranks import Ranks, current_ranks
@@ -48,6 +48,8 @@ def _check_folders(*paths: Path | None) -> None:
     for path in filter(None, paths):
         if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise ol.OploomError(f"cannot write {path}: {path.parent} is not a folder that can be written to")
+        with contextlib.suppress(FileNotFoundError):
+            path.stat()  # It raises for a name that the file system cannot hold.
 
 
 def _check_can_save(program: ol.ProgramDesc, path: Path) -> None:
@@ -57,6 +59,10 @@ def _check_can_save(program: ol.ProgramDesc, path: Path) -> None:
             ol.save(program, Path(folder, path.name))
         except ol.OploomError as error:
             raise ol.OploomError(str(error).replace(folder + os.sep, "")) from None
+
+
+def _saved(path: Path) -> str:
+    return f"saved {click.format_filename(path)}"
 
 
 _device_option = click.option("--device", help="The device to run on.  [default: OPLOOM_DEVICE, else cpu, else numpy]")
@@ -75,7 +81,7 @@ def demo(output: Path, device: str | None) -> None:
         result = train_classifier(chosen)
         if ranks.rank == 0:
             ol.save(result.program, output)
-            click.echo(f"accuracy {result.history[-1]['val_accuracy']:.3f}\ndevice {chosen.name}\nsaved {output}")
+            click.echo(f"accuracy {result.history[-1]['val_accuracy']:.3f}\ndevice {chosen.name}\n{_saved(output)}")
 
 
 @click.command(context_settings={"show_default": True})
@@ -158,10 +164,11 @@ def _train(
     arrays = read_data(data)
     ol.seed(options["seed"])
     opened = open_model(model)
-    program = traced(opened, arrays, declared)
+    program = traced(opened, arrays, options["target"], declared)
     if ranks.rank == 0:
         _check_can_save(program, destination)
-    examples = max((len(array) for array in arrays.values() if array.ndim), default=0) * (1 - options["validation"])
+    fed = [arrays[source] for source in input_sources(program, arrays, options["target"]).values() if source in arrays]
+    examples = max((len(array) for array in fed if array.ndim), default=0) * (1 - options["validation"])
     in_a_step = (fixed_batch_size(program) or options["batch_size"]) * options["accumulate"]
     optimizer = _optimizer(options, options["epochs"] * math.ceil(examples / in_a_step))
     chosen = Options(optimizer=optimizer, progress=True, **options)
@@ -171,7 +178,7 @@ def _train(
         if plot:
             _reporting.plot(result.history, plot)
         last = {name: value for name, value in result.history[-1].items() if name not in ("epoch", "seconds")}
-        click.echo("\n".join([*(f"{name} {value:.4g}" for name, value in last.items()), f"saved {destination}"]))
+        click.echo("\n".join([*(f"{name} {value:.4g}" for name, value in last.items()), _saved(destination)]))
 
 
 def _optimizer(options: dict[str, Any], steps: int) -> Optimizer:

@@ -21,10 +21,29 @@ _ORDERED_AT_ONCE = 1 << 14
 def as_arrays(data: Mapping[str, Any]) -> dict[str, ol.Array]:
     if not isinstance(data, Mapping):
         raise ol.OploomError(f"data is a dict of arrays, named as the model's inputs; got {type(data).__name__}")
+    return {str(name): _as_array(data, name) for name in data}
+
+
+def _as_array(data: Mapping[str, Any], name: str) -> ol.Array:
+    """What is no array gets a stand-in with the reason, which `cast_data` raises only if the model needs it."""
     try:
-        return {name: np.asarray(array) for name, array in data.items()}
-    except ValueError as error:
-        raise ol.OploomError(f"the data must be rectangular arrays; pad sequences to one length. {error}") from None
+        value = data[name]  # An open .npz is read only now.
+        if type(value) in (np.ndarray, np.memmap):
+            return np.asarray(value)
+        return ol.get_device("numpy").place(value)
+    except (ol.OploomError, ValueError) as error:
+        advice = "Data is rectangular arrays of numbers: pad sequences to one length, and give classes numbers."
+        return np.array(ol.OploomError(f"{str(error).rstrip('.')}. {advice}"))
+
+
+def check_present(specs: Mapping[str, ol.Spec], data: Data) -> None:
+    """Raise unless the data has an array of numbers for each of these."""
+    cast_data(specs, {name: array[:0] if array.ndim else array for name, array in data.items()})
+
+
+def check_numeric(name: str, array: ol.Array) -> None:
+    if array.dtype.kind not in "biuf":
+        cast_data({name: ol.Spec(())}, {name: array})  # It says what the array holds.
 
 
 def fixed_batch_size(program: ol.ProgramDesc) -> int:
@@ -37,8 +56,7 @@ class Examples:
 
     def __init__(self, data: Data, program: ol.ProgramDesc, sources: Mapping[str, str]) -> None:
         found = match_inputs(dict.fromkeys(sources.values()), data)
-        specs = {source: program.inputs[name] for name, source in sources.items()}
-        cast_data(specs, {name: array[:0] if array.ndim else array for name, array in data.items()})  # all there?
+        check_present({source: program.inputs[name] for name, source in sources.items()}, data)
         self._inputs = {name: (found[source], program.inputs[name]) for name, source in sources.items()}
         self._rows = {source: Rows(data[source]) for source, _ in self._inputs.values()}
         self._total = self.count = _example_count({name: rows.array for name, rows in self._rows.items()})
@@ -48,6 +66,7 @@ class Examples:
             if spec.dtype.kind != "f" and not np.can_cast(data[source].dtype, spec.dtype):
                 for part in parts(data[source]):  # A bad label is best found before training.
                     cast_data({source: spec}, {source: part})
+            _check_shape(source, _cast(source, data[source][:0], spec), spec)
 
     def split(self, fraction: float, seed: int) -> tuple[Self, Self | None]:
         """The examples to train on, and a random `fraction` held out."""
@@ -93,19 +112,41 @@ class Examples:
         arrays = {source: rows[numbers] for source, rows in self._rows.items()}
         return {name: _cast(source, arrays[source], spec) for name, (source, spec) in self._inputs.items()}
 
+    def not_finite(self) -> str:
+        """A sentence on the first NaN or infinity in the arrays, if there is one."""
+        for name, array, spec in self.arrays():
+            start = 0
+            for part in parts(array) if spec.dtype.kind == "f" else ():
+                if len(found := np.argwhere(~np.isfinite(part))):
+                    return f"The array {name!r} holds NaN or infinity, first in example {start + found[0, 0]}."
+                start += len(part)
+        return ""
+
     def arrays(self) -> Iterator[tuple[str, ol.Array, ol.Spec]]:
         """For each input: its array's name, the whole array, and the spec that it is fed as."""
         return ((source, self._rows[source].array, spec) for source, spec in self._inputs.values())
 
 
 def _cast(name: str, array: ol.Array, spec: ol.Spec) -> ol.Array:
-    return array if array.dtype == spec.dtype else cast_data({name: spec}, {name: array})[name]
+    fits = array.dtype == spec.dtype and array.ndim == spec.ndim
+    return array if fits else cast_data({name: spec}, {name: array})[name]
+
+
+def _check_shape(name: str, array: ol.Array, spec: ol.Spec) -> None:
+    """Validation data is first fed only after an epoch."""
+    sizes = zip(array.shape[1:], spec.shape[1:], strict=False)
+    if array.ndim != spec.ndim or any(isinstance(wanted, int) and size != wanted for size, wanted in sizes):
+        raise ol.OploomError(
+            f"each example in {name!r} has the shape {list(array.shape[1:])}, but the model takes {spec}"
+        )
 
 
 def _example_count(data: Data) -> int:
     counts = {name: len(array) if array.ndim else None for name, array in data.items()}
     if len(set(counts.values())) != 1 or not (count := next(iter(counts.values()))):
-        found = ", ".join(f"{name} has {'no axes' if count is None else count}" for name, count in counts.items())
+        found = ", ".join(
+            f"{repr(name)[1:-1]} has {'no axes' if count is None else count}" for name, count in counts.items()
+        )
         raise ol.OploomError(
             f"the arrays must have the same number of examples, one or more, on their first axis: {found}"
         )

@@ -86,13 +86,15 @@ def fit(
             resume=resume,
         )
         arrays = as_arrays(data)
-        return fit_program(traced(model, arrays), arrays, options, ranks, own_weights=isinstance(model, ol.ProgramDesc))
+        program = traced(model, arrays, target)
+        return fit_program(program, arrays, options, ranks, own_weights=isinstance(model, ol.ProgramDesc))
 
 
 def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Ranks, *, own_weights: bool) -> FitResult:
     """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
-    objective, sources = with_loss(model, data, options.loss, options.prediction, options.target)
-    training, held_out = _examples(objective, sources, data, options)
+    other = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
+    objective, sources = with_loss(model, data, other, options.loss, options.prediction, options.target)
+    training, held_out = _examples(objective, sources, data, other, options)
     batches = _batches(objective, options, ranks)
     if options.checkpoint is not None or ranks.size > 1:
         identity = Identity.of(objective, training, held_out, options)
@@ -108,11 +110,11 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
 
 
 def _examples(
-    objective: ol.ProgramDesc, sources: Mapping[str, str], data: Data, options: Options
+    objective: ol.ProgramDesc, sources: Mapping[str, str], data: Data, other: Data, options: Options
 ) -> tuple[Examples, Examples | None]:
     training = Examples(data, objective, sources)
     if isinstance(options.validation, Mapping):
-        held_out: Examples | None = Examples(as_arrays(options.validation), objective, sources)
+        held_out: Examples | None = Examples(other, objective, sources)
     else:
         training, held_out = training.split(options.validation, options.seed)
     if fixed := fixed_batch_size(objective):

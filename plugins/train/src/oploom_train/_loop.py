@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 import oploom as ol
 
 from ._batches import Batches
@@ -14,7 +12,6 @@ from ._checkpoint import Position
 from ._examples import Examples
 from ._options import Options
 from ._ranks import Ranks
-from ._reading import Rows
 from ._reporting import progress_bar, write_log
 from ._saving import Saver
 from ._steps import Steps
@@ -44,8 +41,9 @@ class Loop:
             while position.epoch <= options.epochs:
                 row = self._epoch(position, advance)
                 write_log(log, [row], "a")
-                if not math.isfinite(loss := row.get("val_loss", 0)):
-                    raise ol.OploomError(f"the validation loss became {loss} in epoch {position.epoch}; check its data")
+                if self.held_out and not math.isfinite(loss := row["val_loss"]):
+                    cause = self.held_out.not_finite() or "Check its data, or try a lower learning rate."
+                    raise ol.OploomError(f"the validation loss became {loss} in epoch {position.epoch}. {cause}")
                 position = Position(position.epoch + 1, history=[*position.history, row])
             position.finished = True
             self.saver.save(position)
@@ -60,7 +58,7 @@ class Loop:
                 continue
             position.step += 1
             if not math.isfinite(metrics["loss"]):
-                raise _diverged(metrics["loss"], position, self.training, share.step)
+                raise _diverged(metrics["loss"], position, self.training)
             _add(position.sums, metrics, len(share.step))
             position.examples += len(share.step)
             position.seconds = time.perf_counter() - start
@@ -91,10 +89,8 @@ def _add(sums: dict[str, float], metrics: Mapping[str, float], weight: int) -> N
         sums[name] = sums.get(name, 0.0) + value * weight
 
 
-def _diverged(loss: float, position: Position, examples: Examples, numbers: ol.Array) -> ol.OploomError:
-    bad = [name for name, array, _ in examples.arrays() if not np.isfinite(Rows(array)[numbers]).all()]
-    cause = (
-        f"The array {bad[0]!r} holds NaN or infinity." if bad else "Try a lower learning rate, or clip the gradients."
-    )
+def _diverged(loss: float, position: Position, examples: Examples) -> ol.OploomError:
+    """All the data is searched: an infinity can give a finite loss, and spoil the weights for a later step."""
+    cause = examples.not_finite() or "Try a lower learning rate, or clip the gradients."
     value = "NaN" if math.isnan(loss) else loss
     return ol.OploomError(f"the loss became {value} at {position}, so training has stopped. {cause}")

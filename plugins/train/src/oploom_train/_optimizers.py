@@ -80,10 +80,12 @@ class Optimizer:
 
 def _trained(block: ol.BlockDesc, frozen: Sequence[str]) -> list[str]:
     names = [name for name, var in block.vars.items() if var.persistable and not var.stop_gradient]
-    for pattern in frozen:
-        if not any(fnmatchcase(name, pattern) for name in names):
+    left_out = set[str]()
+    for pattern in frozen:  # A parameter's own name may have brackets, which a pattern would read as a set.
+        if not (matching := [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]):
             raise ol.OploomError(f"no parameter matches the frozen pattern {pattern!r}; they are: {', '.join(names)}")
-    return [name for name in names if not any(fnmatchcase(name, pattern) for pattern in frozen)]
+        left_out.update(matching)
+    return [name for name in names if name not in left_out]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ Each one that passes adds a line to `programs.jsonl`, in pytest's temporary fold
 import hashlib
 import json
 import math
+import re
 
 import pytest
 
@@ -57,7 +58,8 @@ def test_random_programs(kind, share, tmp_path, tmp_path_factory):
         shrinking, before = True, shrinking
         (tmp_path / "latest.txt").write_text(repr(case))  # for when the process dies
         trial = Trial(case)
-        digest = hashlib.sha256(str(trial.live).encode()).hexdigest()[:16]
+        # A size that depends on the data gets a new name in each trace.
+        digest = hashlib.sha256(re.sub(r"_found_\w+", "", str(trial.live)).encode()).hexdigest()[:16]
         if digest not in passed:
             facts = _facts(trial, trial.check(tmp_path))
             passed.add(digest)

@@ -8,7 +8,7 @@ that the real run gives, with its threads and its shared arena.
 
 import contextlib
 import ctypes
-import functools
+import itertools
 import mmap
 import os
 import signal
@@ -28,6 +28,7 @@ _REHEARSALS = [(True, 0xFF), (False, 0x5A)]  # whether buffers lie against the u
 _SA_SIGINFO, _SI_ADDR = 4, 16
 _Assembly, _real_run = _plan.Assembly, _plan._run
 _libc = ctypes.CDLL(None) if AVAILABLE else None
+_idle_workspaces = []
 
 
 class GuardError(AssertionError):
@@ -77,20 +78,20 @@ def _bytes(array):
     return array.reshape(-1).view(np.uint8)
 
 
-@functools.cache
-def _workspace(depth):
-    """Scratch and slots. The last page of each large part of the scratch is closed; a slab's arena is not used."""
-    memory = _Guarded("the scratch memory", _frame.SCRATCH_BYTES + _ZONE, False, 0)
-    for end in (_product._PACKED_RIGHT, _product._TOTALS, _frame.KERNEL_BYTES, _frame.SCRATCH_BYTES):
-        _protect(memory.bytes.ctypes.data + end - _PAGE, _PAGE, _CLOSED)
-    return memory
-
-
-def _poisoned_workspace(depth, poison):
-    memory, ends = _workspace(depth), [0, _product._PACKED_RIGHT, _product._TOTALS, _frame.KERNEL_BYTES]
-    for start, end in zip(ends, ends[1:], strict=False):  # noqa: RUF007
+@contextlib.contextmanager
+def _workspace(poison):
+    """Scratch and slots, for one of the runs in progress. The last page of each large part of the scratch is closed."""
+    ends = [_product._PACKED_RIGHT, _product._TOTALS, _frame.KERNEL_BYTES]
+    if _idle_workspaces:
+        memory = _idle_workspaces.pop()
+    else:
+        memory = _Guarded("the scratch memory", _frame.SCRATCH_BYTES + _ZONE, False, 0)
+        for end in [*ends, _frame.SCRATCH_BYTES]:
+            _protect(memory.bytes.ctypes.data + end - _PAGE, _PAGE, _CLOSED)
+    for start, end in itertools.pairwise([0, *ends]):
         memory.bytes[start : end - _PAGE] = poison
-    return memory
+    yield memory
+    _idle_workspaces.append(memory)  # Not after a fault, which has opened a page.
 
 
 class _SignalAction(ctypes.Structure):
@@ -125,7 +126,6 @@ def _watching(memories):
         finally:
             strays += [memory.describe(address) for memory in memories for address in memory.stray_writes()]
             if strays:
-                _workspace.cache_clear()
                 raise GuardError(strays[0])
 
 
@@ -143,7 +143,7 @@ class _Remembering(_Assembly):
         self.made_from = schedule, device
 
 
-def _rehearse(schedule, device, arrays, depth, at_top, poison):
+def _rehearse(schedule, device, arrays, at_top, poison):
     """The bytes of the results."""
     outside, owned = {}, {}
     for position, (buffer, array) in enumerate(zip([*schedule.args, *schedule.results], arrays, strict=True)):
@@ -159,27 +159,25 @@ def _rehearse(schedule, device, arrays, depth, at_top, poison):
                 owned[buffer] = constant.holding(buffer.array, _READABLE)
             elif buffer.offset is not None:
                 owned[buffer] = _Guarded("a temporary", buffer.nbytes, at_top, poison, step)
-    workspace = _poisoned_workspace(depth, poison)
-    with pytest.MonkeyPatch.context() as patch:
+    with _workspace(poison) as workspace, pytest.MonkeyPatch.context() as patch:
         with pytest.MonkeyPatch.context() as while_assembling:  # A buffer with an array is addressed directly.
             for buffer, memory in owned.items():
                 while_assembling.setattr(buffer, "array", memory.bytes)
             assembly = _Assembly(schedule, device)
         assembly.workspace_bytes -= schedule.arena_bytes
         patch.setattr(_plan, "_idle_workspaces", [(workspace.bytes, workspace.bytes.ctypes.data)])
-        patch.setattr(_plan, "_run", functools.partial(_guarded_run, depth=depth + 1))
         patch.setattr(_threads, "pool", lambda: 0)
         with _watching([*outside.values(), *owned.values(), workspace]):
             _real_run(assembly, tuple(outside[buffer].bytes for buffer in [*schedule.args, *schedule.results]))
     return [outside[buffer].bytes for buffer in schedule.results]
 
 
-def _guarded_run(assembly, arrays, depth=0):
+def _guarded_run(assembly, arrays):
     if not isinstance(assembly, _Remembering):  # planned before the guards were put up
         _real_run(assembly, arrays)
         return
     schedule, device = assembly.made_from
-    upper, lower = (_rehearse(schedule, device, arrays, depth, *rehearsal) for rehearsal in _REHEARSALS)
+    upper, lower = (_rehearse(schedule, device, arrays, *rehearsal) for rehearsal in _REHEARSALS)
     _real_run(assembly, arrays)
     for position, (first, second, real) in enumerate(zip(upper, lower, arrays[len(schedule.args) :], strict=True)):
         if not np.array_equal(first, second):
@@ -191,7 +189,7 @@ def _guarded_run(assembly, arrays, depth=0):
 def _guarded_setup(device, schedule, results):
     """A packed weight has padding that is never written. It stays poisoned, for the runs that read the weight."""
     for rehearsal in _REHEARSALS:
-        _rehearse(schedule, device, results, 0, *rehearsal)
+        _rehearse(schedule, device, results, *rehearsal)
     for result in results:
         result.fill(0xFF)
     _real_run(_Assembly(schedule, device), tuple(results))

@@ -66,7 +66,7 @@ class Case(NamedTuple):
             program.step(rule, [self.seed, seed])
         values = [a.x for a in program.pool[len(pool) :: 3] + program.pool[-1:]] + program.extra
         outputs = {f"out{n}": x for n, x in enumerate(values)}
-        outputs |= {f"rounded{n}": x for n, x in enumerate(program.rounded)}
+        outputs |= {f"rounded{n}_{name}": x for n, (name, x) in enumerate(program.rounded)}
         variables = {"w": w, "rows": rows, **xs}
         for order in range(1, self.order + 1):  # Each loss is a function of the gradients of the one before.
             outputs[f"loss{order}"] = loss = sum(xp.sum(xp.asinh(x + 0.5)) for x in values)

@@ -24,6 +24,18 @@ def ops_in(block):
             yield from ((found, owner, depth + 1) for found, owner, depth in ops_in(inner))
 
 
+@np.errstate(all="ignore")
+def _assert_rounded_alike(name, actual, expected, in_onnx_runtime):
+    info, function = np.finfo(expected.dtype), name.rpartition("_")[2]
+    margin = float(info.tiny)
+    if in_onnx_runtime and expected.dtype == np.float64 and function in ("sin", "cos", "tan"):
+        # Near their zeros, ONNX Runtime 1.32's Sin and Cos of float64 are as if the angle were off by up to 4e-16.
+        margin = 4 * info.eps * (1 + np.nan_to_num(expected) ** 2 if function == "tan" else 1)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
+    wrong = ~np.isclose(actual, expected, _ULPS * info.eps, margin, equal_nan=True)
+    assert not wrong.any(), f"{name} is {actual[wrong]!r}, not {expected[wrong]!r}"
+
+
 class Trial:
     """A program runs twice if that can differ: with its new state, or at another size."""
 
@@ -58,15 +70,12 @@ class Trial:
         runs = [executor.run(program, feed) for feed in self.feeds]
         return [*runs, {"w": executor.scope["w"]}] if self.case.updates else runs
 
-    def _assert_agree(self, actual, expected):
+    def _assert_agree(self, actual, expected, in_onnx_runtime=False):
         for run, wanted in zip(actual, expected, strict=True):
             assert list(run) == list(wanted)
             for name, value in wanted.items():
                 if name.startswith("rounded"):
-                    info = np.finfo(value.dtype)
-                    close = {"rtol": _ULPS * float(info.eps), "atol": float(info.tiny), "strict": True}
-                    with np.errstate(all="ignore"):
-                        np.testing.assert_allclose(run[name], value, err_msg=name, **close)
+                    _assert_rounded_alike(name, run[name], value, in_onnx_runtime)
                 elif self.case.kind == "Smooth":
                     assert np.isfinite(value).all(), name
                     atol = _SMOOTH_TOLERANCE * np.abs(value).max(initial=1)
@@ -149,6 +158,6 @@ class Trial:
         for feed, run in zip(self.feeds[: 1 if self.case.updates else 2], self.expected, strict=False):
             feed = {name: feed[name].copy() for name in program.inputs}
             expected = [{name: run[name] for name in names}]
-            self._assert_agree([dict(zip(names, session.run(None, feed), strict=True))], expected)
+            self._assert_agree([dict(zip(names, session.run(None, feed), strict=True))], expected, True)
             if imported:
                 self._assert_agree([ol.Executor("numpy").run(imported, feed)], expected)

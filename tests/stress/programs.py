@@ -149,7 +149,7 @@ class Exact(Stepped):
         dtype = np.dtype(self.pick("ffffde"))
         x, y = (xp.astype(b.x, dtype) * self.pick([1, 0.23, 7.7]) for b in (a, self.shaped(a.x.shape, broadcasts=True)))
         name = self.pick(ELEMENTARY)
-        self.rounded.append(getattr(xp, name)(*((x, y) if name in ("pow", "atan2") else (x,))))
+        self.rounded.append((name, getattr(xp, name)(*((x, y) if name in ("pow", "atan2") else (x,)))))
         return []
 
     def scalar(self, a):

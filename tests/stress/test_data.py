@@ -25,10 +25,10 @@ MODELS, DEVICES = [".py", ".oploom", ".onnx", ".pdmodel"], ["numpy", "cpu"]
 TRAIN = "--loss cross_entropy --batch-size 4 --validation 0.33 --schedule cosine --epochs 2".split()  # noqa: SIM905
 
 
-def crossed(cases, *axes):
-    """Each case with every combination of the axes, or in a quick run with the next one in turn."""
+def crossed(cases, *axes, every=1):
+    """Each case with every combination of the axes, or in a quick run `every` so many, with one combination each."""
     combinations = list(itertools.product(*axes))
-    pairs = itertools.product(cases, combinations) if FULL else zip(cases, itertools.cycle(combinations))
+    pairs = itertools.product(cases, combinations) if FULL else zip([*cases][::every], itertools.cycle(combinations))
     return [(case, *combination) for case, combination in pairs]
 
 
@@ -129,7 +129,7 @@ def from_clean_data(cli, suffix, device):
     return _expected[suffix, device]
 
 
-@pytest.mark.parametrize(("variant", "suffix", "device"), crossed(SAVED, MODELS, DEVICES[: 1 + FULL]))
+@pytest.mark.parametrize(("variant", "suffix", "device"), crossed(SAVED, MODELS, DEVICES[: 1 + FULL], every=5))
 def test_saved_data_runs_shows_trains_and_resumes_as_clean_data_does(cli, variant, suffix, device):
     out, weights, shown, checkpoint = from_clean_data(cli, suffix, device)
     args = write_model(Path(f"model{suffix}")), SAVED[variant](), "--device", device
@@ -165,7 +165,7 @@ def test_no_examples_give_no_rows_and_nan_stays_in_its_row(cli, device):
 STEMS = ["MODEL", "modèle d'été", "模型 (1)", "12:30", "a.py:b", "v1..2", "[a]*", "%s {0} $HOME", "caf\udce9"]
 
 
-@pytest.mark.parametrize(("stem", "suffix"), crossed(STEMS, MODELS))
+@pytest.mark.parametrize(("stem", "suffix"), crossed(STEMS, MODELS[::-1], every=4))
 def test_any_path_serves_for_models_data_and_outputs(cli, stem, suffix):
     out, weights, shown, _ = from_clean_data(cli, suffix, "numpy")
     try:
@@ -341,7 +341,7 @@ def doors(hold, device):
     }
 
 
-@pytest.mark.parametrize(("variant", "device"), crossed(HELD, DEVICES[::-1]))
+@pytest.mark.parametrize(("variant", "device"), crossed(HELD, DEVICES[::-1], every=4))
 def test_an_array_in_memory_may_be_of_any_kind(variant, device):
     if device not in _expected:
         _expected[device] = doors(np.array, device)
@@ -349,7 +349,7 @@ def test_an_array_in_memory_may_be_of_any_kind(variant, device):
         np.testing.assert_array_equal(value, _expected[device][door], door, strict=True)
 
 
-@pytest.mark.parametrize(("variant", "suffix"), crossed(HELD, MODELS[1:]))
+@pytest.mark.parametrize(("variant", "suffix"), crossed(HELD, MODELS[1:], every=2))
 def test_weights_of_any_kind_are_saved_as_their_values(tmp_path, variant, suffix):
     model = ol.load(path := write_model(tmp_path / f"model{suffix}"))
     ol.save(model, path, {"w": HELD[variant](WEIGHT + 1)})

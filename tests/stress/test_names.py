@@ -38,16 +38,17 @@ SINGLE = {
     "accents": "é e\u0301 名前 🙂",
 }
 OURS = [
-    *("@constant/0", "@constant/1", "%0", "x@GRAD", "w@GRAD", "file", "allow_pickle", "self", "model", "loss"),
+    *("@constant/0", "%0", "x@GRAD", "w@GRAD", "file", "allow_pickle", "self", "model", "loss"),
     *("state/w", "a.npy", "NAME", "kernel", "fit.weight"),
 ]
-NAMES = {"all at once": " ".join(SINGLE.values()), "parent": "../escaped", "ours": "@constant/1"}
+NAMES = {"all at once": " ".join(SINGLE.values()), "ours": "@constant/1"}
 if FULL:
     NAMES |= SINGLE | {name: name for name in OURS}
     NAMES |= {
         "long": "n" * 10_000,
         "digits": "%" + "1" * 10_000,
         "NUL": "a\0b",
+        "parent": "../escaped",
         "absolute": "{tmp}/escaped",
         "blank": " ",
     }

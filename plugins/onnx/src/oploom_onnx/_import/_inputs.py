@@ -11,6 +11,7 @@ import oploom as ol
 
 from ._tensors import as_dtype
 
+_LONGEST_NAME = 40  # A size whose formula grows too long is taken to depend on the data.
 _UNNAMED = re.compile(r"[\W\d_]*|none|null|unk|unknown|dynamic", re.IGNORECASE)
 
 
@@ -20,7 +21,7 @@ def input_specs(values: Iterable[onnx.ValueInfoProto]) -> dict[str, ol.Spec]:
 
     def symbol(key: object, text: str) -> str:
         if key not in names:
-            stem = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+            stem = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")[:_LONGEST_NAME]
             stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"axis_{stem}"
             numbered = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
             names[key] = next(name for name in numbered if name not in names.values())

@@ -115,3 +115,56 @@ def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(tmp_path):
 
 def test_a_program_can_be_pickled(saved):
     assert str(pickle.loads(pickle.dumps(ol.load(saved)))) == str(ol.load(saved))
+
+
+def rewrite(path, change):
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    change(data := json.loads(metadata["oploom.program"]), tensors)
+    path.write_bytes(safetensors.numpy.save(tensors, metadata | {"oploom.program": json.dumps(data)}))
+
+
+def scan_attrs(data):
+    return next(op[3] for op in data["block"]["ops"] if op[0] == "math.scan")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data, tensors: tensors.pop("scale"), "lacks the tensor 'scale'"),
+        (lambda data, tensors: data["state"].append("w"), "the state 'w' is no argument"),
+        (lambda data, tensors: data.update(outputs={"y": 1}), "the outputs must hold names, got 1"),
+        (lambda data, tensors: data["block"]["ops"][0].pop(), "an op must be a type, inputs, outputs and attributes"),
+        (lambda data, tensors: data["block"]["args"].append([7, "int8[]"]), "an argument must be a name and a spec"),
+        (lambda data, tensors: data["block"]["gradient_of"].update(x=[]), "gradient_of must hold names"),
+        (lambda data, tensors: data["block"]["ops"].reverse(), "there is no variable"),
+        (lambda data, tensors: scan_attrs(data).update(length={"dtype": "f4,,"}), "no attribute can be"),
+        (
+            lambda data, tensors: scan_attrs(data)["body"]["block"]["args"][0].__setitem__(1, "float64[m]"),
+            "has the size 'm', which nothing around it has",
+        ),
+    ],
+)
+def test_damage_is_named(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(ol.OploomError, match=message):
+        ol.load(saved)
+
+
+def test_a_tensor_that_many_ops_hold_is_stored_and_loaded_once(saved):
+    def share(data, tensors):
+        tensors["big"] = np.ones(10_000)
+        data["block"]["ops"] += [["core.constant", {}, {}, {"value": {"tensor": "big"}}]] * 20
+
+    rewrite(saved, share)
+    program = ol.load(saved)
+    assert len({id(op.attrs["value"]) for op in program.block.ops[-20:]}) == 1
+    ol.save(program, saved)
+    assert saved.stat().st_size < 100_000
+
+
+def test_any_byte_but_0_in_a_stored_bool_is_true(tmp_path, device):
+    program = ol.trace(lambda: xp.sum(~ol.parameter("mask", np.ones(3, bool), trainable=False)))
+    ol.save(program, path := tmp_path / "m.oploom")
+    rewrite(path, lambda data, tensors: tensors.update(mask=np.uint8([0, 2, 255]).view(bool)))
+    assert ol.Executor(device).run(ol.load(path))["out"] == 1

@@ -1,20 +1,21 @@
-"""A program as JSON data and tensors, and back. Decoding rebuilds it op by op, so whatever loads is verified."""
+"""A program as JSON data and tensors."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _attrs, _registry
+from . import _registry
 from ._block import BlockDesc
 from ._catalog import CORE, LOCAL
 from ._descs import OpDesc
 from ._errors import OploomError
 from ._program import ProgramDesc
-from ._spec import Array, Spec, as_dtype
-from ._symbol import Symbol, parse_dim
+from ._spec import Array
+from ._symbol import Symbol
 
 _CONSTANT = "@constant/"
 
@@ -25,6 +26,7 @@ class Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Array] = {}
         self.plugins: set[str] = set()
+        self._constants: dict[int, str] = {}
 
     def program(self, program: ProgramDesc, state: Mapping[str, Array]) -> dict[str, Any]:
         self.tensors.update(state)
@@ -59,10 +61,16 @@ class Encoder:
             case BlockDesc():
                 return {"block": self._block(value)}
             case np.ndarray():
-                name = f"{_CONSTANT}{len(self.tensors)}"
-                self.tensors[name] = value
-                return {"tensor": name}
+                return {"tensor": self._constant(value)}
         return value
+
+    def _constant(self, array: Array) -> str:
+        """An array that several ops hold is written once, under a name that no state has."""
+        if id(array) not in self._constants:
+            names = (f"{_CONSTANT}{number}" for number in itertools.count(len(self.tensors)))
+            self._constants[id(array)] = name = next(name for name in names if name not in self.tensors)
+            self.tensors[name] = array
+        return self._constants[id(array)]
 
 
 def _without_local_ops(source: BlockDesc) -> BlockDesc:
@@ -92,47 +100,3 @@ def _without_local_ops(source: BlockDesc) -> BlockDesc:
     block.vars.update(source.vars)
     block.results = source.results
     return block
-
-
-def decode_program(data: Mapping[str, Any], tensors: Mapping[str, Array]) -> ProgramDesc:
-    program = ProgramDesc()
-    program.block = _decode_block(data["block"], tensors)
-    for name in data["state"]:
-        program.block.vars[name].persistable = True
-        program.state[name] = _attrs.checked(tensors[name], np.ndarray)
-    program.outputs, program.updates = dict(data["outputs"]), dict(data["updates"])
-    program.verify()
-    return program
-
-
-def _decode_block(data: Mapping[str, Any], tensors: Mapping[str, Array]) -> BlockDesc:
-    block = BlockDesc()
-    for name, spec in data["args"]:
-        block.add_arg(Spec.of(spec), name)
-    for op_type, inputs, outputs, attrs in data["ops"]:
-        if op_type.startswith(f"{LOCAL}."):
-            raise OploomError(f"a file cannot refer to {op_type}")
-        block.append(OpDesc(op_type, inputs, outputs, {k: _decode_value(v, tensors) for k, v in attrs.items()}))
-    for name in data["stop_gradient"]:
-        block.vars[name].stop_gradient = True
-    for name, forward in data["gradient_of"].items():
-        block.vars[name].gradient_of = forward
-    block.results = list(data["results"])
-    return block
-
-
-def _decode_value(value: Any, tensors: Mapping[str, Array]) -> Any:
-    match value:
-        case list():
-            return tuple(_decode_value(item, tensors) for item in value)
-        case {"float": text}:
-            return float(text)
-        case {"dtype": text}:
-            return as_dtype(text)
-        case {"dim": text}:
-            return parse_dim(text)
-        case {"block": block}:
-            return _decode_block(block, tensors)
-        case {"tensor": name}:
-            return tensors[name]
-    return value

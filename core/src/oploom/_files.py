@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import _catalog, _selection, _services
-from ._encoding import Encoder, decode_program
+from ._decoding import damaged, decode_program, named_texts
+from ._encoding import Encoder
 from ._errors import OploomError
 from ._program import ProgramDesc
 from ._spec import Array, as_array
@@ -104,7 +105,7 @@ def read_safetensors(path: Path, expected: str) -> tuple[dict[str, Array], dict[
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
+    except (safetensors.SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise OploomError(f"cannot read {path}: it is truncated, damaged or not {expected} ({error})") from None
 
 
@@ -116,12 +117,12 @@ def _read(path: Path) -> ProgramDesc:
     if (version := metadata["oploom.format"]) != str(FORMAT_VERSION):
         raise OploomError(f"{path} has format {version!r}, and this oploom reads format {FORMAT_VERSION}; upgrade it")
     try:
-        _check_plugins(json.loads(metadata["oploom.plugins"]))
-        return decode_program(json.loads(metadata["oploom.program"]), tensors)
+        _check_plugins(named_texts(json.loads(metadata.get("oploom.plugins", "null")), "the table of plugins"))
+        return decode_program(json.loads(metadata.get("oploom.program", "null")), tensors)
     except OploomError as error:
         raise OploomError(f"cannot load {path}: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise OploomError(f"cannot load {path}: its program is damaged ({type(error).__name__}: {error})") from None
+    except (ValueError, RecursionError) as error:  # text that is not JSON or not a number, or endless brackets
+        raise OploomError(f"cannot load {path}: {damaged(error)}") from None
 
 
 def _check_plugins(packages: Mapping[str, str]) -> None:

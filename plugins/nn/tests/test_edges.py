@@ -136,3 +136,8 @@ def test_float16_results_that_fit_are_not_lost_on_the_way(name):
 def test_a_convolution_of_integer_images_has_a_gradient_for_its_weight(device):
     gradient = ol.grad(lambda w, x: xp.sum(nn.conv(x, w, padding=1)), device=device)
     assert gradient(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 4), "uint8")).tolist() == [[[3, 4, 3]]]
+
+
+def test_sampling_over_very_many_axes_is_refused():
+    with pytest.raises(ol.OploomError, match="reads 1048576 pixels a point"):
+        nn.grid_sample(np.ones((1,) * 22), np.ones((1,) * 21 + (20,)))

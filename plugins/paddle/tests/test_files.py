@@ -183,3 +183,41 @@ def test_a_shape_that_depends_on_data_is_refused_by_name(model_file):
         shape.type, shape.inputs[0].name = "assign", "X"
     with pytest.raises(ol.OploomError, match=r"op \d+, \w+, which computes .* arithmetic on shapes and constants"):
         ol.load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "field", "value", "message"),
+    [
+        ("conv2d", "strides", "ints", [1], r"its strides must have 2 entries, got \[1\]"),
+        ("conv2d", "paddings", "ints", [1, 1, 1], "its paddings must have 2 or 4 entries"),
+        ("pool2d", "pooling_type", "string", b"\xff", "its pooling_type must be one of 'max', 'avg'"),
+    ],
+)
+def test_a_bad_attribute_is_named(model_file, kind, name, field, value, message):
+    with edited(path := model_file("classifier")) as block:
+        attr = next(attr for op in block.ops if op.type == kind for attr in op.attrs if attr.name == name)
+        attr.CopyFrom(_proto.CLASSES["Attr"](name=name, kind=attr.kind, **{field: value}))
+    with pytest.raises(ol.OploomError, match=message):
+        ol.load(path)
+
+
+def test_a_block_with_two_owners_is_refused(model_file):
+    with edited(path := model_file("recurrent")) as block:
+        block.ops.append(next(op for op in block.ops if op.type == "recurrent"))
+    with pytest.raises(ol.OploomError, match="2 ops own the block 1"):
+        ol.load(path)
+
+
+def test_a_size_that_is_squared_again_and_again_is_refused(tmp_path):
+    def op(kind, **inputs):
+        slots = [{"name": slot, "vars": [name]} for slot, name in inputs.items()]
+        return {"type": kind, "inputs": slots, "outputs": [{"name": "Out", "vars": ["x" if kind == "feed" else "s"]}]}
+
+    ops = [op("feed"), op("shape", Input="x"), *[op("elementwise_mul", X="s", Y="s")] * 70]
+    ops += [op("reshape2", X="x", Shape="s"), op("fetch", X="s")]
+    x = {"name": "x", "type": {"kind": 7, "dense": {"tensor": {"dtype": 5, "dims": [3]}}}}
+    (path := tmp_path / "m.pdmodel").write_bytes(
+        _proto.CLASSES["Program"](blocks=[{"vars": [x], "ops": ops}]).SerializeToString()
+    )
+    with pytest.raises(ol.OploomError, match="arithmetic on shapes and constants"):
+        ol.load(path)

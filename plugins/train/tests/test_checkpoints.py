@@ -14,7 +14,7 @@ import safetensors.numpy
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom_train import SGD, Adam, fit, schedules
+from oploom_train import SGD, Adam, _checkpoint, fit, schedules
 
 X = np.random.default_rng(0).normal(size=(45, 4)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}
@@ -270,3 +270,23 @@ def test_a_checkpoint_of_format_1_resumes(path):
         velocity = velocity / 2 + (first + 2 * second) / 2
         w -= velocity
     assert (result.program.state["w"], len(result.history)) == (w, 3)
+
+
+@pytest.mark.parametrize(
+    ("position", "state", "message"),
+    [
+        ({"epoch": -(2**31)}, {}, "its history is not that of the epochs before"),
+        ({"step": -1}, {}, "counts of steps and examples"),
+        ({"step": "1"}, {}, "its step is of the wrong type"),
+        ({"sums": {"loss": []}}, {}, "its metrics are not numbers"),
+        ({}, {"fc.bias": np.ones(4, np.float32)}, r"'fc.bias' is float32\[4\], but the model's is float32\[3\]"),
+    ],
+)
+def test_an_inconsistent_checkpoint_with_a_right_checksum_is_refused(tmp_path, position, state, message):
+    options = {"loss": "cross_entropy", "checkpoint": tmp_path / "run.ckpt", "resume": True, "device": "numpy"}
+    fit(lambda x: nn.layers.linear(x, 3, name="fc"), DATA, epochs=1, **options)
+    saved = _checkpoint.read(options["checkpoint"])
+    vars(saved.position).update(position)
+    _checkpoint.write(options["checkpoint"], saved._replace(state=saved.state | state))
+    with pytest.raises(ol.OploomError, match=rf"run\.ckpt.*{message}"):
+        fit(lambda x: nn.layers.linear(x, 3, name="fc"), DATA, epochs=2, **options)

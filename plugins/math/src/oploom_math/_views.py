@@ -280,6 +280,6 @@ def fold(x: ol.Array, *, axes: Ints, lengths: tuple[Dim, ...], steps: Ints, dila
     """The adjoint of `windows`: each window is added back where it came from, on axes of the given lengths."""
     spec = _folded(ol.Spec.of(x), axes=axes, lengths=lengths, steps=steps, dilations=dilations)
     out = np.zeros(spec.shape, x.dtype)
-    for position, region in _each_offset(x.shape, axes, steps, dilations):
+    for position, region in _each_offset(x.shape, axes, steps, dilations) if x.size else ():
         out[region] += x[position]
     return out

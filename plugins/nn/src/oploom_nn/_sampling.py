@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from fractions import Fraction
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from ._common import Rng, Sample, draw, narrowed, spatial_rank, widened
 Mode = Literal["nearest", "linear", "cubic"]
 Edges = Literal["zeros", "border", "reflection"]
 _CUBIC = -0.75
+_MOST_TAPS = 1024  # Each takes several ops.
 
 
 def _taps(position: ol.Var, mode: Mode) -> list[tuple[ol.Var, ol.Var]]:
@@ -135,6 +137,10 @@ def grid_sample(
         taps = _taps(position if mode == "cubic" else _inside(position, n, padding_mode, align_corners), mode)
         pixels = [_inside(pixel, n, padding_mode, align_corners) if mode == "cubic" else pixel for pixel, _ in taps]
         per_axis.append([(_index(p, n), (p < 0) | (p > n - 1), w) for p, (_, w) in zip(pixels, taps, strict=True)])
+    if (count := math.prod(map(len, per_axis))) > _MOST_TAPS:
+        raise ValueError(
+            f"{mode} sampling over {rank} axes reads {count} pixels a point, and the limit is {_MOST_TAPS}"
+        )
     parts, pixels_last = [], xp.moveaxis(x, 1, -1)
     for corner in itertools.product(*per_axis):
         indices, outside, weights = zip(*corner, strict=True)

@@ -80,8 +80,13 @@ def _refuse_json(text: bytes) -> None:
 
 
 def _pair(path: Path) -> tuple[Path, Path]:
-    program, weights = (path if path.suffix.lower() == s else path.with_suffix(s) for s in (_PROGRAM, _WEIGHTS))
-    return program, weights
+    """The other file's suffix is in the same case, unless there is only one in the other case."""
+
+    def partner(suffix: str) -> Path:
+        cases = [path.with_suffix(s) for s in sorted([suffix, suffix.upper()], reverse=not path.suffix.isupper())]
+        return path if path.suffix.lower() == suffix else next(filter(Path.exists, cases), cases[0])
+
+    return partner(_PROGRAM), partner(_WEIGHTS)
 
 
 def _persistable(message: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _BAD_OP = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, 
 
 def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
     _check_supported(message)
+    _check_blocks(message)
     program, main = ol.ProgramDesc(), message.blocks[0]
     declared = {var.name: var.type.dense.tensor for var in main.vars if var.type.kind == _proto.DENSE_TENSOR}
     fixed = set(_fixed_weights(message))
@@ -58,6 +59,14 @@ def _check_supported(message: Any) -> None:
         raise ol.OploomError(
             f"these Paddle ops are not supported: {listed}. Convert the model with paddle2onnx instead."
         )
+
+
+def _check_blocks(message: Any) -> None:
+    """Blocks that each ran the next one twice would stand for any number of ops."""
+    attrs = (attr for block in message.blocks for op in block.ops for attr in op.attrs if attr.name == "sub_block")
+    for index, count in Counter(str(_proto.attr_value(attr)) for attr in attrs).items():
+        if count > 1:
+            raise ol.OploomError(f"{count} ops own the block {index}, so it is damaged")
 
 
 def _fixed_weights(message: Any) -> Iterator[str]:

@@ -39,13 +39,15 @@ def _widths(node: Node, x: ol.Var, window: Sequence[Any], strides: Sequence[int]
         needs = ((n + s - 1) // s * s - s + k - n for n, k, s in zip(x.shape[2:], window, strides, strict=True))
         return [(total // 2, total - total // 2) for total in (dims.maximum(need, 0) for need in needs)]
     given = [0] * rank if algorithm == "VALID" else node.attr("paddings", [0] * rank)
+    if len(given) not in (rank, 2 * rank):
+        raise ol.OploomError(f"its paddings must have {rank} or {2 * rank} entries, got {given}")
     return [(p, p) for p in given] if len(given) == rank else list(zip(given[::2], given[1::2], strict=True))
 
 
 def _geometry(node: Node, x: ol.Var) -> tuple[Widths, dict[str, Any]]:
-    ones = [1] * (x.ndim - 2)
-    strides = node.attr("strides", ones)
-    dilations = ones if node.attr("padding_algorithm", "") == "SAME" else node.attr("dilations", ones)  # as Paddle does
+    strides = node.each("strides", rank := x.ndim - 2, 1)
+    same = node.attr("padding_algorithm", "") == "SAME"
+    dilations = [1] * rank if same else node.each("dilations", rank, 1)  # as Paddle does
     options = {"stride": tuple(strides), "dilation": tuple(dilations), "groups": node.attr("groups", 1)}
     return _widths(node, x, node["Filter"].shape[2:], strides), options
 
@@ -62,7 +64,7 @@ def _conv(node: Node, x: ol.Var) -> ol.Var:
 def _conv_transpose(node: Node, x: ol.Var) -> ol.Var:
     widths, options = _geometry(node, x)
     full = nn.conv_transpose(x, node["Filter"], **options)
-    extras = node.attr("output_padding", []) or [0] * len(widths)
+    extras = node.each("output_padding", len(widths), 0)
     sizes = node.sizes("output_size", default=[]) or [
         n - before - after + extra for n, (before, after), extra in zip(full.shape[2:], widths, extras, strict=True)
     ]
@@ -79,10 +81,10 @@ def _conv_transpose(node: Node, x: ol.Var) -> ol.Var:
 
 @layer("X", "Out", "pool2d", "pool3d")
 def _pool(node: Node, x: ol.Var) -> ol.Var:
-    largest, window = {"max": True, "avg": False}[node.attr("pooling_type")], tuple(node.sizes("ksize"))
+    largest, window = node.choice("pooling_type", {"max": True, "avg": False}), tuple(node.sizes("ksize"))
     if (everything := node.attr("global_pooling", False)) or node.attr("adaptive", False):
         return (nn.adaptive_max_pool if largest else nn.adaptive_avg_pool)(x, size=1 if everything else window)
-    strides = tuple(node.attr("strides", [1] * len(window)))
+    strides = tuple(node.each("strides", len(window), 1))
     widths = _widths(node, x, window, strides)
     if node.attr("ceil_mode", False):  # unlike PyTorch, Paddle keeps a last window that starts in the padding
         widths = [(before, after + stride - 1) for (before, after), stride in zip(widths, strides, strict=True)]

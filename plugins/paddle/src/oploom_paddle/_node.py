@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import oploom as ol
 
@@ -13,6 +13,7 @@ Values: TypeAlias = dict[str, ol.Var]
 Results: TypeAlias = ol.Var | Mapping[str, ol.Var | Sequence[ol.Var]]
 """What a converter returns: the value of the slot `Out`, or values by slot."""
 
+T = TypeVar("T")
 _REQUIRED: Any = object()
 
 
@@ -49,6 +50,17 @@ class Node:
         if default is _REQUIRED:
             raise ol.OploomError(f"it lacks the attribute {name}")
         return default
+
+    def each(self, name: str, count: int, default: int) -> list[Any]:
+        """An attribute with one entry for each of `count` axes."""
+        if not isinstance(values := self.attr(name, []) or [default] * count, list) or len(values) != count:
+            raise ol.OploomError(f"its {name} must have {count} entries, got {values}")
+        return values
+
+    def choice(self, name: str, options: Mapping[Any, T], default: Any = _REQUIRED) -> T:
+        if isinstance(chosen := self.attr(name, default), list) or chosen not in options:
+            raise ol.OploomError(f"its {name} must be one of {', '.join(map(repr, options))}; got {chosen!r}")
+        return options[chosen]
 
     def sizes(self, attr: str, *slots: str, default: Any = _REQUIRED) -> list[Any]:
         """Numbers and symbols from the first of the input slots that is filled, or else from the attribute."""

@@ -76,7 +76,9 @@ def attr_value(attr: Any) -> Any:
     def plain(value: Any) -> Any:
         if field.startswith("scalar"):
             return {1: value.bool, 2: value.long, 3: value.double}[value.kind]
-        return VarName(value) if field.startswith("var") else value.decode() if isinstance(value, bytes) else value
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return VarName(value) if field.startswith("var") else value
 
     held = getattr(attr, field)
     return list(map(plain, held)) if field.endswith("s") else plain(held)

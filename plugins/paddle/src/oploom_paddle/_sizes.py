@@ -22,9 +22,14 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Any:
     def checked(a: Any, b: Any) -> Any:
         if {type(a), type(b)} == {dims.Symbol, float}:
             raise LookupError
-        return function(a, b)
+        if isinstance(result := function(a, b), int) and result.bit_length() > 64:
+            raise LookupError  # The program's integer wraps round, where Python's would grow without bound.
+        return result
 
-    return np.frompyfunc(checked, 2, 1)
+    return np.frompyfunc(checked, 2, 1, identity=None)
+
+
+_MULTIPLY = _arithmetic(operator.mul)
 
 
 def _slice(x: Any, *, starts: Any, sizes: Any, steps: Any) -> Any:
@@ -45,10 +50,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "math.concat": lambda *xs, axis: np.concatenate(xs, axis),
     "math.split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
     "math.take": lambda x, indices, *, axis: np.take(x, indices.astype(np.int64), axis),
-    "math.prod": lambda x, *, axis, dtype, keepdims: np.prod(x, axis, keepdims=keepdims),
+    "math.prod": lambda x, *, axis, dtype, keepdims: _MULTIPLY.reduce(x, axis, keepdims=keepdims, initial=1),
     "math.add": _arithmetic(operator.add),
     "math.subtract": _arithmetic(operator.sub),
-    "math.multiply": _arithmetic(operator.mul),
+    "math.multiply": _MULTIPLY,
     "math.floor_divide": _arithmetic(operator.floordiv),
     "math.remainder": _arithmetic(operator.mod),
     "math.maximum": _arithmetic(dims.maximum),

@@ -18,6 +18,7 @@ from ._identity import Identity
 
 _VERSION = "1"
 _STATE = "state/"
+_INCONSISTENT = (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass
@@ -83,7 +84,7 @@ def _partial(path: Path) -> Iterator[Path]:
 
 def read_position(path: Path) -> Position:
     with _opened(path) as (_, metadata):
-        return Position(**json.loads(metadata["oploom.position"]))
+        return _position(metadata["oploom.position"])
 
 
 def read(path: Path) -> Checkpoint:
@@ -93,7 +94,34 @@ def read(path: Path) -> Checkpoint:
         if _checksum(texts, tensors) != metadata["oploom.crc32"]:
             raise ValueError("its checksum is wrong")
         state = {name.removeprefix(_STATE): value for name, value in tensors.items()}
-        return Checkpoint(Identity(**json.loads(texts[0])), Position(**json.loads(texts[1])), state)
+        return Checkpoint(_identity(texts[0]), _position(texts[1]), state)
+
+
+def _identity(text: str) -> Identity:
+    identity = Identity(**json.loads(text))
+    for name, facts in vars(identity).items():
+        if not (isinstance(facts, str) if name == "release" else _is_table(facts, str)):
+            raise ValueError(f"its record of the run's {name} is not text")
+    return identity
+
+
+def _position(text: str) -> Position:
+    """A checksum shows that the file is as it was written, and not that whatever wrote it was right."""
+    found = Position(**json.loads(text, parse_int=lambda digits: np.int64(digits).item()))
+    kinds = {"epoch": int, "step": int, "examples": int, "seconds": int | float, "history": list, "finished": bool}
+    if wrong := [name for name, kind in kinds.items() if not isinstance(getattr(found, name), kind)]:  # type: ignore[arg-type]
+        raise ValueError(f"its {wrong[0]} is of the wrong type")
+    if not all(_is_table(metrics, int, float) for metrics in [found.sums, *found.history]):
+        raise ValueError("its metrics are not numbers")
+    if [*(row.get("epoch") for row in found.history), found.epoch] != list(range(1, len(found.history) + 2)):
+        raise ValueError(f"its history is not that of the epochs before epoch {found.epoch}")
+    if not 0 <= found.step <= found.examples or not bool(found.step) == bool(found.examples) == ("loss" in found.sums):
+        raise ValueError("its counts of steps and examples do not fit each other or its metrics")
+    return found
+
+
+def _is_table(value: object, *kinds: type) -> bool:
+    return isinstance(value, dict) and all(type(item) in kinds for item in value.values())
 
 
 @contextlib.contextmanager
@@ -110,7 +138,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
             if version != _VERSION:
                 raise ol.OploomError(f"the checkpoint {path} has format {version!r}, which is newer; upgrade oploom")
             yield file, metadata
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (safetensors.SafetensorError, OSError, *_INCONSISTENT) as error:
         raise ol.OploomError(
             f"cannot read {path}: it is truncated, damaged or not a checkpoint ({error}). "
             "To start afresh, move it away or give another path."

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import oploom as ol
+
 from . import _checkpoint
 from ._checkpoint import Checkpoint, Position
 from ._identity import Identity
@@ -56,7 +58,10 @@ class FileSaver(Saver):
             saved = starting_point(self._path, self._identity, self._options, self._say, own_weights=self._own_weights)
         if (saved := self._ranks.first(saved, "the checkpoint")) is None:
             return Position()
-        self._steps.restore(saved.state)
+        try:
+            self._steps.restore(saved.state)
+        except ol.OploomError as error:
+            raise ol.OploomError(f"cannot resume from {self._path}: {error}") from None
         saved.position.finished = False
         return saved.position
 

@@ -23,12 +23,12 @@ class Steps:
     def __init__(self, objective: ol.ProgramDesc, stepping: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
         """`stepping` is the program that has the optimizer."""
         initial = {name: value for name, value in stepping.state.items() if not name.startswith(_KEPT)}
-        self._objective, self._names = objective, list(initial)
+        self._objective, self._specs = objective, {name: ol.Spec.of(value) for name, value in initial.items()}
         self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[TARGET].dtype.kind == "i"
         self._training = self._mode(True)
         self._executor = ol.Executor(ranks.device(options.device))
         state = ranks.first(objective.state, "the initial weights")
-        if _RANDOM_SEED in state:
+        if _RANDOM_SEED in state and ol.Spec.of(state[_RANDOM_SEED]) == ol.Spec((), np.uint64):
             state = state | {_RANDOM_SEED: np.array((int(state[_RANDOM_SEED]) + options.seed) % 2**64, np.uint64)}
         self.restore({**initial, **state})
 
@@ -47,14 +47,17 @@ class Steps:
 
     def state(self) -> dict[str, ol.Array]:
         """All that the next step depends on. It is the same on every rank, and for any number of them."""
-        return {name: np.asarray(self._executor.scope[name]) for name in self._names}
+        return {name: np.asarray(self._executor.scope[name]) for name in self._specs}
 
     def restore(self, state: Mapping[str, ol.Array]) -> None:
-        if missing := [name for name in self._names if name not in state]:
-            raise ol.OploomError(f"the checkpoint lacks the state {missing[0]!r}, so it is of another model")
+        for name, spec in self._specs.items():
+            if name not in state:
+                raise ol.OploomError(f"it lacks the state {name!r}, so it is of another model")
+            if (held := ol.Spec.of(state[name])) != spec:
+                raise ol.OploomError(f"its state {name!r} is {held}, but the model's is {spec}")
         # A device may compile a program's initial state into its plans. With all of it set here, none is, so every
         # rank and a resumed run get the same plans.
-        self._executor.scope.update((name, state[name]) for name in self._names)
+        self._executor.scope.update((name, state[name]) for name in self._specs)
 
     def _mode(self, training: bool) -> dict[str, ol.Array]:
         return {MODE: np.array(training)} if MODE in self._objective.inputs else {}

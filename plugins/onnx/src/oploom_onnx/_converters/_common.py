@@ -43,6 +43,13 @@ def vector(sizes: Sequence[Dim]) -> ol.Var:
     return xp.stack([xp.asarray(size) for size in sizes])
 
 
+def last_slices(x: ol.Var, most: int, what: str) -> tuple[ol.Var, ...]:
+    """The slices along the last axis. Each is an op, so their number is checked first."""
+    if not x.ndim or not isinstance(count := x.shape[-1], int) or count > most:
+        raise ValueError(f"the last axis of {what} must have a fixed size of at most {most}, got {x.spec}")
+    return xp.unstack(x, axis=-1)
+
+
 def along(values: ol.Var, axis: int, ndim: int) -> ol.Var:
     """A vector, shaped to broadcast along one axis."""
     return xp.reshape(values, [values.size if a == axis else 1 for a in range(ndim)])

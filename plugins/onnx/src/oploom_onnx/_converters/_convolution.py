@@ -1,7 +1,5 @@
 """Convolutions."""
 
-import numpy as np
-
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
@@ -63,9 +61,10 @@ def deform_conv(
     rank, points = len(lengths), dims.size(counts)
     shifts = xp.unstack(xp.reshape(offset, (n * sets, taps, rank, *counts)), axis=2)
     coordinates = []
-    for axis, within in enumerate(np.indices(window.sizes).reshape(rank, -1)):
+    for axis, size in enumerate(window.sizes):
+        within = xp.arange(taps) // dims.size(window.sizes[axis + 1 :]) % size
         starts = along(xp.arange(counts[axis]) * window.strides[axis] - window.pads[axis][0], axis + 1, rank + 1)
-        places = xp.astype(starts + along(xp.asarray(within * window.dilations[axis]), 0, rank + 1), x.dtype)
+        places = xp.astype(starts + along(within * window.dilations[axis], 0, rank + 1), x.dtype)
         coordinates.append((2 * (places + shifts[axis]) + 1) / lengths[axis] - 1)
     grid = xp.reshape(xp.stack(coordinates[::-1], axis=-1), (n * sets, taps * points, *[1] * (rank - 1), rank))
     samples = nn.grid_sample(xp.reshape(x, (n * sets, channels // sets, *lengths)), grid)

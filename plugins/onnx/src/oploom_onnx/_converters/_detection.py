@@ -8,7 +8,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dims import Dim
 
-from ._common import Node, Optional, choice, converts, floats, scalar
+from ._common import Node, Optional, choice, converts, floats, last_slices, scalar
 
 
 @converts("NonMaxSuppression")
@@ -45,7 +45,7 @@ def non_max_suppression(
 @converts("MaxRoiPool")
 def max_roi_pool(node: Node, x: ol.Var, rois: ol.Var) -> ol.Var:
     scaled = floats(rois[:, 1:]) * node.attrs["spatial_scale"]
-    left, top, right, bottom = xp.unstack(xp.sign(scaled) * xp.floor(abs(scaled) + 0.5), axis=1)
+    left, top, right, bottom = last_slices(xp.sign(scaled) * xp.floor(abs(scaled) + 0.5), 4, "the boxes")
     out, filled = xp.take(x, xp.astype(rois[:, 0], np.int64), axis=0), []
     for (start, end), bins in zip([(top, bottom), (left, right)], node.attrs["pooled_shape"], strict=True):
         width = (xp.maximum(end - start + 1, 1) / bins)[:, None, None]
@@ -62,7 +62,7 @@ def max_roi_pool(node: Node, x: ol.Var, rois: ol.Var) -> ol.Var:
 def roi_align(node: Node, x: ol.Var, rois: ol.Var, images: ol.Var) -> ol.Var:
     modes = ("half_pixel", "output_half_pixel")
     aligned = choice(node, "coordinate_transformation_mode", modes, "output_half_pixel") == "half_pixel"
-    left, top, right, bottom = xp.unstack(floats(rois) * node.attrs["spatial_scale"] - 0.5 * aligned, axis=1)
+    left, top, right, bottom = last_slices(floats(rois) * node.attrs["spatial_scale"] - 0.5 * aligned, 4, "the boxes")
     rows, down = _samples(node, top, bottom, node.attrs["output_height"], x.shape[2], aligned)
     columns, across = _samples(node, left, right, node.attrs["output_width"], x.shape[3], aligned)
     indices = [images[:, None, None, None, None], rows[:, :, None, :, None], columns[:, None, :, None, :]]

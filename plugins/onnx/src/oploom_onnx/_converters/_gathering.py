@@ -5,7 +5,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ._common import Node, along, converts, one_axis, part, replaced, scalar
+from ._common import Node, along, converts, last_slices, one_axis, part, replaced, scalar
 
 
 @converts("Gather")
@@ -32,8 +32,10 @@ def gather_elements(node: Node, x: ol.Var, indices: ol.Var) -> ol.Var:
 
 @converts("GatherND")
 def gather_nd(node: Node, x: ol.Var, indices: ol.Var) -> ol.Var:
-    batch = [along(xp.arange(x.shape[a]), a, indices.ndim - 1) for a in range(node.attrs.get("batch_dims", 0))]
-    picked: ol.Var = xp.gather(x, [*batch, *xp.unstack(indices, axis=-1)])
+    if not 0 <= (shared := node.attrs.get("batch_dims", 0)) < min(x.ndim, indices.ndim):
+        raise ValueError(f"batch_dims must be from 0 to less than the ranks of {x.spec} and {indices.spec}")
+    batch = [along(xp.arange(x.shape[a]), a, indices.ndim - 1) for a in range(shared)]
+    picked: ol.Var = xp.gather(x, [*batch, *last_slices(indices, x.ndim, "the indices")])
     return picked
 
 

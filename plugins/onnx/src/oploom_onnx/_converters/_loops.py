@@ -135,7 +135,7 @@ def _scanned(node: Node, inputs: Sequence[ol.Var], directions: Sequence[int] | N
         return list(map(_like, results, state)), results[count:]
 
     def settings(xs: Sequence[ol.Var], axes: str, flips: Sequence[int] | None) -> Any:
-        return zip(xs, node.attrs.get(axes) or [0] * len(xs), flips or [0] * len(xs), strict=True)
+        return zip(xs, node.attrs.get(axes) or [0] * len(xs), map(bool, flips or [0] * len(xs)), strict=True)
 
     sources = settings(inputs[count:], "scan_input_axes", directions)
     xs = [xp.flip(xp.moveaxis(x, axis, 0), axis=[0] * flip) for x, axis, flip in sources]

@@ -52,7 +52,8 @@ def arg_extreme(node: Node, x: ol.Var) -> ol.Var:
 @converts("CumSum", "CumProd")
 def cumulative(node: Node, x: ol.Var, which: ol.Var) -> ol.Var:
     axis = one_axis(node.constant(which).item(), x.ndim)
-    run, flipped = xp.cumulative_sum if node.op_type == "CumSum" else xp.cumulative_prod, [axis] * node.attrs["reverse"]
+    run = xp.cumulative_sum if node.op_type == "CumSum" else xp.cumulative_prod
+    flipped = [axis] if node.attrs["reverse"] else []
     totals = run(xp.flip(x, axis=flipped), axis=axis, dtype=x.dtype, include_initial=bool(node.attrs["exclusive"]))
     return xp.flip(part(totals, axis, 0, x.shape[axis]), axis=flipped)
 

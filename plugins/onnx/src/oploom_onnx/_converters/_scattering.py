@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._common import Node, Optional, along, choice, converts, floats, one_axis
+from ._common import Node, Optional, along, choice, converts, floats, last_slices, one_axis
 from ._gathering import element_indices
 
 _COMBINE: dict[str, Callable[..., ol.Var]] = {"mul": xp.multiply, "max": xp.maximum, "min": xp.minimum}
@@ -24,7 +24,7 @@ def scatter_elements(node: Node, x: ol.Var, indices: ol.Var, updates: ol.Var) ->
 def scatter_nd(node: Node, x: ol.Var, indices: ol.Var, updates: ol.Var) -> ol.Var:
     if dims.same(indices.shape[-1], 0):  # each index then names the whole array
         return _scattered(node, x[None], [xp.zeros(indices.shape[:-1], dtype=np.int64)], updates)[0]
-    return _scattered(node, x, xp.unstack(indices, axis=-1), updates)
+    return _scattered(node, x, last_slices(indices, x.ndim, "the indices"), updates)
 
 
 def _scattered(node: Node, x: ol.Var, indices: Sequence[ol.Var], updates: ol.Var) -> ol.Var:

@@ -11,6 +11,8 @@ from oploom.dims import Dim
 from ._common import Node, Optional, converts, one_axis, scalar
 from ._shapes import parts
 
+_MOST_LISTED = 4096
+
 
 @dataclass(frozen=True)
 class Stacked:
@@ -32,7 +34,16 @@ class Tensors:
     def listed(self) -> list[ol.Var]:
         if not isinstance(self.length, int):
             raise ValueError(f"this needs a sequence of fixed length, but its length is {self.length}")
+        _check_count(sum(int(item.tensor.shape[0]) for item in self.items if isinstance(item, Stacked)))
         return [x for item in self.items for x in (xp.unstack(item.tensor) if isinstance(item, Stacked) else [item])]
+
+    def element(self, position: int) -> ol.Var:
+        left = position + int(self.length) * (position < 0)
+        for item in self.items:
+            if 0 <= left < (count := int(item.tensor.shape[0]) if isinstance(item, Stacked) else 1):
+                return item.tensor[left] if isinstance(item, Stacked) else item
+            left -= count
+        raise ValueError(f"the position {position} is out of range for a sequence of {self.length}")
 
     def stacked(self) -> ol.Var:
         return xp.concat([item.tensor if isinstance(item, Stacked) else item[None] for item in self.items])
@@ -48,6 +59,11 @@ class Growing:
         raise ValueError("a loop that does more than append to a sequence must have a constant number of steps")
 
 
+def _check_count(count: int) -> None:
+    if count > _MOST_LISTED:
+        raise ValueError(f"it would cut a tensor into {count} separate ones, and the limit is {_MOST_LISTED}")
+
+
 @converts("SequenceEmpty", "SequenceConstruct")
 def construct(node: Node, *xs: ol.Var) -> Tensors:
     return Tensors(xs)
@@ -61,7 +77,7 @@ def length(node: Node, sequence: Tensors) -> ol.Var:
 @converts("SequenceAt")
 def at(node: Node, sequence: Tensors, position: ol.Var) -> ol.Var:
     if (index := node.known(position)) is not None and isinstance(sequence.length, int):
-        return sequence.listed()[int(index.item())]
+        return sequence.element(int(index.item()))
     return xp.take(sequence.stacked(), scalar(position), axis=0)
 
 
@@ -95,6 +111,7 @@ def split(node: Node, x: ol.Var, given: Optional = None) -> Tensors:
         )
     if not isinstance(count := (size + each - 1) // each, int) and not isinstance(count := size // each, int):
         raise ValueError(f"splitting an axis of size {size} into parts of {each} gives no fixed number of parts")
+    _check_count(count)
     return Tensors(tuple(parts(x, axis, [each] * (count - 1) + [size - each * (count - 1)])))
 
 

@@ -10,7 +10,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import Node, Optional, as_dtype, converts, floats, one_axis, resized, scalar
+from ._common import Node, Optional, as_dtype, converts, floats, last_slices, one_axis, resized, scalar
 
 
 def _transformed(x: ol.Var, length: Dim, inverse: bool, onesided: bool) -> ol.Var:
@@ -22,7 +22,7 @@ def _transformed(x: ol.Var, length: Dim, inverse: bool, onesided: bool) -> ol.Va
     weights: Any = 1 / length if inverse else 1
     if inverse and onesided:  # each frequency but the first and the middle one stands for its mirror image too
         weights = weights * xp.where((rows == 0) | (2 * rows == length), 1, 2)
-    parts = xp.unstack(resized(floats(x), (*x.shape[:-2], taken, x.shape[-1])), axis=-1)
+    parts = last_slices(resized(floats(x), (*x.shape[:-2], taken, x.shape[-1])), 2, "the signal")
     cos, sin = (xp.astype(wave(angles) * weights, parts[0].dtype) for wave in (xp.cos, xp.sin))
     real, imaginary = parts[0] @ cos, parts[0] @ sin
     if len(parts) == 2:

@@ -96,6 +96,8 @@ class Arithmetic:
             return None
         if not isinstance(result, Ratio):
             return result
+        if isinstance(result.top, int) and dtype.kind != "f" and result.top.bit_length() > 64:
+            return None  # The program's integer wraps round, where Python's would grow without bound.
         if dims.same(result.top % result.bottom, 0):
             return result.top // result.bottom
         return result.top / result.bottom if isinstance(result.top, int) and isinstance(result.bottom, int) else result

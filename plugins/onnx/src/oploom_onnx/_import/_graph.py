@@ -155,7 +155,9 @@ class Flattener:
     def _set_apart(self, node: NodeProto, context: _Context) -> bool:
         if node.op_type != "Constant" or plain_domain(node.domain):
             return False
-        (value,) = _attributes(node, context).values()
+        if len(given := _attributes(node, context)) != 1 or len(node.output) != 1 or not node.output[0]:
+            raise ValueError(f"the Constant node {node.name or node.output} must have one attribute and one output")
+        (value,) = given.values()
         # Every call of a function sees the same tensor in the file, so there is one name for it.
         _, name = self._shared.setdefault(id(value), (value, context.names[node.output[0]]))
         context.names[node.output[0]], self.constants[name] = name, value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,9 @@ from ._guesses import Guesses
 from ._node import BuiltInNode
 from ._table import find_converter, schema
 from ._tensors import as_array
+from ._validity import check_node
+
+_MOST_COPIES = 4096
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Import:
     main: ol.BlockDesc
     guesses: Guesses
     folder: Folder = field(default_factory=Folder)
+    copies: Counter[Graph] = field(default_factory=Counter)
 
 
 class Scope:
@@ -42,6 +47,9 @@ class Scope:
 
     def run(self, graph: Graph, inputs: Sequence[Any] = (), *, loop: bool = False) -> list[Any]:
         """Convert an inner graph, in whichever block is being traced now."""
+        self.shared.copies[graph] += 1
+        if self.shared.copies[graph] > _MOST_COPIES:  # Loops inside loops multiply.
+            raise ol.OploomError(f"unrolling its loops and sequences takes over {_MOST_COPIES} copies of one graph")
         return Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
 
     def convert(self, graph: Graph) -> list[Any]:
@@ -68,6 +76,7 @@ class Scope:
 
     def _convert(self, step: Step) -> None:
         try:
+            check_node(step)
             inputs = [self.read(name) for name in step.inputs]
             first = len(self.block.ops)
             results = self._results(step, inputs)
@@ -128,7 +137,10 @@ def _definition(step: Step, inputs: Sequence[Any]) -> onnx.FunctionProto:
         node.attribute.append(attribute)
         node.attribute[-1].name = name
     types = [_type(value).SerializeToString() for value in inputs]
-    body = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    try:
+        body = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
+        raise ValueError(str(error)) from None
     return _parsed(body)
 
 

@@ -14,7 +14,7 @@ Stored: TypeAlias = TensorProto | SparseTensorProto | AttributeProto
 
 _NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE"
 _SUPPORTED = {TensorProto.DataType.Value(name) for name in _NAMES.split()}
-_LARGEST_SPARSE = 2**28
+_LARGEST_SPARSE, _SMALL_SPARSE, _SPARSEST = 2**28, 2**16, 1000
 
 
 def as_dtype(element_type: int) -> np.dtype[Any]:
@@ -38,7 +38,11 @@ def as_array(stored: Stored) -> ol.Array:
             raise ol.OploomError(f"the data of {value.name!r} is in another file; load the model by its path")
         if min(value.dims, default=0) < 0:
             raise ValueError(f"the tensor {value.name!r} has a negative size")
-        return numpy_helper.to_array(value)
+        try:
+            return numpy_helper.to_array(value)
+        except ValueError:
+            declared = f"{as_dtype(value.data_type)}{list(value.dims)}"
+            raise ValueError(f"the data of the tensor {value.name!r} does not fit its type, {declared}") from None
     kind = stored.type if isinstance(stored, AttributeProto) else None
     if kind in (AttributeProto.INT, AttributeProto.INTS):
         return np.array(value, np.int64)
@@ -48,11 +52,18 @@ def as_array(stored: Stored) -> ol.Array:
 
 
 def _dense(sparse: SparseTensorProto) -> ol.Array:
-    if math.prod(sparse.dims) > _LARGEST_SPARSE:
-        raise ol.OploomError(f"the sparse tensor {sparse.values.name!r} has more than {_LARGEST_SPARSE} elements")
-    values, indices = as_array(sparse.values), as_array(sparse.indices)
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    name, values, indices = sparse.values.name, as_array(sparse.values), as_array(sparse.indices)
+    if math.prod(sparse.dims) > (most := min(max(_SPARSEST * values.size, _SMALL_SPARSE), _LARGEST_SPARSE)):
+        raise ol.OploomError(
+            f"the sparse tensor {name!r} has the shape {list(sparse.dims)}, and one with {values.size} values can have "
+            f"at most {most} elements. Store it as a dense tensor."
+        )
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        dense.reshape(-1)[flat] = values.reshape(flat.shape)
+    except (ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"the shape, indices and values of the sparse tensor {name!r} disagree: {error}") from None
     return dense
 
 

@@ -1,0 +1,90 @@
+"""Models that are inconsistent, or that claim far more than they hold."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oploom as ol
+import oploom_onnx
+
+HUGE = 10**9
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "message"),
+    [
+        ("float[2] x", "y = Neg (x, x)", "has 2 inputs, and the op takes at most 1"),
+        ("float[2] x", "y = Add (x)", "lacks the input 'B'"),
+        ("float[2] x", "y = Concat (x, x)", "lacks the attribute 'axis'"),
+        ("float[2] x", "y = Softmax <axis = [0]> (x)", "'axis' must be of type int, not ints"),
+        ("float[2] x", "y = Constant <value_int = 1, value_float = 1.0> ()", "one attribute and one output"),
+        (f"float[2] x, int64[{HUGE}] i", "y = GatherND (x, i)", "last axis of the indices .* at most 1"),
+        ("float[2] x, int64[1] i", f"y = GatherND <batch_dims = {HUGE}> (x, i)", "batch_dims must be"),
+        (f"float[2] x, int64[{HUGE}] i", "y = ScatterND (x, i, x)", "last axis of the indices"),
+        (f"float[1,2,{HUGE}] x", "y = DFT <axis = 1> (x)", "last axis of the signal .* at most 2"),
+        (f"float[1,1,2,2] x, float[1,{HUGE}] r, int64[1] i", "y = RoiAlign (x, r, i)", "last axis of the boxes"),
+        (f"float[{HUGE}] x", "s = SplitToSequence (x)  t = SequenceErase (s)  y = SequenceLength (t)", "limit is 4096"),
+        (
+            f"float[{HUGE}] x",
+            "n = Constant <value_int = 2> ()  s = SplitToSequence (x, n)  y = SequenceLength (s)",
+            "limit is 4096",
+        ),
+        (
+            "int64[n] x",
+            f'y = TfIdfVectorizer <max_skip_count = {HUGE}, min_gram_length = 2, max_gram_length = 2, mode = "TF", '
+            "ngram_counts = [0, 0], ngram_indexes = [0], pool_int64s = [1, 2]> (x)",
+            "max_skip_count can be at most",
+        ),
+    ],
+)
+def test_the_cause_is_named(model, inputs, nodes, message):
+    with pytest.raises(ol.OploomError, match=message):
+        oploom_onnx.load(model(f"g ({inputs}) => (float[?] y) {{ {nodes} }}"))
+
+
+def test_data_that_does_not_fit_its_tensor(model):
+    damaged = model("g (float[2] x) => (float[2] y) { y = Add (x, w) }", w=np.ones(2, "f"))
+    damaged.graph.initializer[0].dims[0] = HUGE
+    with pytest.raises(ol.OploomError, match=rf"'w' does not fit its type, float32\[{HUGE}\]"):
+        oploom_onnx.load(damaged)
+
+
+@pytest.mark.parametrize(
+    ("size", "places", "message"), [(2**27, [0, 1], "at most 65536"), (3, [0, 3], "disagree"), (3, [0], "disagree")]
+)
+def test_a_sparse_tensor_is_checked_before_it_is_filled_in(model, size, places, message):
+    damaged, tensor = model("g () => (float[?] y) { y = Neg (w) }"), onnx.numpy_helper.from_array
+    sparse = onnx.helper.make_sparse_tensor(tensor(np.ones(2, "f"), "w"), tensor(np.array(places)), [size])
+    damaged.graph.sparse_initializer.append(sparse)
+    with pytest.raises(ol.OploomError, match=message):
+        oploom_onnx.load(damaged)
+
+
+def test_a_flag_is_not_a_count(model):
+    text = f"g (float[3] x) => (float[3] y) {{ y = CumSum <reverse = {2**40}> (x, axis) }}"
+    assert ol.Executor("numpy").run(oploom_onnx.load(model(text, axis=0)), {"x": [1, 2, 3]})["y"].tolist() == [6, 5, 3]
+
+
+@pytest.mark.parametrize("position", [4999, -1])
+def test_one_element_of_a_long_sequence_takes_few_ops(model, position):
+    text = "g (float[5000] x) => (float[1] y) { s = SplitToSequence (x)  y = SequenceAt (s, at) }"
+    program = oploom_onnx.load(model(text, at=position))
+    assert len(program.block.ops) < 9
+    assert ol.Executor("numpy").run(program, {"x": np.arange(5000, dtype="f")})["y"].tolist() == [4999]
+
+
+def test_loops_in_loops_are_not_unrolled_without_end(model, monkeypatch):
+    monkeypatch.setattr("oploom_onnx._import._scope._MOST_COPIES", 20)
+    nodes = "w0 = Concat <axis = 0> (v0, x)"
+    for n in range(5):
+        body = f"g (int64 i{n}, bool c{n}, float[?] v{n}) => (bool c{n}, float[?] w{n}) {{ {nodes} }}"
+        nodes = f'w{n + 1} = Loop (trips, "", {f"v{n + 1}" if n < 4 else "x"}) <body = {body}>'
+    with pytest.raises(ol.OploomError, match="over 20 copies"):
+        oploom_onnx.load(model(f"g (float[1] x) => (float[?] w5) {{ {nodes} }}", trips=1000))
+
+
+def test_a_size_that_is_squared_again_and_again_wraps_round(model):
+    squares = " ".join(f"s{n + 1} = Mul (s{n}, s{n})" for n in range(70))
+    text = f"""g (float[2] x, int64[1] n) => (float[?,?] y) {{
+        two = Shape (x)  s0 = Concat <axis = 0> (two, n)  {squares}  y = ConstantOfShape (s70) }}"""
+    assert ol.Executor("numpy").run(oploom_onnx.load(model(text)), {"x": [0, 0], "n": [1]})["y"].shape == (0, 1)

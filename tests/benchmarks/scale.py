@@ -64,7 +64,7 @@ def loop(steps, x):
 
 
 # For each, the ops that one step adds to the program and its gradient.
-SHAPES = {chain: 7, fan: 7, many: 6, stack: 6, rnn: 12, loop: 11}
+SHAPES = {chain: 6, fan: 6, many: 6, stack: 6, rnn: 15, loop: 8}
 
 
 def stages(shape, ops, folder, with_onnx=True):
@@ -80,7 +80,7 @@ def stages(shape, ops, folder, with_onnx=True):
     yield "backward", None
     program = program.prune()
     yield "prune", None
-    assert str(program).count("\n") > ops // 4
+    assert str(program).count("\n") >= steps * SHAPES[shape]
     yield "print", None
     ol.save(program, folder / "large.oploom")
     yield "save", None

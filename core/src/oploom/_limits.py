@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from ._errors import OploomError
@@ -24,8 +24,7 @@ MAX_SIZE_TEXT = 20_000
 # Windows has no `sysconf`, but neither does it promise memory that it lacks, so there the allocation itself fails.
 MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**47
 
-_SPARE_FRAMES = 100
-_MOST_FRAMES = 4000  # Whatever Python's limit is set to, the C stack has one too.
+_SPARE_FRAMES = 60
 
 
 def check_ops(count: int) -> None:
@@ -47,14 +46,19 @@ def check_nesting(depth: int) -> None:
 
 def check_stack() -> None:
     """Called on the way into each trace and expansion, while there is still room on the stack to report."""
-    try:
-        sys._getframe(min(sys.getrecursionlimit(), _MOST_FRAMES) - _SPARE_FRAMES)
-    except ValueError:
+    with contextlib.suppress(RecursionError):
+        _descend(_SPARE_FRAMES)
         return
     raise OploomError(
         "ops are nested too deeply for Python's stack. If a composite or a gradient calls itself, end the recursion "
         "on a shape or an attribute, or write it as a `while_loop`."
     )
+
+
+def _descend(levels: int) -> None:
+    """Counting frames would not do, because calls from C count towards Python's limit too."""
+    if levels:
+        _descend(levels - 1)
 
 
 def check_spec(spec: Spec) -> None:

@@ -13,6 +13,7 @@ from . import _attrs, _limits, _registry, _tracing
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
+from ._isolation import isolated
 from ._op_types import P, R_co, Typed
 from ._pickling import global_name
 from ._schema import Schema
@@ -152,6 +153,7 @@ class Op(Typed[P, R_co]):
         op = trace.block.append(OpDesc(self.type, names, {}, attrs))
         return {slot: [Var(trace.block, name) for name in held] for slot, held in op.outputs.items()}
 
+    @isolated
     def _run(self, inputs: dict[str, list[Any]], attrs: dict[str, Any]) -> dict[str, list[Any]]:
         from ._device import NUMPY
         from ._staging import make_plan

@@ -90,7 +90,7 @@ def matmul(x1: ol.Var, x2: ol.Var) -> ol.Var:
         raise ValueError("a matrix product takes no scalars; use `*`")
     dims.unify(x1.shape[-1], x2.shape[max(-2, -x2.ndim)], "the first operand's columns and the second's rows")
     batch = dims.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
-    leading = string.ascii_uppercase[: len(batch)]
+    leading = (string.ascii_uppercase + "abcdefgh")[: len(batch)]
     dtype = np.result_type(x1.dtype, x2.dtype)
 
     def term(x: ol.Var, labels: str) -> tuple[ol.Var, str]:

@@ -117,8 +117,11 @@ def tensordot(x1: ol.Operand, x2: ol.Operand, /, *, axes: int | Sequence[Any] = 
     first, second = all_axes(given[0], a.ndim), all_axes(given[1], b.ndim)
     if len(first) != len(second):
         raise ol.OploomError(f"tensordot needs as many axes of one operand as of the other, got {axes}")
-    left, partner = string.ascii_lowercase[: a.ndim], dict(zip(second, first, strict=True))
-    right = "".join(left[partner[axis]] if axis in partner else string.ascii_uppercase[axis] for axis in range(b.ndim))
+    left, partner = string.ascii_letters[: a.ndim], dict(zip(second, first, strict=True))
+    spare = iter(string.ascii_letters[a.ndim :])
+    if a.ndim + b.ndim - len(first) > len(string.ascii_letters):
+        raise ol.OploomError("tensordot takes at most 52 different axes; merge some with `reshape`")
+    right = "".join(left[partner[axis]] if axis in partner else next(spare) for axis in range(b.ndim))
     out = "".join(c for c in left + right if (c in left) != (c in right))
     dtype = np.result_type(a.dtype, b.dtype)
     return contract(astype(a, dtype), astype(b, dtype), subscripts=f"{left},{right}->{out}")  # type: ignore[no-any-return]

@@ -137,6 +137,7 @@ def scan_attrs(data):
         (lambda data, tensors: data["block"]["ops"][0].pop(), "an op must be a type, inputs, outputs and attributes"),
         (lambda data, tensors: data["block"]["args"].append([7, "int8[]"]), "an argument must be a name and a spec"),
         (lambda data, tensors: data["block"]["gradient_of"].update(x=[]), "gradient_of must hold names"),
+        (lambda data, tensors: data["block"]["ops"].append(["core.dim_value", {}, {}, {"value": 2**63}]), "fit int64"),
         (lambda data, tensors: data["block"]["ops"].reverse(), "there is no variable"),
         (lambda data, tensors: scan_attrs(data).update(length={"dtype": "f4,,"}), "no attribute can be"),
         (

@@ -40,8 +40,14 @@ def constant(*, value: np.ndarray) -> Array:
     return value
 
 
+def _int64_scalar(*, value: dims.Dim) -> Spec:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError("the size does not fit int64")
+    return Spec((), "int64")
+
+
 @kernel(
-    lambda *, value: Spec((), "int64"),
+    _int64_scalar,
     grad=EmptyGradOpMaker,
     samples=lambda rng: [({"value": 7},)],
     reference=lambda *, value: value,

@@ -14,7 +14,7 @@ HUGE = 10**9
     ("inputs", "nodes", "message"),
     [
         ("float[2] x", "y = Neg (x, x)", "has 2 inputs, and the op takes at most 1"),
-        ("float[2] x", "y = Add (x)", "lacks the input 'B'"),
+        ("float[2] x", "y = Reshape (x)", "lacks the input 'shape'"),
         ("float[2] x", "y = Concat (x, x)", "lacks the attribute 'axis'"),
         ("float[2] x", "y = Softmax <axis = [0]> (x)", "'axis' must be of type int, not ints"),
         ("float[2] x", "y = Constant <value_int = 1, value_float = 1.0> ()", "one attribute and one output"),
@@ -88,3 +88,15 @@ def test_a_size_that_is_squared_again_and_again_wraps_round(model):
     text = f"""g (float[2] x, int64[1] n) => (float[?,?] y) {{
         two = Shape (x)  s0 = Concat <axis = 0> (two, n)  {squares}  y = ConstantOfShape (s70) }}"""
     assert ol.Executor("numpy").run(oploom_onnx.load(model(text)), {"x": [0, 0], "n": [1]})["y"].shape == (0, 1)
+
+
+def test_a_graph_that_a_function_copies_counts_towards_the_limit_on_nodes(model, monkeypatch):
+    monkeypatch.setattr("oploom_onnx._import._graph._MOST_NODES", 500)
+    nodes = "y0 = Constant <value_float = 1.0> ()"
+    for n in range(20):
+        call = f"own.Both <b = g () => (float y{n}) {{ {nodes} }}> (c{n})"
+        nodes = f"c{n} = Constant <value = bool {{1}}> ()  y{n + 1} = {call}"
+    text = f"""g () => (float y20) {{ {nodes} }} <domain: "own", opset_import: ["": 17]>
+        Both <b> (c) => (y) {{ y = If <then_branch: graph = @b, else_branch: graph = @b> (c) }}"""
+    with pytest.raises(ol.OploomError, match="nodes once its functions are expanded"):
+        oploom_onnx.load(model(text))

@@ -109,7 +109,7 @@ def _position(text: str) -> Position:
     """A checksum shows that the file is as it was written, and not that whatever wrote it was right."""
     found = Position(**json.loads(text, parse_int=lambda digits: np.int64(digits).item()))
     kinds = {"epoch": int, "step": int, "examples": int, "seconds": int | float, "history": list, "finished": bool}
-    if wrong := [name for name, kind in kinds.items() if not isinstance(getattr(found, name), kind)]:  # type: ignore[arg-type]
+    if wrong := [name for name, kind in kinds.items() if not isinstance(getattr(found, name), kind)]:
         raise ValueError(f"its {wrong[0]} is of the wrong type")
     if not all(_is_table(metrics, int, float) for metrics in [found.sums, *found.history]):
         raise ValueError("its metrics are not numbers")

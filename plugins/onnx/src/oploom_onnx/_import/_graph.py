@@ -16,6 +16,7 @@ from ._tensors import Stored
 
 _MOST_NODES = 1_000_000
 _DEEPEST = 64
+_TOO_MANY = f"it has over {_MOST_NODES} nodes once its functions are expanded"
 _TOO_DEEP = f"its functions and graphs nest over {_DEEPEST} deep"
 
 
@@ -97,8 +98,9 @@ class Flattener:
         self._taken: set[str] = {""}
         self._numbers = itertools.count(2)
         self._sizes: dict[tuple[str, str, str], int] = {}
+        self._expanded = 0
         if self._size(model.graph.node, 0) > _MOST_NODES:
-            raise ValueError(f"it has over {_MOST_NODES} nodes once its functions are expanded")
+            raise ValueError(_TOO_MANY)
         self.graph = self._graph(model.graph, _Context(ChainMap(), _opsets(model.opset_import)))
 
     def call(self, function: FunctionProto, step: Step) -> Graph:
@@ -148,6 +150,9 @@ class Flattener:
     def _steps(self, nodes: Sequence[NodeProto], context: _Context) -> list[Step]:
         if context.depth > _DEEPEST + 1:
             raise ValueError(_TOO_DEEP)
+        self._expanded += len(nodes)
+        if self._expanded > _MOST_NODES:  # `_size` misses the copies of a graph that is passed to a function.
+            raise ValueError(_TOO_MANY)
         self._declare((name for node in nodes for name in node.output), context)
         computed = [node for node in nodes if not self._set_apart(node, context)]
         return _in_order([step for node in computed for step in self._node(node, context)])

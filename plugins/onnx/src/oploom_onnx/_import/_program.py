@@ -27,11 +27,13 @@ def import_model(
         check_supported(graph)
         declared = {value.name: value for value in model.graph.input}
         _check_names("input", [*inputs, *constants], declared)
-        fed = [name for name in declared if name in inputs or (name in graph.inputs and name not in constants)]
+        free = {*graph.inputs} - constants.keys()
+        fed = [name for name in declared if name in inputs or name in free]
         used = {*Graph([], graph.steps, graph.outputs).captures}
         fed = fed if outputs is None else [name for name in fed if name in used]
         specs = input_specs(declared[name] for name in fed if name not in inputs) | dict(inputs)
-        arrays = {name: as_array(stored) for name, stored in flat.constants.items() if name in used - specs.keys()}
+        wanted = used - specs.keys()
+        arrays = {name: as_array(stored) for name, stored in flat.constants.items() if name in wanted}
     except (ValueError, TypeError, LookupError) as error:
         raise ol.OploomError(f"the model is damaged: {error}") from None
     state = find_state(graph, {name: array for name, array in arrays.items() if name not in constants})

@@ -18,7 +18,7 @@ from ._guesses import Guesses
 from ._node import BuiltInNode
 from ._table import find_converter, schema
 from ._tensors import as_array
-from ._validity import check_node
+from ._validity import check_attribute_types, departure
 
 _MOST_COPIES = 4096
 
@@ -76,7 +76,7 @@ class Scope:
 
     def _convert(self, step: Step) -> None:
         try:
-            check_node(step)
+            check_attribute_types(step)
             inputs = [self.read(name) for name in step.inputs]
             first = len(self.block.ops)
             results = self._results(step, inputs)
@@ -88,7 +88,8 @@ class Scope:
             error.args = (f"in {step}: {error.args[0]}",)
             raise
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
-            cause = error if type(error) is ValueError else f"it is not valid ({type(error).__name__}: {error})"
+            unexpected = f"it is not valid ({type(error).__name__}: {error})"
+            cause = error if type(error) is ValueError else departure(step) or unexpected
             raise ol.OploomError(f"in {step}: {cause}") from error
         self.block.ops[first:] = [op.replace(origin=str(step)) for op in self.block.ops[first:]]
         for name, value in zip(step.outputs, results, strict=False):

@@ -1,6 +1,6 @@
-"""Checking a node against its op's schema, so that a converter is only given what it expects.
+"""Checking a node against its op's schema.
 
-The onnx package's checker is too strict for this: it refuses much that exporters write and runtimes accept.
+The onnx package's checker is too strict for this: it refuses much that exporters write and that converts well.
 """
 
 from onnx import AttributeProto
@@ -12,18 +12,25 @@ from ._table import schema
 _ALSO_TAKES = {AttributeProto.FLOAT: AttributeProto.INT, AttributeProto.FLOATS: AttributeProto.INTS}
 
 
-def check_node(step: Step) -> None:
-    if (found := schema(step.op_type, step.domain, step.opset)) is None:
-        return
-    if (count := len(step.inputs)) > found.max_input:
-        raise ValueError(f"it has {count} inputs, and the op takes at most {found.max_input}")
-    for position, formal in enumerate(found.inputs):
-        if formal.option == OpSchema.FormalParameterOption.Single and not any(step.inputs[position : position + 1]):
-            raise ValueError(f"it lacks the input {formal.name!r}")
-    for name, formal_attribute in found.attributes.items():
-        wanted, given = formal_attribute.type.value, step.attributes.get(name, AttributeProto()).type
-        if formal_attribute.required and not given:
-            raise ValueError(f"it lacks the attribute {name!r}")
+def check_attribute_types(step: Step) -> None:
+    """A converter computes with attributes, and a list in place of a number would be repeated, not multiplied."""
+    found = schema(step.op_type, step.domain, step.opset)
+    for name, formal in found.attributes.items() if found and step.attributes else ():
+        wanted, given = int(formal.type), step.attributes.get(name, AttributeProto()).type
         if given and given not in (wanted, _ALSO_TAKES.get(wanted)):
             kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (wanted, given)]
             raise ValueError(f"the attribute {name!r} must be of type {kinds[0]}, not {kinds[1]}")
+
+
+def departure(step: Step) -> str | None:
+    """What the node lacks or has too much of, which explains why its converter failed."""
+    if (found := schema(step.op_type, step.domain, step.opset)) is None:
+        return None
+    if (count := len(step.inputs)) > found.max_input:
+        return f"it has {count} inputs, and the op takes at most {found.max_input}"
+    for position, formal in enumerate(found.inputs):
+        if formal.option == OpSchema.FormalParameterOption.Single and not any(step.inputs[position : position + 1]):
+            return f"it lacks the input {formal.name!r}"
+    required = (name for name, attribute in found.attributes.items() if attribute.required)
+    absent = (name for name in required if not step.attributes.get(name, AttributeProto()).type)
+    return next((f"it lacks the attribute {name!r}" for name in absent), None)

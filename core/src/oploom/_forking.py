@@ -9,9 +9,13 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+_PATIENCE = 10
+"""Seconds that a fork waits. A load may itself need a lock that an earlier fork handler took, such as `logging`'s."""
+
 _lock = threading.RLock()
 _finished = threading.Condition(_lock)
 _loading: dict[object, int] = {}  # the thread of each load in progress
+_waiting_to_fork: set[int] = set()
 _forks = 0
 
 
@@ -36,16 +40,20 @@ class PerProcess(Generic[T]):
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """Other threads wait to fork until this ends. Their child would otherwise hang on a half-imported module."""
-    token = object()
+    """Other threads wait to fork until this ends. Their child would otherwise hang on a half-imported module.
+
+    The fork then goes first, because it began too early to run the fork handlers of what has just been loaded.
+    """
+    token, thread = object(), threading.get_ident()
     try:
         with _lock:
-            _loading[token] = threading.get_ident()
+            _loading[token] = thread
         yield
     finally:
         with _lock:
             _loading.pop(token, None)
             _finished.notify_all()
+            _finished.wait_for(lambda: not _waiting_to_fork or thread in _loading.values())
 
 
 def once(load: Callable[..., T]) -> Callable[..., T]:
@@ -62,14 +70,22 @@ def once(load: Callable[..., T]) -> Callable[..., T]:
 
 def _before_fork() -> None:
     _lock.acquire()
-    _finished.wait_for(lambda: set(_loading.values()) <= {threading.get_ident()})
+    _waiting_to_fork.add(threading.get_ident())
+    _finished.wait_for(lambda: _waiting_to_fork.issuperset(_loading.values()), _PATIENCE)
+
+
+def _in_parent() -> None:
+    _waiting_to_fork.discard(threading.get_ident())
+    _finished.notify_all()
+    _lock.release()
 
 
 def _in_child() -> None:
     global _forks, _lock, _finished
     _forks, _lock = _forks + 1, threading.RLock()
     _finished = threading.Condition(_lock)
+    _waiting_to_fork.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

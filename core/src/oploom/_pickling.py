@@ -47,8 +47,9 @@ def picklable(transform: Callable[P, F]) -> Callable[P, F]:
 
 def global_name(value: Any) -> str:
     """The name that `pickle` finds `value` under in its module. If there is none, `pickle` says so."""
-    names = getattr(sys.modules.get(value.__module__), "__dict__", {})
-    return next((name for name in [value.__qualname__, *names] if _is_named(value, name)), value.__qualname__)
+    own: str = value.__qualname__
+    names: dict[str, Any] = getattr(sys.modules.get(value.__module__), "__dict__", {})
+    return next((name for name in [own, *names] if _is_named(value, name)), own)
 
 
 def _is_named(value: Any, name: str) -> bool:

@@ -1,10 +1,10 @@
 """Calling llvmlite safely in a process that may be interrupted or forked."""
 
+import _thread
 import functools
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
@@ -21,24 +21,37 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def sheltered(*args: P.args, **kwargs: P.kwargs) -> T:
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return function(*args, **kwargs)
-        outcome: Future[T] = Future()
+        results: list[T] = []
+        errors: list[BaseException] = []
 
         def run() -> None:
             try:
-                outcome.set_result(function(*args, **kwargs))
+                results.append(function(*args, **kwargs))
             except BaseException as error:
-                outcome.set_exception(error)
+                errors.append(error)
+            finally:
+                running.release()
 
-        (thread := threading.Thread(target=run, name="oploom-llvm")).start()
-        thread.join()
-        return outcome.result()
+        running = threading.Lock()
+        running.acquire()
+        _thread.start_new_thread(run, ())  # Ctrl-C inside `Thread.start` can turn into a RuntimeError.
+        running.acquire()
+        if errors:
+            raise errors.pop()
+        return results.pop()
 
     return sheltered
 
 
+def _release() -> None:
+    if _lock._is_owned():  # It is not if the fork began while this module was being imported.
+        _lock.release()
+
+
+_lock = llvm.ffi.lib._lock._lock
+"""Every call to LLVM holds it. A child that was forked in the middle of one could never make another."""
+
 if hasattr(os, "register_at_fork"):
-    # Every call to LLVM holds this lock. A child that was forked in the middle of one could never make another.
-    _lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_release, after_in_child=_release)

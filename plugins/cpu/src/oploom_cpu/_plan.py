@@ -1,7 +1,10 @@
 """A compiled block: one native call for each run."""
 
+import contextvars
 import dataclasses
 import functools
+import os
+import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -30,6 +33,7 @@ class NativePlan:
         written = set(donate.values())
         self._state = [i for i, name in enumerate(block.args) if block.vars[name].persistable and i not in written]
         self._variants: dict[tuple[object, ...], Assembly] = {}
+        self._making: dict[int, threading.RLock] = {}  # by process, since a fork may leave one held
         self._usual = None if self._state else self._variant([], timed=False)
 
     def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
@@ -45,13 +49,20 @@ class NativePlan:
         constants = {i: args[i] for i in self._state if not (flags := args[i].flags).writeable and flags.owndata}
         key = (timed, *constants, *map(id, constants.values()))
         if (assembly := self._variants.get(key)) is None:
-            # A profile times each kernel by itself, which it could not do inside slabs.
-            target = dataclasses.replace(self._target, slab_bytes=0) if timed else self._target
-            planned = schedule(self._block, target, self._donate, constants)
-            prepared = set_up(planned.setup, functools.partial(_run_once, target.device)) if planned.setup else []
-            assembly = Assembly(planned, target.device, timed=timed)
-            assembly.kept_alive += [*prepared, *constants.values()]
-            self._variants = dict([*self._variants.items(), (key, assembly)][-_VARIANTS_KEPT:])
+            with self._making.setdefault(os.getpid(), threading.RLock()):
+                if (assembly := self._variants.get(key)) is None:
+                    # In a copy of the context, so that Ctrl-C cannot leave one of the compiler's traces current.
+                    assembly = contextvars.copy_context().run(self._assembled, constants, timed)
+                    self._variants = dict([*self._variants.items(), (key, assembly)][-_VARIANTS_KEPT:])
+        return assembly
+
+    def _assembled(self, constants: Mapping[int, ol.Array], timed: bool) -> Assembly:
+        # A profile times each kernel by itself, which it could not do inside slabs.
+        target = dataclasses.replace(self._target, slab_bytes=0) if timed else self._target
+        planned = schedule(self._block, target, self._donate, constants)
+        prepared = set_up(planned.setup, functools.partial(_run_once, target.device)) if planned.setup else []
+        assembly = Assembly(planned, target.device, timed=timed)
+        assembly.kept_alive += [*prepared, *constants.values()]
         return assembly
 
 

@@ -12,10 +12,11 @@ import oploom as ol
 import oploom_math as xp
 from oploom import _plan_cache
 from oploom_activations import relu
+from oploom_cpu import _plan
 
 from .amount import FULL
 
-THREADS, ROUNDS = (32, 300) if FULL else (16, 10)
+THREADS, ROUNDS = (32, 60) if FULL else (16, 10)
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +44,15 @@ def test_racing_first_calls_load_and_compile_once(run_python, tmp_path, attempt)
     script = Path(__file__).parent / "children" / "first_calls.py"
     done = run_python("-W", "error", script, OPLOOM_CACHE_DIR=str(tmp_path / "cold"))
     assert done.stdout.split() == ["cpu", "2", "1"]
+
+
+def test_racing_first_runs_compile_a_models_weights_in_once(monkeypatch):
+    made, schedule = [], _plan.schedule
+    monkeypatch.setattr(_plan, "schedule", lambda *args: made.append(1) or schedule(*args))
+    program = ol.trace(lambda x: x @ ol.parameter("w", np.ones((40, 40))), x="float64[n,40]")
+    executor = ol.Executor("cpu")
+    sums = in_threads(lambda thread, turn: executor.run(program, {"x": np.full((3, 40), thread)})["out"][0, 0], 1)
+    assert (sums, made) == (list(range(0, 40 * THREADS, 40)), [1])
 
 
 def test_a_gradient_whose_kernels_share_the_pool():

@@ -1,0 +1,115 @@
+"""Starts other processes, or ends this one, at awkward moments. The arguments are a scenario and a count."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+warnings.filterwarnings("ignore", ".* use of fork", DeprecationWarning)
+warnings.filterwarnings("ignore", ".* has been compiled", RuntimeWarning)
+
+
+@ol.jit
+def squared(x):
+    return x @ x
+
+
+@ol.kernel("x[n] -> out[n]")
+def backwards(x):
+    return x[::-1]
+
+
+def loss(w):
+    return xp.sum(w * w)
+
+
+def counting(x):
+    count = ol.parameter("count", 0.0)
+    ol.update(count, count + 1)
+    return backwards(x) + count
+
+
+def run(program, x):
+    return ol.Executor().run(program, {"x": x})["out"].tolist(), program
+
+
+def pools(count):
+    """Each way to start workers, with this process's threads already running."""
+    x, program = np.ones((200, 200)), ol.trace(counting, x="float64[n]")
+    assert (squared(x) == 200).all()
+    for method in multiprocessing.get_all_start_methods():
+        context = multiprocessing.get_context(method)
+        with ProcessPoolExecutor(1, context) as pool:
+            out, returned = pool.submit(run, program, [1.0, 2.0]).result()
+            assert out == [2, 1]
+            assert str(returned) == str(program)
+            assert (pool.submit(squared, x).result() == 200).all()
+            assert pool.submit(ol.grad(loss), 3.0).result() == 6
+            assert pool.submit(backwards, [1, 2]).result().tolist() == [2, 1]
+            error = pool.submit(ol.jit(xp.take), np.ones(2), np.array([7])).exception()
+            assert isinstance(error, ol.OploomError)
+            assert "index 7 is out of range" in str(error)
+        if count > 1 or method == "fork":
+            with context.Pool(2) as pool:
+                assert [y[0, 0] for y in pool.map(squared, [x, 2 * x] * count)] == [200, 800] * count
+
+
+def in_background(*works):
+    """Each is called with 1, 2, 3 and so on, until the process ends."""
+    for work in works:
+        threading.Thread(target=lambda work=work: all(work(n) or 1 for n in itertools.count(1)), daemon=True).start()
+
+
+def busy(count):
+    """Forks while other threads load plugins, compile, run on the pool, and update a scope."""
+    summed, executor, x = ol.jit(xp.sum, "cpu"), ol.Executor("numpy"), np.ones((200, 200))
+    program = ol.trace(counting, x="float64[n]")
+    in_background(
+        lambda n: summed(np.ones(n)), lambda n: squared(x).size, lambda n: executor.run(program, {"x": [1.0]})
+    )
+    for turn in range(count):
+        if not (child := os.fork()):
+            signal.alarm(30)
+            with contextlib.ExitStack() as stack:
+                stack.callback(os._exit, 1)
+                stack.push(lambda *error: sys.excepthook(*error))
+                assert summed(np.ones(10**4 + turn)) == 10**4 + turn
+                assert (squared(x) == 200).all()
+                assert executor.run(program, {"x": [0.0]})["out"] + 1 == executor.scope["count"]
+                os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+
+def leave(count):
+    """Ends the interpreter while daemon threads are in native loops, in a host kernel and in LLVM."""
+    weights, running = np.ones((64, 64), "float32"), threading.Barrier(4)
+    loops = [
+        lambda x: xp.while_loop(lambda x: x[0, 0] > 0, lambda x: xp.tanh(x @ x), x),
+        lambda x: xp.scan(lambda x, _: (xp.tanh(x @ weights), None), x, length=10**15)[0],
+        lambda x: xp.while_loop(lambda x: x[0] > 0, backwards, x[0]),
+    ]
+    for loop in loops:
+        plan = ol.get_device("cpu").compile(ol.trace_block(lambda x: [loop(x)], [ol.Spec.of(weights)])[0])  # noqa: B023
+        in_background(lambda n, plan=plan: (running.wait(), plan([weights])))
+    running.wait()
+    in_background(lambda n: ol.jit(lambda x: xp.sin(x @ x), "cpu")(np.ones((n + 30, n + 30))).size)
+    time.sleep(0.05 * count)
+
+
+def cold(count):
+    print(*(ol.jit(lambda x: xp.sum(x @ x), "cpu")(np.ones((n, n))) for n in range(1, count + 1)))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](int(sys.argv[2]))

@@ -12,12 +12,14 @@ from ._derived_makers import ExpansionMaker, FunctionMaker
 from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located
 from ._grad_makers import GradOpDescMakerBase
+from ._isolation import isolated
 from ._schema import GRAD
 from ._var import Var
 
 Callback: TypeAlias = Callable[[BlockDesc, OpDesc], Mapping[str, str] | None]
 
 
+@isolated
 def append_backward(
     targets: Var | Sequence[Var],
     wrt: Iterable[Var | str] | None = None,

@@ -48,7 +48,7 @@ def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None
 
 def _settling_ops(block: BlockDesc) -> dict[int, _Axes]:
     """By position, the ops that are the first to give a size, and where in their outputs to find it."""
-    settling, known = {}, set[str]()
+    settling, known = dict[int, _Axes](), set[str]()
     for position, op in enumerate(block.ops):
         if unknown := {size for name in op.output_vars for size in block.spec(name).symbols} - known:
             axes = {str(size): (n, axis) for n in op.output_vars for axis, size in enumerate(block.spec(n).shape)}

@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -33,7 +34,9 @@ def fuzz(fuzzer, count=COUNT):
     command = [sys.executable, "-m", "stress.fuzzing", fuzzer.rpartition(".")[2], str(SEED), "0", str(count)]
     environment = os.environ | {"OPLOOM_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    faults = re.findall(r"^case \d+: fault$.*?(?=^case |\Z)", done.stdout, re.MULTILINE | re.DOTALL)
+    if done.returncode:
+        pytest.fail("".join(faults) + done.stderr, pytrace=False)
     outcomes = collections.Counter(json.loads(done.stdout.splitlines()[-1]))
     print(dict(outcomes))
     assert outcomes.total() == count

@@ -63,7 +63,8 @@ def trial(path, example, note):
         actual = attempt(_run, "cpu", program, feed)
     if isinstance(expected, ol.OploomError):
         note(f"run refused: {expected}"[:400])
-        assert isinstance(actual, ol.OploomError), f"only numpy refuses it: {expected}"
+        unneeded = "math.scatter" in str(expected) and "an axis of size 0" in str(expected)  # Its result is empty.
+        assert unneeded or isinstance(actual, ol.OploomError), f"only numpy refuses it: {expected}"
         return "refused when run"
     if isinstance(actual, ol.OploomError) and "dimension '_own_" in str(actual):
         return "refused when run"  # A block has a size that nothing sets, which numpy happens not to need.

@@ -278,6 +278,7 @@ def test_a_checkpoint_of_format_1_resumes(path):
         ({"epoch": -(2**31)}, {}, "its history is not that of the epochs before"),
         ({"step": -1}, {}, "counts of steps and examples"),
         ({"step": "1"}, {}, "its step is of the wrong type"),
+        ({"sums": {"epoch": 1.0}}, {}, "a metric named 'epoch'"),
         ({"sums": {"loss": []}}, {}, "its metrics are not numbers"),
         ({}, {"fc.bias": np.ones(4, np.float32)}, r"'fc.bias' is float32\[4\], but the model's is float32\[3\]"),
     ],

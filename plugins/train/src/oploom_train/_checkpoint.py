@@ -113,6 +113,8 @@ def _position(text: str) -> Position:
         raise ValueError(f"its {wrong[0]} is of the wrong type")
     if not all(_is_table(metrics, int, float) for metrics in [found.sums, *found.history]):
         raise ValueError("its metrics are not numbers")
+    if "epoch" in found.sums:
+        raise ValueError("it has a metric named 'epoch', which would replace an epoch's number")
     if [*(row.get("epoch") for row in found.history), found.epoch] != list(range(1, len(found.history) + 2)):
         raise ValueError(f"its history is not that of the epochs before epoch {found.epoch}")
     if not 0 <= found.step <= found.examples or not bool(found.step) == bool(found.examples) == ("loss" in found.sums):

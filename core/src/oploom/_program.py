@@ -127,8 +127,9 @@ class ProgramDesc:
         self.block.verify()
         for name in self.outputs.values():
             self.block.spec(name)
+        args = set(self.block.args)
         for name, var in self.block.vars.items():
-            if var.persistable != (name in self.state) or (var.persistable and name not in self.block.args):
+            if var.persistable != (name in self.state) or (var.persistable and name not in args):
                 raise OploomError(f"{name!r} must be a persistable argument exactly if it has an initial value")
         for name, value in self.state.items():
             if Spec.of(value) != self.block.spec(name):

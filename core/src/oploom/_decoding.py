@@ -23,8 +23,9 @@ def decode_program(data: Any, tensors: Mapping[str, Array]) -> ProgramDesc:
     decoder, program = _Decoder(tensors), ProgramDesc()
     main, state, outputs, updates = _fields(data, "the program", "block", "state", "outputs", "updates")
     program.block = decoder.block(main, ChainMap())
+    args = set(program.block.args)
     for name in _names(state, "the state"):
-        if name not in program.block.args:
+        if name not in args:
             raise damaged(f"the state {name!r} is no argument of the program")
         program.block.vars[name].persistable = True
         program.state[name] = decoder.tensor(name)

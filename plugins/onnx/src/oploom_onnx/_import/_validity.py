@@ -18,7 +18,10 @@ def check_attribute_types(step: Step) -> None:
     """A converter computes with attributes, and a list in place of a number would be repeated, not multiplied."""
     found = schema(step.op_type, step.domain, step.opset)
     for name, formal in found.attributes.items() if found and step.attributes else ():
-        wanted, given = cast(int, formal.type), step.attributes.get(name, AttributeProto()).type
+        wanted, given = (
+            cast("AttributeProto.AttributeType", formal.type),
+            step.attributes.get(name, AttributeProto()).type,
+        )
         if given and given not in (wanted, _ALSO_TAKES.get(wanted)):
             kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (wanted, given)]
             raise ValueError(f"the attribute {name!r} must be of type {kinds[0]}, not {kinds[1]}")

@@ -114,3 +114,10 @@ def test_the_steps_of_an_unrolled_loop_share_their_kernels(monkeypatch):
     xs, w = np.random.default_rng(0).normal(size=(30, 16, 16)), np.random.default_rng(1).normal(size=(16, 16)) / 8
     np.testing.assert_allclose(ol.jit(unrolled, "cpu")(xs, w), ol.jit(unrolled, "numpy")(xs, w), atol=1e-12)
     assert len(kernels) < 8
+
+
+@pytest.mark.skipif(not WITH_ONNX, reason="needs the extra onnx")
+def test_the_sizes_of_a_wide_split_stay_constant_on_import(tmp_path):
+    program = ol.trace(lambda x: ol.op("math.split")(x, sizes=(1,) * 5000, axis=0)[-1], x="float64[5000]")
+    ol.save(program, tmp_path / "wide.onnx")
+    assert ol.Executor("numpy").run(ol.load(tmp_path / "wide.onnx"), {"x": np.arange(5000.0)})["out"] == 4999

@@ -51,7 +51,7 @@ class Folder:
             op = notes.makers.get(name := pending[-1])
             if name in notes.values:
                 pending.pop()
-            elif op is None or not all(_is_small(block.spec(n)) for n in (*op.input_vars, *op.output_vars)):
+            elif op is None or not _is_cheap(op, block):
                 notes.values[name] = _completed(None, ol.Var(block, name))
             elif waiting := [n for n in op.input_vars if n not in notes.values]:
                 pending += waiting
@@ -144,6 +144,13 @@ class Folder:
 def _new_size(value: ol.Var) -> dims.Dim:
     counted: ol.Var = ol.op("math.count_up")(value, size=dims.data_size())
     return counted.shape[0]
+
+
+def _is_cheap(op: ol.OpDesc, block: ol.BlockDesc) -> bool:
+    """A stored list of sizes takes no work, however long it is."""
+    specs = [block.spec(name) for name in (*op.input_vars, *op.output_vars)]
+    stored = op.type in ("core.constant", "core.identity") and (specs[0].dtype, specs[0].ndim) == (np.int64, 1)
+    return stored or all(map(_is_small, specs))
 
 
 def _is_small(spec: ol.Spec) -> bool:

@@ -59,9 +59,14 @@ def find_state(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, bool]:
         least = Use.OPERAND if array.size > 1 else Use.WEIGHT
         if array.dtype.kind == "f" and array.size and least <= uses[name] < Use.SETTING:
             state[name] = _is_trained(array, uses[name]) and not _RUNNING_STATISTIC.search(name)
-        elif array.size > _LARGEST_INLINE:
+        elif array.size > _LARGEST_INLINE and not _may_be_sizes(array, uses[name]):
             state[name] = False
     return state
+
+
+def _may_be_sizes(array: ol.Array, use: Use) -> bool:
+    """Those of a wide split, say, which must be known however many they are."""
+    return use == Use.SETTING and array.dtype == np.int64 and array.ndim == 1
 
 
 def _is_trained(array: ol.Array, use: Use) -> bool:

@@ -1,7 +1,7 @@
 """CPU seconds that each stage takes on programs of 10,000 and 100,000 ops, and their ratio, which is 10 if linear.
 
 The count includes the gradient's ops. Each shape stresses something else: depth, fan-out, width or nesting.
-A shape takes one to two minutes, so three of them run by default.
+A shape takes about two minutes, so two of them run by default.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def seconds(shape, ops, with_onnx):
 def main():
     shapes = {shape.__name__: shape for shape in SHAPES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=shapes, default=["chain", "many", "rnn"])
+    parser.add_argument("--shapes", nargs="+", choices=shapes, default=["chain", "rnn"])
     parser.add_argument("--ops", type=int, default=100_000, help="the larger size")
     parser.add_argument("--no-onnx", action="store_true")
     options = parser.parse_args()

@@ -149,7 +149,7 @@ def _new_size(value: ol.Var) -> dims.Dim:
 def _is_cheap(op: ol.OpDesc, block: ol.BlockDesc) -> bool:
     """A stored list of sizes takes no work, however long it is."""
     specs = [block.spec(name) for name in (*op.input_vars, *op.output_vars)]
-    stored = op.type in ("core.constant", "core.identity") and (specs[0].dtype, specs[0].ndim) == (np.int64, 1)
+    stored = op.type in ("core.constant", "core.identity") and specs[0].dtype == np.int64 and specs[0].ndim == 1
     return stored or all(map(_is_small, specs))
 
 

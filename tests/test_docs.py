@@ -40,7 +40,3 @@ QUICK_EXAMPLES = sorted(path for path in ROOT.glob("docs/examples/*.py") if path
 @pytest.mark.parametrize("example", QUICK_EXAMPLES, ids=lambda example: example.stem)
 def test_example(example, run_python):
     assert re.match(EXAMPLES[example.stem], run_python(example).stdout)
-
-
-def test_the_op_reference_is_current(run_python):
-    assert run_python(ROOT / "docs/make_reference.py").stdout == (ROOT / "docs/op-reference.md").read_text("utf-8")

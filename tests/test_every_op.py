@@ -2,7 +2,7 @@
 
 import pytest
 
-from oploom import testing
+from oploom.testing._suite import cases
 
 
 @pytest.mark.filterwarnings("ignore:.* runs on the host:RuntimeWarning")
@@ -11,4 +11,4 @@ def test_conformance(op_check):
 
 
 def test_the_devices_that_need_no_accelerator_are_never_skipped():
-    assert {case.device for case in testing.cases(["math.add"])} >= {"numpy", "cpu"}
+    assert {case.device for case in cases(["math.add"])} >= {"numpy", "cpu"}

@@ -35,7 +35,7 @@ def test_a_head_is_trained_on_a_frozen_model():
 
     data = {"x": X, "labels": (X @ W[:, 0] > 0).astype(int)}
     options = {"optimizer": Adam(0.2), "epochs": 40, "device": "numpy"}
-    result = fit(whole, data, loss="cross_entropy", frozen=backbone.parameters, **options)
+    result = fit(whole, data, loss="cross_entropy", freeze=backbone.parameters, **options)
     assert result.program.parameters == ["w", "head.weight", "head.bias"]
     assert result.history[-1]["accuracy"] == 1
     np.testing.assert_array_equal(result.program.state["w"], W)

@@ -91,7 +91,7 @@ def test_one_target_feeds_another(stopped, expected, device):
     def model(x):
         a = 3 * x
         b = a * a
-        b.desc.stop_gradient = stopped
+        b.block.vars[b.name].stop_gradient = stopped
         return ol.append_backward([a, b], [x], seeds=[1, 1])
 
     assert ol.Executor(device).run(ol.trace(model, x="float32[]"), {"x": 2}) == {"x": expected}

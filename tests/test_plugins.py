@@ -94,6 +94,13 @@ def test_a_broken_extension_leaves_the_op_that_it_extends(install, run_python):
     assert result.stderr.count("failed to load: SystemExit: no card") == 1
 
 
+def test_an_offer_from_a_module_that_is_no_plugin_says_what_is_missing(install, run_python, tmp_path):
+    install("card", "", devices="card")
+    (tmp_path / "oploom_card-1.0.dist-info/entry_points.txt").write_text("[oploom.devices]\ncard = oploom_card\n")
+    result = run_python(code="import oploom as ol; ol.get_device('card')", check=False)
+    assert "oploom_card is in the entry-point group oploom.devices, but not in the group oploom" in result.stderr
+
+
 def test_a_contested_name_goes_to_the_distribution_named_after_it_or_to_none(install, run_python):
     install("impostor", CUBE, point="math")
     install("one", CUBE, point="cubes")

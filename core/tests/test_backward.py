@@ -132,7 +132,7 @@ def test_all_inputs_or_outputs_without_gradient_give_no_ops(names):
 def test_a_stopped_intermediate_cuts_only_its_branch(how, device):
     def model(x):
         cut = opaque(x)
-        cut.desc.stop_gradient = how == "flag"
+        cut.block.vars[cut.name].stop_gradient = how == "flag"
         return {"cut": cut, "loss": (ol.stop_gradient(cut) if how == "op" else cut) * x}
 
     options = lambda program: {"no_grad": [program.var("cut")] * (how == "set")}  # noqa: E731

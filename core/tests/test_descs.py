@@ -107,7 +107,7 @@ def test_prune_keeps_an_input_that_gives_only_a_size():
         (lambda p: p.block.ops.reverse(), "no variable"),
         (lambda p: p.block.ops.append(p.block.ops[0]), "already assigned"),
         (lambda p: p.block.ops.pop(), "nothing assigns"),
-        (lambda p: setattr(p.var("y").desc, "spec", ol.Spec([1])), "is declared as"),
+        (lambda p: setattr(p.block.vars[p.var("y").name], "spec", ol.Spec([1])), "is declared as"),
         (lambda p: p.updates.update(x="x"), "only state can be updated"),
         (lambda p: p.updates.update(w="x"), "cannot be updated with"),
         (lambda p: p.state.update(w=np.ones(4)), "its value is"),

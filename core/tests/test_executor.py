@@ -25,7 +25,7 @@ def feed(rows=2, **changes):
 def test_state_is_updated_after_the_reads_at_any_batch_size(program, device):
     executor = ol.Executor(device)
     assert [executor.run(program, feed(rows))["before"][0] for rows in (2, 5, 2)] == [0, 2, 7]
-    assert executor.run(program, feed(), update=False)["before"][0] == executor.scope["total"][0] == 9
+    assert executor.run(program, feed(), updates=False)["before"][0] == executor.scope["total"][0] == 9
     assert not program.state["total"].any()
 
 
@@ -45,6 +45,15 @@ def test_arrays_put_into_or_taken_from_a_scope_are_never_written(program, device
     taken = scope["total"]
     executor.run(program, feed(), scope=scope)
     assert (mine[0], taken[0], parent["total"][0]) == (1, 3, 5)
+
+
+def test_an_initial_value_is_drawn_from_the_name_and_the_seed_alone():
+    def drawn(*names, seed=0):
+        ol.seed(seed)
+        return ol.trace(lambda: [ol.parameter(name, lambda rng: rng.normal()) for name in names]).state
+
+    assert drawn("a", "b") == drawn("b", "a")
+    assert len({float(value) for value in (*drawn("a", "b").values(), *drawn("a", seed=1).values())}) == 3
 
 
 def test_a_scope_shadows_its_parent():

@@ -8,6 +8,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom import testing
+from oploom.testing._suite import cases
 
 SAMPLES = {"samples": lambda rng: [(rng.normal(size=(2, 3)),)]}
 calls = itertools.count()
@@ -66,7 +67,7 @@ BROKEN = {
 @pytest.mark.parametrize("check", BROKEN)
 def test_each_check_catches_its_fault_and_shows_the_input_and_the_fix(check):
     op, problem = BROKEN[check]
-    (case,) = (case for case in testing.cases([op], ["cpu"]) if case.check == check)
+    (case,) = (case for case in cases([op], ["cpu"]) if case.check == check)
     with pytest.raises(AssertionError, match=problem) as caught:
         case._replace(device=OffByOne("faulty") if check == "device" else "numpy")()
     assert f"fails the check {check!r}" in str(caught.value)
@@ -75,7 +76,7 @@ def test_each_check_catches_its_fault_and_shows_the_input_and_the_fix(check):
 
 
 def test_every_check_has_a_broken_op():
-    assert [case.check for case in testing.cases([xp.sin], ["cpu"])] == list(BROKEN)
+    assert [case.check for case in cases([xp.sin], ["cpu"])] == list(BROKEN)
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,11 @@ from ._operator import NOP, OperatorBase
 from ._products import hvp, jvp, vjp
 from ._profile import Profile
 from ._program import ProgramDesc
-from ._randomness import draw_identity, seed
+from ._randomness import draw_identity
 from ._registry import op
 from ._schema import ShapeOnly
 from ._scope import Scope
+from ._seed import seed
 from ._selection import select_plugins
 from ._spec import Array, Spec
 from ._trace_program import parameter, trace, update

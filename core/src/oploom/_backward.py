@@ -165,7 +165,7 @@ class BackwardPass:
         return {"gradient_of": self._gradient_of.get(name), "stop_gradient": name in self.stopped}
 
     def _within_order(self, op: OpDesc, part: str) -> str:
-        if _registry.op(op.type).order is None:
+        if _registry.op(op.type)._order is None:
             return part
         reason = f"{op.type} declares `order=1`, so its gradient cannot be differentiated again"
         guard = OpDesc("core.no_gradient", {"x": part}, attrs={"reason": reason}, origin=op.origin)

@@ -63,8 +63,8 @@ class BlockDesc(_attrs.AttrValue):
         origin = op.origin or user_line()
         try:
             definition = _registry.op(op.type)
-            inputs = definition.schema.check_inputs(op.inputs)
-            definition.schema.check_outputs(op.outputs)
+            inputs = definition._schema.check_inputs(op.inputs)
+            definition._schema.check_outputs(op.outputs)
             given = {slot: [self.spec(name) for name in names] for slot, names in inputs.items()}
             attrs, specs = definition._checked(given, op.attrs)
             outputs = {slot: self._output_names(op, slot, len(held)) for slot, held in specs.items()}
@@ -197,7 +197,7 @@ def owned_blocks(op: OpDesc) -> list[BlockDesc]:
 
 def value_inputs(op: OpDesc) -> list[str]:
     """The variables whose values `op` reads, which leaves out its shape-only inputs."""
-    slots = _registry.op(op.type).schema.inputs
+    slots = _registry.op(op.type).inputs
     return [name for slot in slots if not slot.shape_only for name in op.inputs[slot.name]]
 
 

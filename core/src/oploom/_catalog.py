@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 CORE = "core"
 LOCAL = "local"
 API_VERSION = 1
+_KINDS = ("commands", "devices", "extends", "formats", "namespace")
 _lock = threading.RLock()
 
 
@@ -123,9 +124,14 @@ def plugins() -> dict[str, Plugin]:
     points = [point for point in importlib_metadata.entry_points() if point.group.partition(".")[0] == "oploom"]
     listed = [Plugin(normalized(point.name), point.module, point.dist) for point in points if point.group == "oploom"]
     for point in points:
-        for plugin in listed if point.group != "oploom" else ():
+        if (kind := point.group.removeprefix("oploom.")) not in _KINDS:
+            continue
+        if all(plugin.module != point.module for plugin in listed):
+            fault = f"{point.module} is in the entry-point group {point.group}, but not in the group oploom"
+            listed.append(Plugin(normalized(point.module), point.module, point.dist, fault=fault))
+        for plugin in listed:
             if plugin.module == point.module:
-                plugin.offers[point.group.removeprefix("oploom.")].add(point.name)
+                plugin.offers[kind].add(point.name)
     found = {CORE: Plugin(CORE, "oploom._core_ops")}
     claims = Counter(plugin.name for plugin in listed)
 

@@ -12,7 +12,7 @@ from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, suggest
 from ._grad_makers import GradOpDescMakerBase
-from ._schema import GRAD, slot_name
+from ._schema import GRAD, packed, slot_name
 from ._tracing import Trace
 from ._var import Var
 
@@ -48,7 +48,7 @@ class FunctionMaker(_BlockMaker):
         self._function = function
 
     def __call__(self) -> list[OpDesc]:
-        schema = _registry.op(self.forward_op_type).schema
+        schema = _registry.op(self.forward_op_type)._schema
         block, known = BlockDesc(), dict[str, str]()
 
         def declared(names: Sequence[str]) -> list[Var]:
@@ -63,7 +63,7 @@ class FunctionMaker(_BlockMaker):
         for name, parameter in _signature(self._function).parameters.items():
             if slot_name(name) in sources:
                 slot, names_in = sources[slot_name(name)]
-                arguments[name] = slot.pack(declared(names_in(slot.name)))
+                arguments[name] = packed(slot, declared(names_in(slot.name)))
             elif name in self.attrs or name == "op":
                 arguments[name] = self.attrs.get(name, self)
             elif parameter.default is parameter.empty:

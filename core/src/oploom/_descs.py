@@ -75,7 +75,7 @@ class OpDesc:
         return [name for names in self.outputs.values() for name in names]
 
     def replace(self, **changes: Any) -> OpDesc:
-        """A copy with other `inputs`, `outputs`, `attrs` or `origin`."""
+        """A copy with another `type`, `inputs`, `outputs`, `attrs` or `origin`."""
         fields = {"inputs": self.inputs, "outputs": self.outputs, "attrs": self.attrs, "origin": self.origin}
         return OpDesc(**{"type": self.type, **fields, **changes})
 

@@ -84,7 +84,7 @@ class Device:
 
     def operator(self, op: OpDesc, block: BlockDesc) -> OperatorBase:
         """The operator that runs one of `block`'s ops on this device."""
-        kind = KernelOperator if self.has_kernel(op, block) else _registry.op(op.type).operator
+        kind = KernelOperator if self.has_kernel(op, block) else _registry.op(op.type)._operator
         if kind is KernelOperator:
             self._kernel(op.type, _key_dtype(op, block))  # a miss is reported now, before anything has run
         return kind(op.type, op.inputs, op.outputs, op.attrs)

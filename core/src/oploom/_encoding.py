@@ -92,7 +92,7 @@ def _without_local_ops(source: BlockDesc) -> BlockDesc:
             expansion = _without_local_ops(definition.expand(specs, op.attrs))
             names = block.inline(expansion, op.input_vars)
             for result, output in zip(expansion.results, op.output_vars, strict=True):
-                if definition.grad is None:
+                if definition._grad is None:
                     block.append(OpDesc("core.identity", {"x": names[result]}, {"out": output}))
                 else:
                     reason = f"the `grad=` of {op.type} was not saved with this model; package the op to keep it"

@@ -44,11 +44,11 @@ class Executor:
         fetch: Sequence[str | Var] | str | Var | None = None,
         *,
         scope: Scope | None = None,
-        update: bool = True,
+        updates: bool = True,
     ) -> dict[str, Array]:
         """Compute the outputs, or the outputs and variables in `fetch`, and return them by name.
 
-        The program's updates are then applied, unless `update` is false. If the run fails, none is. The results
+        The program's updates are then applied, unless `updates` is false. If the run fails, none is. The results
         are NumPy arrays, unless a fed array is already in the device's own memory; then they stay there.
         """
         if not isinstance(program, ProgramDesc):
@@ -63,12 +63,12 @@ class Executor:
         key = (
             tuple((name, array.shape, _is_switch(array) and bool(array)) for name, array in arrays.items()),
             tuple(fetched.values()),
-            tuple(program.updates.items()) if update else (),
+            tuple(program.updates.items()) if updates else (),
             _selection.current(),
         )
         if (plans := self._plans.get(program)) is None:
             plans = self._plans.setdefault(program, PlanCache("a program"))
-        step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), update))
+        step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), updates))
         args, device = [arrays[name] for name in step.inputs], self.device
         results = scope._run(step.plan, args, step.state, program.state, device, step.updated)
         if not device.on_host:
@@ -78,8 +78,8 @@ class Executor:
     def __reduce__(self) -> Any:
         return type(self), (self.device,), {"scope": self.scope}
 
-    def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], update: bool) -> _Step:
-        updates = dict(program.updates) if update else {}
+    def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], updating: bool) -> _Step:
+        updates = dict(program.updates) if updating else {}
         block = program.block.prune([*fetch, *updates.values()])
         used = block.reads().union(updates)
         sizes = bind_sizes(program.inputs, arrays)
@@ -98,7 +98,7 @@ class Executor:
         block.args = [*inputs, *state]
         position = {name: index for index, name in enumerate(block.args)}
         for name, new in updates.items():
-            program.check_update(name, block.spec(new))
+            program._check_update(name, block.spec(new))
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
         return _Step(make_plan(self.device, block.specialize(sizes), donate), inputs, state, updates)
 

@@ -89,7 +89,7 @@ def _renamed(trace: _tracing.Trace, tree: Any, position: int) -> Any:
     for var in map(trace.lift, leaves):
         if var.dtype.kind != "f":
             raise OploomError(f"gradients need floating-point arguments, but argument {position} holds {var.spec}")
-        renamed.append(identity(var).weakened() if var.weak else identity(var))
+        renamed.append(Var(trace.block, identity(var).name, weak=var.weak))
     return unflatten(structure, renamed)
 
 

@@ -27,6 +27,7 @@ class GradOpDescMakerBase:
         self._input_grads: dict[str, list[str]] = {}
 
     def __call__(self) -> list[OpDesc]:
+        """The gradient ops, in order."""
         raise NotImplementedError(f"{type(self).__name__} must implement __call__")
 
     @property
@@ -39,6 +40,7 @@ class GradOpDescMakerBase:
         return self._forward.attrs
 
     def attr(self, name: str) -> Any:
+        """One of the forward op's attributes."""
         if name not in self.attrs:
             raise OploomError(f"{self.forward_op_type} has no attribute {name!r}. {suggest(name, self.attrs)}")
         return self.attrs[name]
@@ -86,6 +88,7 @@ class SingleGradOpDescMaker(GradOpDescMakerBase):
     """For a gradient that is one op. Subclasses implement `apply`."""
 
     def apply(self) -> OpDesc:
+        """The gradient op."""
         raise NotImplementedError(f"{type(self).__name__} must implement apply")
 
     def __call__(self) -> list[OpDesc]:
@@ -101,7 +104,7 @@ class DefaultGradOpDescMaker(SingleGradOpDescMaker):
     @property
     def grad_op_type(self) -> str:
         forward = _registry.op(self.forward_op_type)
-        sibling = getattr(forward.function, "__globals__", {}).get(f"{forward.name}_grad")
+        sibling = getattr(forward._function, "__globals__", {}).get(f"{forward.name}_grad")
         return sibling.type if isinstance(sibling, Op) else f"{self.forward_op_type}_grad"
 
     def apply(self) -> OpDesc:

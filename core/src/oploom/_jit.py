@@ -15,7 +15,7 @@ from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
 from ._pickling import picklable
 from ._plan_cache import PlanCache
-from ._randomness import next_step
+from ._seed import next_step
 from ._spec import Array, Spec, as_array, is_remote
 from ._staging import make_plan
 from ._var import Var, is_weak

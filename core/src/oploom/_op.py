@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -28,34 +27,41 @@ Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]
 _KEPT = 512
 
 
-@dataclass(eq=False, repr=False)
 class Op(Typed[P, R_co]):
     """An op, as made by `composite`, `kernel` or `structural`.
 
     Calling it while a function is traced adds it to the program. Calling it on arrays runs it at once, on `numpy`.
+    `inputs` and `outputs` are its slots. `pure`, `expansion`, `samples` and `reference` are as they were declared.
     """
 
-    name: str
-    function: Callable[..., Any]
-    schema: Schema
-    operator: type[OperatorBase]
-    shape_rule: Callable[..., Any] | None = None
-    kernel: Callable[..., Any] | None = None
-    dtypes: frozenset[DType] | None = None
-    expansion: Callable[..., Any] | None = None
-    grad: Any = None
-    order: int | None = None
-    pure: bool = True
-    skip_checks: Mapping[str, str] = field(default_factory=dict)
-    samples: Samples | None = None
-    reference: Callable[..., Any] | None = None
-    _type: str | None = None
-    _expansions: dict[Hashable, tuple[BlockDesc, dict[str, tuple[Spec, ...]]]] = field(default_factory=dict)
-    _signatures: dict[Hashable, tuple[dict[str, Any], dict[str, tuple[Spec, ...]]]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        functools.update_wrapper(self, self.function, updated=())
-        self.__name__ = self.name
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        schema: Schema,
+        operator: type[OperatorBase],
+        shape_rule: Callable[..., Any] | None,
+        *,
+        kernel: Callable[..., Any] | None = None,
+        dtypes: frozenset[DType] | None = None,
+        expansion: Callable[..., Any] | None = None,
+        grad: Any = None,
+        order: int | None = None,
+        pure: bool = True,
+        skip_checks: Mapping[str, str] | None = None,
+        samples: Samples | None = None,
+        reference: Callable[..., Any] | None = None,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.name = self.__name__ = name
+        self.inputs, self.outputs = tuple(schema.inputs), tuple(schema.outputs)
+        self.pure, self.expansion, self.samples, self.reference = pure, expansion, samples, reference
+        self._function, self._schema, self._operator, self._shape_rule = function, schema, operator, shape_rule
+        self._kernel, self._dtypes, self._grad, self._order = kernel, dtypes, grad, order
+        self._skip_checks = skip_checks or {}
+        self._type: str | None = None
+        self._expansions: dict[Hashable, tuple[BlockDesc, dict[str, tuple[Spec, ...]]]] = {}
+        self._signatures: dict[Hashable, tuple[dict[str, Any], dict[str, tuple[Spec, ...]]]] = {}
 
     @property
     def type(self) -> str:
@@ -69,20 +75,24 @@ class Op(Typed[P, R_co]):
         """An op is pickled by name, as a function is, and is its own copy."""
         return global_name(self) if self.type.startswith("local.") else (_registry.op, (self.type,))
 
+    def arguments(self, inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
+        """The values in each input slot, as the positional arguments of a function with this op's signature."""
+        return self._schema.arguments(inputs)
+
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
-            inputs, attrs = self.schema.bind(args, kwargs)
+            inputs, attrs = self._schema.bind(args, kwargs)
         except OploomError as error:
             raise located(error, self.type, user_line()) from None
         trace = _tracing.current()
         outputs = self._run(inputs, attrs) if trace is None else self._add(trace, inputs, attrs)
-        return self.schema.returned(outputs)
+        return self._schema.returned(outputs)
 
-    def infer(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> dict[str, tuple[Spec, ...]]:
+    def _infer(self, inputs: Mapping[str, Sequence[Spec]], attrs: Mapping[str, Any]) -> dict[str, tuple[Spec, ...]]:
         """The specs in each output slot."""
-        if self.shape_rule is None:
+        if self._shape_rule is None:
             return self._expand(inputs, attrs)[1]
-        outputs = self.schema.call(self.shape_rule, inputs, attrs)
+        outputs = self._schema.call(self._shape_rule, inputs, attrs)
         for spec in (spec for specs in outputs.values() for spec in specs):
             if not isinstance(spec, Spec) or any(dim is UNKNOWN for dim in spec.shape):
                 raise OploomError(f"a shape rule must return Specs whose sizes follow from its inputs, got {spec!r}")
@@ -97,8 +107,8 @@ class Op(Typed[P, R_co]):
         key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else ()) if plain else None
         if (known := self._signatures.get(key)) is not None:
             return known
-        checked = self.schema.check_attrs(attrs)
-        outputs = self.infer(inputs, checked)
+        checked = self._schema.check_attrs(attrs)
+        outputs = self._infer(inputs, checked)
         found = {name for specs in outputs.values() for spec in specs for name in spec.symbols}
         if plain and (not found or found <= _given_symbols(inputs, attrs)):  # Each use needs new symbols of its own.
             if len(self._signatures) >= _KEPT:
@@ -110,8 +120,8 @@ class Op(Typed[P, R_co]):
         """The op as other ops: a shared block whose arguments and results are its inputs and outputs, in order."""
         _limits.check_stack()
         block, outputs = self._expand(inputs, attrs)
-        if self.shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
-            declared = self.infer(inputs, attrs)
+        if self._shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
+            declared = self._infer(inputs, attrs)
             if declared != outputs and not any(spec.symbols for specs in declared.values() for spec in specs):
                 raise OploomError(f"the shape rule of {self.type} gives {declared}, but its expansion gives {outputs}")
         return block
@@ -121,13 +131,13 @@ class Op(Typed[P, R_co]):
     ) -> tuple[BlockDesc, dict[str, tuple[Spec, ...]]]:
         if self.expansion is None:
             raise OploomError(f"{self.type} has no expansion")
-        key = tuple(tuple(inputs[slot.name]) for slot in self.schema.inputs), _attrs.key(attrs)
+        key = tuple(tuple(inputs[slot.name]) for slot in self.inputs), _attrs.key(attrs)
         if (known := self._expansions.get(key)) is not None:
             return known
         block = BlockDesc()
         with _tracing.Trace(block, "op") as trace:
-            args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in self.schema.inputs}
-            returned = self.schema.call(self.expansion, args, attrs)
+            args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in self.inputs}
+            returned = self._schema.call(self.expansion, args, attrs)
             outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}
         expansion = (
             block.prune(var.name for held in outputs.values() for var in held),

@@ -74,7 +74,7 @@ class KernelOperator(OperatorBase):
             slot: [_read_only(scope[name]) if on_host else device.place(scope._held(name)) for name in names]
             for slot, names in self.inputs.items()
         }
-        outputs = _registry.op(self.type).schema.call(kernel.function, inputs, self.attrs)
+        outputs = _registry.op(self.type)._schema.call(kernel.function, inputs, self.attrs)
         for slot, names in self.outputs.items():
             if len(names) != len(outputs[slot]):
                 raise OploomError(f"the kernel returned {len(outputs[slot])} arrays as {slot!r}, not {len(names)}")
@@ -86,10 +86,10 @@ class CompositeOperator(OperatorBase):
 
     def run(self, scope: Scope, device: Device) -> None:
         definition = _registry.op(self.type)
-        inputs = {slot.name: [scope[name] for name in self.inputs[slot.name]] for slot in definition.schema.inputs}
+        inputs = {slot.name: [scope[name] for name in self.inputs[slot.name]] for slot in definition.inputs}
         block = definition.expand({slot: list(map(Spec.of, arrays)) for slot, arrays in inputs.items()}, self.attrs)
         results = device.run(block, [array for arrays in inputs.values() for array in arrays])
-        names = [name for slot in definition.schema.outputs for name in self.outputs[slot.name]]
+        names = [name for slot in definition.outputs for name in self.outputs[slot.name]]
         scope.update(zip(names, results, strict=True))
 
 

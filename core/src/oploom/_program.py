@@ -135,9 +135,9 @@ class ProgramDesc:
             if Spec.of(value) != self.block.spec(name):
                 raise OploomError(f"the state {name!r} is {self.block.spec(name)}, but its value is {Spec.of(value)}")
         for name, new in self.updates.items():
-            self.check_update(name, self.block.spec(new))
+            self._check_update(name, self.block.spec(new))
 
-    def check_update(self, name: str, spec: Spec) -> None:
+    def _check_update(self, name: str, spec: Spec) -> None:
         if name not in self.state:
             raise OploomError(f"only state can be updated, and {name!r} is not declared with `parameter`")
         if spec != self.block.spec(name):

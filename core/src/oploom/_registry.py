@@ -95,7 +95,7 @@ def enabled_ops() -> list[AnyOp]:
 
 
 def _package(new: AnyOp) -> str:
-    return new.function.__module__.partition(".")[0]
+    return new._function.__module__.partition(".")[0]
 
 
 def _load_home(new: AnyOp) -> None:
@@ -121,7 +121,7 @@ def portable(type: str) -> str | AnyOp:
 
 
 def gradient(type: str) -> Claim | None:
-    own = [] if (maker := op(type).grad) is None else [Claim(maker, type.partition(".")[0])]
+    own = [] if (maker := op(type)._grad) is None else [Claim(maker, type.partition(".")[0])]
     return winner(own + _claims("oploom_register_grad_makers", type, _selection.current()), f"the gradient of {type}")
 
 
@@ -132,7 +132,7 @@ def grad_maker(type: str) -> Any:
 def kernels(type: str) -> list[Claim]:
     """The op's own kernel, and those that plugins have registered for it."""
     definition = op(type)
-    own = [Claim(definition.kernel, type.partition(".")[0], dtypes=definition.dtypes)] if definition.kernel else []
+    own = [Claim(definition._kernel, type.partition(".")[0], dtypes=definition._dtypes)] if definition._kernel else []
     return own + _claims("oploom_register_kernels", type, _selection.current())
 
 

@@ -26,17 +26,21 @@ def slot_name(parameter: str) -> str:
 
 @dataclass(frozen=True)
 class Slot:
-    """A named port of an op. It holds one variable, or any number if `many`."""
+    """A named port of an op. It holds one variable, or any number if `many`, or perhaps none if `optional`."""
 
     name: str
     many: bool = False
     optional: bool = False
     shape_only: bool = False
-    starred: bool = False
+    _starred: bool = False
 
-    def pack(self, values: Sequence[Any]) -> Any:
-        """The slot's values as its function sees them."""
-        return tuple(values) if self.many else (values[0] if values else None)
+    def __str__(self) -> str:
+        return "*" * self.many + self.name + "=None" * self.optional
+
+
+def packed(slot: Slot, values: Sequence[Any]) -> Any:
+    """The slot's values as its function sees them."""
+    return tuple(values) if slot.many else (values[0] if values else None)
 
 
 class Schema:
@@ -112,15 +116,18 @@ class Schema:
                 raise OploomError(f"the attribute {name!r} must be {expected}, got {value!r}{hint}") from None
         return result
 
+    def arguments(self, inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
+        args: list[Any] = []
+        for slot in self.inputs:
+            values = inputs.get(slot.name, ())
+            args.extend(values if slot._starred else [packed(slot, values)])
+        return args
+
     def call(
         self, function: Callable[..., Any], inputs: Mapping[str, Sequence[Any]], attrs: Mapping[str, Any]
     ) -> dict[str, tuple[Any, ...]]:
         """Call a function that has this signature, and sort what it returns into the output slots."""
-        args: list[Any] = []
-        for slot in self.inputs:
-            values = inputs.get(slot.name, ())
-            args.extend(values if slot.starred else [slot.pack(values)])
-        returned = function(*args, **attrs)
+        returned = function(*self.arguments(inputs), **attrs)
         if not self.outputs:
             return {}
         results = [returned] if len(self.outputs) == 1 else returned
@@ -130,7 +137,7 @@ class Schema:
             or any(isinstance(r, tuple | list) != slot.many for r, slot in zip(results, self.outputs, strict=True))
             or any(result is None for result in results)
         ):
-            declared = tuple("*" * slot.many + slot.name for slot in self.outputs)
+            declared = tuple(map(str, self.outputs))
             raise OploomError(
                 f"the op declares outputs={declared}, but its function returned {returned!r}. "
                 "Name each output in `outputs=`; '*name' declares a list."
@@ -139,7 +146,7 @@ class Schema:
 
     def returned(self, outputs: Mapping[str, Sequence[Any]]) -> Any:
         """The output slots' values as a Python call returns them."""
-        results = tuple(slot.pack(outputs[slot.name]) for slot in self.outputs)
+        results = tuple(packed(slot, outputs[slot.name]) for slot in self.outputs)
         return results[0] if len(results) == 1 else results
 
 

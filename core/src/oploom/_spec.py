@@ -94,7 +94,7 @@ class Spec:
         return Spec(value.shape, value.dtype)
 
     @staticmethod
-    def check_all(what: str, expected: Sequence[Spec], actual: Sequence[Spec]) -> None:
+    def check_all(expected: Sequence[Spec], actual: Sequence[Spec], what: str) -> None:
         """For shape rules: raise ValueError if the two lists cannot be equal, whatever their symbols stand for."""
         try:
             for a, b in zip(expected, actual, strict=True):

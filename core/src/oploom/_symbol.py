@@ -151,7 +151,8 @@ class Symbol:
         from ._core_ops import dim_value
 
         var: Var = dim_value(value=self)
-        return var.weakened()
+        var.weak = True
+        return var
 
 
 _DATA_SIZE, _STAND_IN = "_found_", "_own_"

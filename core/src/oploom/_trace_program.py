@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _tracing
+from . import _seed, _tracing
 from ._errors import OploomError, check_name
 from ._isolation import isolated
 from ._program import ProgramDesc
@@ -14,6 +14,7 @@ from ._spec import Spec, as_array
 from ._var import Operand, Var
 
 if TYPE_CHECKING:
+    from numpy.random import Generator
     from numpy.typing import ArrayLike
 
 
@@ -44,8 +45,12 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> ProgramDesc:
     return program
 
 
-def parameter(name: str, init: ArrayLike, *, trainable: bool = True) -> Var:
-    """Declare state with the initial value `init`, inside `trace`. Declaring a name again shares the variable."""
+def parameter(name: str, init: ArrayLike | Callable[[Generator], ArrayLike], *, trainable: bool = True) -> Var:
+    """Declare state, inside `trace`. Declaring a name again shares the variable.
+
+    `init` is its initial value, or a function that draws that from a NumPy Generator, which depends on the name and on
+    `seed` alone.
+    """
     current = root = _tracing.current()
     while root is not None and root.parent is not None:
         root = root.parent
@@ -54,6 +59,8 @@ def parameter(name: str, init: ArrayLike, *, trainable: bool = True) -> Var:
             f"the parameter {name!r} needs a program to belong to: declare it in a function given to `trace`. "
             "In an op, or under `jit` and `grad` alone, pass it in as an argument."
         )
+    if callable(init):
+        init = init(_seed.generator(name))
     if isinstance(init, Var):
         raise OploomError(f"the initial value of {name!r} must be a NumPy array, not a traced variable")
     program = root.program
@@ -72,7 +79,7 @@ def update(var: Var, value: Operand) -> None:
     if not isinstance(var, Var):
         raise OploomError(f"update takes the variable that `parameter` returned, got {type(var).__name__}")
     var, new = current.lift_operands([var, value])
-    current.program.check_update(var.name, new.spec)
+    current.program._check_update(var.name, new.spec)
     if var.name in current.program.updates:
         raise OploomError(f"{var.name!r} is already updated. Combine the changes into one value.")
     current.program.updates[var.name] = new.name

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from . import dims
-from ._descs import VarDesc
 from ._errors import OploomError, user_line
 from ._services import namespace
 from ._spec import Array, DType, Spec
@@ -29,7 +28,7 @@ def is_weak(value: object) -> bool:
 
 def _call(name: str, *operands: Any) -> Var:
     result: Var = getattr(namespace(), name)(*operands)
-    return result.weakened() if all(map(is_weak, operands)) else result
+    return Var(result.block, result.name, weak=True) if all(map(is_weak, operands)) else result
 
 
 def _unary(name: str) -> Callable[[Var], Var]:
@@ -45,7 +44,10 @@ def _reflected(name: str) -> Callable[[Var, Any], Var]:
 
 
 class Var:
-    """A variable of the block being built. Its operators and indexing go to the array namespace, which adds ops."""
+    """A variable of the block being built. Its operators and indexing go to the array namespace, which adds ops.
+
+    A `weak` one promotes as a Python number does, taking the dtype of the arrays that it meets.
+    """
 
     __slots__ = ("block", "name", "weak")
 
@@ -53,12 +55,8 @@ class Var:
         self.block, self.name, self.weak = block, name, weak
 
     @property
-    def desc(self) -> VarDesc:
-        return self.block.vars[self.name]
-
-    @property
     def spec(self) -> Spec:
-        return self.desc.spec
+        return self.block.vars[self.name].spec
 
     @property
     def shape(self) -> dims.Shape:
@@ -85,10 +83,6 @@ class Var:
     def mT(self) -> Var:
         """The last two axes swapped."""
         return _call("matrix_transpose", self)
-
-    def weakened(self) -> Var:
-        """The same variable, promoting as a Python scalar does."""
-        return Var(self.block, self.name, weak=True)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return namespace()

@@ -49,9 +49,8 @@ def _reporting(file: str, function: Callable[..., Any]) -> Callable[..., Any]:
         except OploomError:
             raise
         except Exception as error:
-            lines = [
-                f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-            ]
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [f":{line}" for frame, line in frames if frame.f_code.co_filename == file]
             raise OploomError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
 
     return reported

@@ -7,7 +7,7 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom_compiler.kernels import Layout, Matrix, ProductKernel
+from oploom_compiler.kernels import Matrix, ProductKernel, Span
 from oploom_cpu import _blocking, _frame, _machine, _product, _refine
 
 
@@ -134,8 +134,8 @@ def test_blocks_fit_their_regions_of_scratch_memory(features, dtype):
     for rows, depth, columns in itertools.product(
         [1, 3, 9, 127, 400, 513, 4096, 100_003], [2, 64, 400, 401, 9000], [1, 9, 127, 513, 100_003]
     ):
-        left = Matrix(0, 0, Layout(()), Layout.identity(rows), Layout.of([depth], [rows]))
-        right = Matrix(0, 0, Layout(()), Layout.of([depth], [columns]), Layout.identity(columns))
+        left = Matrix(0, 0, Span(()), Span(((rows, 1),)), Span(((depth, rows),)))
+        right = Matrix(0, 0, Span(()), Span(((depth, columns),)), Span(((columns, 1),)))
         cut = _blocking.block(ProductKernel(dtype, left, right, None), machine, serial=rows % 2)
         kept_rows = cut.tile_rows if cut.part_depth == cut.block_depth else cut.block_rows
         counts = (

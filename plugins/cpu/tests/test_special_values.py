@@ -39,7 +39,7 @@ def applied(names, dtype):
 
     def one(name, x, y):
         op = ol.op(f"math.{name}")
-        return op(*(x, y)[: len(op.schema.inputs)])
+        return op(*(x, y)[: len(op.inputs)])
 
     def defined(name):
         try:

@@ -12,18 +12,18 @@ import numpy as np
 import pytest
 
 from oploom import testing
+from oploom.testing._suite import cases
 
 EVERYTHING = bool(os.environ.get("OPLOOM_TEST_ALL"))
 # An op's name decides whether it is in the sample, so adding an op changes nothing for the others.
-OPS = dict.fromkeys(case.op for case in testing.cases(devices=["numpy"]))
-OPS = [op for op in OPS if EVERYTHING or zlib.crc32(op.type.encode()) % 24 == 0]
+OPS = [op for op in testing.ops_of() if op.outputs and (EVERYTHING or zlib.crc32(op.type.encode()) % 24 == 0)]
 WORKLOADS = ["mlp_small", "cell", *["lenet", "lstm", "transformer", "formula", "mlp_large"] * EVERYTHING]
 
 
 @pytest.mark.filterwarnings("ignore:.* runs on the host")
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)
 def test_conformance_on_the_host_shim(op, shim, monkeypatch):
-    for case in testing.cases([op], [shim.install(monkeypatch)]):
+    for case in cases([op], [shim.install(monkeypatch)]):
         if EVERYTHING or case.check in ("device", "gradient"):
             case()
 

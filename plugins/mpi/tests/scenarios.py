@@ -104,7 +104,7 @@ def own_loop(model, device):
     program.verify()
     executor = ol.Executor(mpi.device(device))
     losses = [executor.run(program, {"x": X[:n], "labels": LABELS[:n]})["loss"] for n in (7, 1, 7)]
-    losses.append(executor.run(program, {"x": X[:7], "labels": LABELS[:7]}, update=False)["loss"])
+    losses.append(executor.run(program, {"x": X[:7], "labels": LABELS[:7]}, updates=False)["loss"])
     return {**executor.scope, "losses": losses}
 
 

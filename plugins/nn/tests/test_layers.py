@@ -45,9 +45,8 @@ def test_a_layer_declares_its_parameters_and_applies_its_op(name):
 
 def test_initial_values_depend_on_the_name_and_the_seed_alone():
     def weight(name, seed=0):
-        return ol.trace(lambda x: layers.linear(x, 50, name=name, seed=seed), x="float64[n,100]").state[
-            f"{name}.weight"
-        ]
+        ol.seed(seed)
+        return ol.trace(lambda x: layers.linear(x, 50, name=name), x="float64[n,100]").state[f"{name}.weight"]
 
     np.testing.assert_array_equal(weight("a"), weight("a"))
     assert np.all(weight("a") != weight("b")) and np.all(weight("a") != weight("a", 1))

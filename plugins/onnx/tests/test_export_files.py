@@ -43,7 +43,7 @@ def test_an_exported_model_imports_with_the_same_outputs_and_gradients(tmp_path)
         each.outputs |= {f"d.{name}": gradient.name for name, gradient in gradients.items()}
     for feed in ({"images": draw(2, 1, 4, 6)}, {"images": draw(1, 1, 4, 9)}):
         actual = ol.Executor("numpy").run(loaded, feed)
-        for name, expected in ol.Executor("numpy").run(program, feed, update=False).items():
+        for name, expected in ol.Executor("numpy").run(program, feed, updates=False).items():
             assert_close(actual[name], expected, name)
 
 

@@ -12,7 +12,7 @@ from oploom_onnx import export
 
 ort = pytest.importorskip("onnxruntime")
 
-OPS = list(dict.fromkeys(case.op for case in testing.cases(devices=["numpy"])))
+OPS = [op for op in testing.ops_of() if op.outputs]
 CANNOT = {
     "ctc.losses": "a kernel op, and ONNX has no CTC loss",
     "ctc.losses_grad": "a kernel op, and ONNX has no CTC loss",
@@ -41,7 +41,7 @@ def agree(program, *feeds, scaled=True):
     """Exports a program, which must then give what `numpy` does for each feed. Returns the model."""
     runner = session(model := export(program))
     for feed in feeds:
-        expected = ol.Executor("numpy").run(program, feed, update=False)
+        expected = ol.Executor("numpy").run(program, feed, updates=False)
         for name, actual in zip(expected, runner.run(list(expected), feed), strict=True):
             assert_close(actual, expected[name], name, scaled)
     return model
@@ -78,7 +78,7 @@ def with_gradients(op, sample):
 
         ys = sample.call(op, xs)
         seeds = [xp.reshape(xp.cos(xp.arange(y.size, dtype=y.dtype)), y.shape) for y in ys if y.dtype.kind == "f"]
-        if not floats or not seeds or (op.grad is None and op.expansion is None):
+        if not floats or not seeds or (op._grad is None and op.expansion is None):
             return ys
         return ys + ol.vjp(of_floats)([xs[position] for position in floats], seeds)[1]
 

@@ -144,7 +144,7 @@ def test_a_model_that_was_cut_as_it_was_loaded(classifier, normal, tmp_path):
 def test_fit_then_save_keeps_the_graph(classifier, normal, tmp_path):
     train = pytest.importorskip("oploom_train")
     program, data = oploom_onnx.load(classifier), {"x": normal(8, 2, 4, 4), "y": np.arange(8) % 2}
-    trained = train.fit(program, data, loss="cross_entropy", epochs=1, frozen="kernel", device="numpy").program
+    trained = train.fit(program, data, loss="cross_entropy", epochs=1, freeze="kernel", device="numpy").program
     ol.save(trained, tmp_path / "m.onnx")
     changed = {
         name for name, value in ol.load(tmp_path / "m.onnx").state.items() if (value != program.state[name]).any()

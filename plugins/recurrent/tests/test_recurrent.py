@@ -95,8 +95,8 @@ def test_the_operator_clones_its_blocks_deeply():
     def recurrent_in(block):
         return next(op for op in block.ops if op.type == "recurrent.recurrent")
 
-    desc = recurrent_in(ol.trace(lambda x, h, w: nested(rec.recurrent, x, h, w), x=X, h=H, w=W).block)
-    operator = ol.op(desc.type).operator(desc.type, desc.inputs, desc.outputs, desc.attrs)
+    block = ol.trace(lambda x, h, w: nested(rec.recurrent, x, h, w), x=X, h=H, w=W).block
+    operator = ol.get_device("numpy").operator(recurrent_in(block), block)
     copy = operator.clone()
     assert type(copy) is type(operator)
     step_of(recurrent_in(step_of(copy))).ops.clear()

@@ -55,7 +55,8 @@ def model(x, training, width=3, rate=0.2):
     return nn.layers.linear(x, width, name="fc")
 
 
-def train(model=model, data=DATA, stop_at=0, stop_with=signal.SIGINT, **options):
+def train(model=model, data=DATA, stop_at=0, stop_with=signal.SIGINT, seed=0, **options):
+    ol.seed(seed)
     interrupt.update(calls=0, at=stop_at, signal=stop_with)
     optimizer = Adam(0.05, schedule=schedules.warmup(3, schedules.cosine(15)))
     usual = {"optimizer": optimizer, "epochs": 3, "batch_size": 7, "validation": 0.2, "device": "numpy"}
@@ -157,7 +158,7 @@ def test_another_run_is_refused_with_the_difference_named(path):
         ({"optimizer": Adam(0.05, schedule=schedules.cosine(15))}, "the schedule"),
         ({"batch_size": 8}, "the batch size is 7 in the checkpoint and 8 now"),
         ({"seed": 1}, "the seed is 0"),
-        ({"frozen": "fc.*"}, "what is frozen is nothing"),
+        ({"freeze": "fc.*"}, "what is frozen is nothing"),
         ({"model": traced(1)}, "the initial value of 'fc.weight'"),
     ]:
         with pytest.raises(ol.OploomError, match=message):
@@ -190,7 +191,7 @@ def test_a_resumed_run_like_a_fresh_one_has_no_state_compiled_into_its_plans(pat
 
     monkeypatch.setattr(ol.Executor, "run", spy)
     for epochs in (1, 2):
-        train(checkpoint=path, resume=True, epochs=epochs, accumulate=accumulate, frozen="fc.*")
+        train(checkpoint=path, resume=True, epochs=epochs, accumulate=accumulate, freeze="fc.*")
     assert [name for names in seen for name in names if not name.startswith("fit.")] == []
     assert seen
 
@@ -262,7 +263,8 @@ def test_a_checkpoint_of_format_1_resumes(path):
     def position(x):
         return {"loss": ol.parameter("w", np.float64(0)) * xp.mean(x * xp.arange(1, x.shape[0] + 1))}
 
-    options = {"optimizer": SGD(1.0, momentum=0.5), "epochs": 3, "batch_size": 2, "validation": 0.2, "seed": 3}
+    options = {"optimizer": SGD(1.0, momentum=0.5), "epochs": 3, "batch_size": 2, "validation": 0.2}
+    ol.seed(3)
     result = fit(position, {"x": np.arange(10, dtype=np.float32)}, checkpoint=path, resume=True, **options)
     order = [[0, 6, 4, 2, 7, 5, 8, 1], [5, 7, 0, 1, 4, 6, 2, 8], [6, 8, 2, 5, 4, 0, 1, 7]]
     w = velocity = 0.0

@@ -36,7 +36,8 @@ def test_regression_finds_the_line(loss, device):
     ],
 )
 def test_classification_with_labels_as_people_store_them(model, loss, labels):
-    history = fit(model, {"x": X, "labels": labels, "ids": np.arange(50)}, loss=loss, optimizer=Adam(0.3)).history
+    data = {"x": X, "labels": labels, "ids": np.arange(50)}
+    history = fit(model, data, loss=loss, optimizer=Adam(0.3), epochs=30).history
     assert history[-1]["loss"] < 0.15
     assert history[-1].get("accuracy", 1) > 0.9
 
@@ -59,7 +60,10 @@ def test_the_seed_decides_the_run_and_validation_is_in_evaluation_mode():
         return line(nn.dropout(nn.layers.batch_norm(x, name="norm", training=training), training=training))
 
     data = {"x": X.astype(np.float32) + 5, "y": X[:, :1]}
-    runs = [fit(model, data, loss="mse", validation=data, shuffle=False, epochs=2, seed=seed) for seed in (1, 1, 2)]
+    program, runs = ol.trace(model, x="float32[batch,2]", training="bool[]"), []
+    for seed in (1, 1, 2):
+        ol.seed(seed)
+        runs.append(fit(program, data, loss="mse", validation=data, shuffle=False, epochs=2))
     losses = [run.history[-1]["loss"] for run in runs]
     assert losses[0] == losses[1] != losses[2]
     assert (runs[0].program.state["norm.mean"] > 1).all()

@@ -75,10 +75,10 @@ def test_the_rate_changes_with_no_new_plan(schedule, factors, device):
 
 
 def test_frozen_parameters_get_no_update_and_no_state():
-    program = training(Adam(), frozen="a*")
+    program = training(Adam(), freeze="a*")
     assert set(program.updates) == {"b", "optimizer.step", "optimizer.mean.b", "optimizer.square.b"}
     with pytest.raises(ol.OploomError, match="nothing to train"):
-        training(Adam(), frozen=["a", "b"])
+        training(Adam(), freeze=["a", "b"])
 
 
 @pytest.mark.parametrize("make", [lambda: Adam(-1), lambda: Adam(beta1=1), lambda: SGD(max_grad_norm=0)])

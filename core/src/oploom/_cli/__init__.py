@@ -70,7 +70,9 @@ class _Commands(click.Group):
             raise click.ClickException(f"out of memory; try less data at a time. {error}") from None
 
 
-@click.group(cls=_Commands, params=_selection_options(), commands=[check, convert, new, ops, plugins, run, show])
+@click.group(
+    "oploom", cls=_Commands, params=_selection_options(), commands=[check, convert, new, ops, plugins, run, show]
+)
 @click.version_option(__version__, prog_name="oploom")
 def main() -> None:
     """Differentiable array programs whose operators all come from plugins."""

@@ -109,25 +109,24 @@ def _leaf_types(block: BlockDesc) -> Iterator[str]:
 
 
 def _size(op: AnyOp) -> str:
-    return "kernel" if op.kernel else "composite" if op.expansion is op.function else "structural"
+    return "kernel" if op._kernel else "composite" if op.expansion is op._function else "structural"
 
 
 def _describe(op: AnyOp, device: Device) -> None:
-    inputs = ["*" * slot.many + slot.name + "=None" * slot.optional for slot in op.schema.inputs]
     attrs = [
         f"{name}: {_attrs.describe(attr.annotation)}" + ("" if attr.default is attr.empty else f" = {attr.default!r}")
-        for name, attr in op.schema.attrs.items()
+        for name, attr in op._schema.attrs.items()
     ]
-    outputs = ", ".join("*" * slot.many + slot.name for slot in op.schema.outputs)
+    outputs = ", ".join(map(str, op.outputs))
     try:
         claim, gradient = _registry.gradient(op.type), "derived" if op.expansion else "none"
     except OploomError as conflict:
         claim, gradient = None, f"in conflict: {conflict}"
     if claim:
         gradient = f"{'zero' if claim.function is EmptyGradOpMaker else 'written'}, from {claim.provider}"
-    gradient += "; first order only" * bool(op.order)
+    gradient += "; first order only" * bool(op._order)
     kernels = [*map(str, _registry.kernels(op.type)), *["any device, from its expansion"] * bool(op.expansion)]
-    click.echo(f"{op.type}({', '.join(inputs + attrs)}) -> ({outputs})\n\n{inspect.getdoc(op) or ''}\n")
+    click.echo(f"{op.type}({', '.join([*map(str, op.inputs), *attrs])}) -> ({outputs})\n\n{inspect.getdoc(op) or ''}\n")
     rows = [["size:", _size(op)], ["gradient:", gradient], ["kernels:", "; ".join(kernels) or "its operator"]]
     _echo_table([*rows, [f"on {device.name}:", _runs(op, device)]])
 

@@ -5,6 +5,6 @@ float64; values are checked in float32 too. `oploom check` runs the kit, and so 
 """
 
 from ._gradients import check_gradients
-from ._suite import Case, cases, check_op, ops_of
+from ._suite import check_op, ops_of
 
-__all__ = ["Case", "cases", "check_gradients", "check_op", "ops_of"]
+__all__ = ["check_gradients", "check_op", "ops_of"]

@@ -64,7 +64,7 @@ def _with_defaults(op: AnyOp) -> Any:
     reference: Any = op.reference
     wanted = inspect.signature(reference).parameters if inspect.isfunction(reference) else {}
     required = {name for name, parameter in wanted.items() if parameter.default is parameter.empty}
-    attrs = op.schema.attrs.items()
+    attrs = op._schema.attrs.items()
     return functools.partial(
         reference, **{n: a.default for n, a in attrs if n in required and a.default is not a.empty}
     )
@@ -82,7 +82,7 @@ def _as_given(trial: Trial) -> Iterator[Arrays]:
 def _in_both_precisions(trial: Trial) -> Iterator[Arrays]:
     yield from _as_given(trial)
     narrow = [a.astype(np.float32) if a.dtype == np.float64 else a for a in trial.sample.arrays]
-    takes_float32 = not trial.owns_blocks and (trial.op.dtypes is None or np.dtype(np.float32) in trial.op.dtypes)
+    takes_float32 = not trial.owns_blocks and (trial.op._dtypes is None or np.dtype(np.float32) in trial.op._dtypes)
     if takes_float32 and any(a.dtype == np.float64 for a in trial.sample.arrays) and trial.accepts(narrow):
         yield narrow
 
@@ -115,7 +115,7 @@ def _extreme(trial: Trial) -> Iterator[Arrays]:
 def _shapes(trial: Trial, arrays: Arrays) -> None:
     block = trial.traced(arrays)
     inferred, computed = list(map(block.spec, block.results)), list(map(Spec.of, trial.run(*arrays)))
-    Spec.check_all("its results", inferred, computed)
+    Spec.check_all(inferred, computed, "its results")
 
 
 def _values(trial: Trial, arrays: Arrays) -> None:
@@ -153,7 +153,7 @@ def _unusual(trial: Trial, arrays: Arrays) -> None:
             if double and value.size and trial.op.pure:
                 far = ~np.isclose(value, wanted, 1e-3, 1e-3 * np.abs(wanted).max(initial=0, where=fits) + 1e-9)
                 assert_none(fits & far, value, wanted, f"output {position} differs from the reference")
-    if finite and trial.op.grad and _differentiable(1)(trial.op, "") and all(np.isfinite(a).all() for a in actual):
+    if finite and trial.op._grad and _differentiable(1)(trial.op, "") and all(np.isfinite(a).all() for a in actual):
         for grad in first_gradients(trial.apply, arrays):
             assert_none(np.isnan(grad), grad, np.nan_to_num(grad), "the gradient is NaN, though the values are finite,")
 
@@ -192,9 +192,9 @@ def _saved(trial: Trial, arrays: Arrays) -> None:
 
 def _differentiable(order: int) -> Callable[[AnyOp, str], bool]:
     def applies(op: AnyOp, _: str) -> bool:
-        in_double = op.dtypes is None or np.dtype(np.float64) in op.dtypes  # as finite differences need
+        in_double = op._dtypes is None or np.dtype(np.float64) in op._dtypes  # as finite differences need
         return (
-            bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and in_double and (op.order or 2) >= order
+            bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and in_double and (op._order or 2) >= order
         )
 
     return applies

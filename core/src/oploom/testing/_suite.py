@@ -38,8 +38,10 @@ class Case(NamedTuple):
             raise AssertionError(f"{message}\n  input:    {given}\n  fix:      {check.fix}") from None
 
 
-def ops_of(plugin: str) -> list[AnyOp]:
-    """The ops that an installed plugin registers."""
+def ops_of(plugin: str | None = None) -> list[AnyOp]:
+    """The ops that an installed plugin registers, or those of every enabled one."""
+    if plugin is None:
+        return _registry.enabled_ops()
     if (name := _catalog.normalized(plugin)) not in _catalog.plugins():
         raise OploomError(f"no plugin named {plugin!r} is installed. {suggest(name, _catalog.plugins())}")
     if reason := _selection.current().why_off(name, ops=True):
@@ -57,9 +59,9 @@ def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> list[
         chosen, offered = _scope(item)
         for device in devices or offered or [name for name, fault in device_faults().items() if not fault]:
             get_device(device)
-            for op in (op for op in chosen if op.schema.outputs):
+            for op in (op for op in chosen if op.outputs):
                 names = [
-                    name for name, check in CHECKS.items() if check.applies(op, device) and name not in op.skip_checks
+                    name for name, check in CHECKS.items() if check.applies(op, device) and name not in op._skip_checks
                 ]
                 found += [Case(op, name, device) for name in names[: None if op.samples and op.reference else 1]]
     if not found:
@@ -93,8 +95,8 @@ def _scope(item: AnyOp | str) -> tuple[list[AnyOp], list[str]]:
 
 def left_out(op: AnyOp) -> str:
     """The checks that do not apply to an op, with its own reasons where it gives any."""
-    names = [name for name, check in CHECKS.items() if not check.applies(op, "") and name not in op.skip_checks]
-    return ", ".join([*names, *(f"{name} ({reason})" for name, reason in op.skip_checks.items())])
+    names = [name for name, check in CHECKS.items() if not check.applies(op, "") and name not in op._skip_checks]
+    return ", ".join([*names, *(f"{name} ({reason})" for name, reason in op._skip_checks.items())])
 
 
 def check_op(op: AnyOp, device: str = "numpy") -> None:

@@ -2,7 +2,7 @@
 
 from . import kernels, steps
 from ._cache import KernelCache
-from ._running import Signature, host_function, index_error, neutral
+from ._running import Signature, host_function, index_error
 from ._schedule import schedule
 from ._target import Target
 from ._text import schedule_text, summary
@@ -14,7 +14,6 @@ __all__ = [
     "host_function",
     "index_error",
     "kernels",
-    "neutral",
     "schedule",
     "schedule_text",
     "steps",

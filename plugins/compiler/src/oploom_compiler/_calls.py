@@ -20,7 +20,7 @@ def call_steps(
     sizes = [math.prod(map(int, spec.shape)) for spec in specs]
     outputs = [given.get(i) or Buffer(sizes[i] * spec.dtype.itemsize) for i, spec in enumerate(specs)]
     if not call.native:
-        read, slots = iter(inputs), ol.op(op.type).schema.inputs
+        read, slots = iter(inputs), ol.op(op.type).inputs
         operands = [None if slot.shape_only else next(read) for slot in slots for _ in op.inputs[slot.name]]
         return [HostCall(alone(op, call.block), operands, outputs)]
     if op.type == "math.cond":

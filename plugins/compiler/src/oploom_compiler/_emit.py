@@ -6,7 +6,7 @@ from ._formulas import Place, Term
 from ._fuse import Group
 from ._layout import Layout, loop_nest
 from ._nodes import DType, Node
-from .kernels import Access, Instruction, Kernel, LoopKernel, Matrix, ProductKernel, Store
+from .kernels import Access, Instruction, Kernel, LoopKernel, Matrix, ProductKernel, Span, Store
 
 
 def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[Node]]:
@@ -40,7 +40,9 @@ def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[N
     kernel = LoopKernel(sizes, tuple(instructions), stores)
     if not first.factors:
         return kernel, list(buffers)
-    left, right = (Matrix(buffer(node), offset, *groups) for node, offset, groups in first.factors)
+    left, right = (
+        Matrix(buffer(node), offset, *(Span(group.axes) for group in groups)) for node, offset, groups in first.factors
+    )
     return ProductKernel(first.value.dtype, left, right, kernel), list(buffers)
 
 

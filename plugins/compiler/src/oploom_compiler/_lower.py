@@ -47,7 +47,7 @@ def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[
             if (node := _primitive(use, op)) is not None:
                 nodes[names[0]] = node
                 continue
-        slots = ol.op(op.type).schema.inputs
+        slots = ol.op(op.type).inputs
         read = tuple(nodes[name] for slot in slots if not slot.shape_only for name in op.inputs[slot.name])
         call = graph.add(Call(0, np.dtype(bool), read, op, block, whole_buffers))
         for position, name in enumerate(names):

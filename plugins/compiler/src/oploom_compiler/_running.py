@@ -1,4 +1,4 @@
-"""What every native device needs to run a schedule: its signature, its host calls, and the rules that kernels share."""
+"""What every native device needs to run a schedule: its signature, its host calls and its errors."""
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +16,17 @@ def _type(spec: ol.Spec) -> tuple[tuple[int, ...], DType]:
 
 
 class Signature:
-    """`results` has, for each, the position of the argument that it takes over or None, its shape and its dtype."""
+    """What a block's plan takes and gives.
+
+    Each of `results` is the position of the argument that it takes over or None, its shape and its dtype.
+    """
 
     def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int]) -> None:
         self._args = [_type(block.spec(name)) for name in block.args]
         self.results = [(donate.get(i), *_type(block.spec(name))) for i, name in enumerate(block.results)]
 
     def check(self, args: Sequence[ol.Array]) -> None:
-        """Kernels trust their sizes, so other arguments must never reach them."""
+        """Raise unless the shapes and dtypes are the block's. Kernels trust those."""
         if [(arg.shape, arg.dtype) for arg in args] != self._args:
             expected = [ol.Spec(shape, dtype) for shape, dtype in self._args]
             raise ol.OploomError(f"the plan takes {expected}, got {list(map(ol.Spec.of, args))}")
@@ -59,13 +62,3 @@ def host_function(
 def index_error(index: int, bound: int, source: str) -> ol.OploomError:
     """For a `checked` instruction that failed in a launch with this `source`."""
     return ol.OploomError(f"the index {index} is out of range for an axis of size {bound}\n  in {source}")
-
-
-def neutral(mode: str, dtype: DType) -> float:
-    """The value that a reduction starts from."""
-    if mode in ("sum", "prod"):
-        return mode == "prod"
-    if dtype.kind == "b":
-        return mode == "min"
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if mode == "max" else high

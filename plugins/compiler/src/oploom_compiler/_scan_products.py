@@ -207,7 +207,7 @@ class _Scan:
         return self._add(self._new(view.type, [name], view.origin, **attrs))
 
     def _new(self, op_type: str, inputs: Sequence[str], origin: str = "", **attrs: Any) -> ol.OpDesc:
-        slots = [slot.name for slot in ol.op(op_type).schema.inputs]
+        slots = [slot.name for slot in ol.op(op_type).inputs]
         held = {slots[0]: inputs} if len(slots) == 1 else dict(zip(slots, inputs, strict=True))
         return ol.OpDesc(op_type, held, {}, attrs, origin=origin or self._op.origin)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ._layout import Layout
-from .kernels import LoopKernel, Matrix, ProductKernel
+from .kernels import LoopKernel, Matrix, ProductKernel, Span
 from .steps import Buffer, Launch
 
 _CACHED_OPERAND_BYTES = 256 << 10
@@ -46,7 +46,7 @@ def cut_of(launch: Launch) -> Cut | None:
         leading = [left.batch, right.batch] if left.batch.axes else [left.rows]
         if not leading[0].axes:
             return None
-        units = math.gcd(units, *(layout.axes[0][0] for layout in leading))
+        units = math.gcd(units, *(span.axes[0][0] for span in leading))
         work += math.prod(loops.sizes) * left.columns.size // 2
         rows = None if left.batch.axes else left.rows.size
         if rows and right.rows.size * right.columns.size * kernel.dtype.itemsize > _CACHED_OPERAND_BYTES:
@@ -74,8 +74,9 @@ def first_slab(kernel: object, count: int) -> LoopKernel | ProductKernel:
         return kernel._replace(sizes=(kernel.sizes[0] // count, *kernel.sizes[1:]))
     assert isinstance(kernel, ProductKernel)
 
-    def shortened(layout: Layout) -> Layout:
-        return Layout.of([layout.axes[0][0] // count, *(size for size, _ in layout.axes[1:])], layout.strides)
+    def shortened(span: Span) -> Span:
+        (size, stride), *inner = span.axes
+        return Span(Layout.along([(size // count, stride), *inner]).axes)
 
     left, right, epilogue = kernel.left, kernel.right, first_slab(kernel.epilogue, count)
     assert isinstance(epilogue, LoopKernel)

@@ -1,7 +1,7 @@
 """What a device tells the compiler about itself."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import oploom as ol
 
@@ -20,6 +20,7 @@ class Target:
     device: ol.Device
     functions: Collection[str]
     dtypes: Collection[DType]
+    _: KW_ONLY
 
     refine: Refine | None = None
     """`refine(launch, steady, serial)` gives the launches that do its work on this device, perhaps with new buffers.
@@ -35,5 +36,6 @@ class Target:
     """The private memory that the device has for the body of a `Slabs` step, or 0 if it has no such step."""
 
     def generates(self, op_type: str) -> bool:
+        """Whether the device has its own code for this op."""
         family, _, name = op_type.partition(".")
         return op_type in PRIMITIVES or (family == "math" and name in self.functions)

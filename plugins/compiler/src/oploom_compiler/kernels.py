@@ -5,7 +5,11 @@ A kernel names its buffers by position. Offsets and strides count elements.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from ._layout import Layout
 from ._nodes import REDUCERS, DType
@@ -17,13 +21,15 @@ __all__ = [
     "DeviceKernel",
     "Instruction",
     "Kernel",
-    "Layout",
     "LoopKernel",
     "Matrix",
     "ProductKernel",
     "RunningKernel",
     "SortKernel",
+    "Span",
     "Store",
+    "dense_strides",
+    "neutral",
 ]
 
 
@@ -37,8 +43,9 @@ class Access(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """A value computed from earlier ones. `function` is a scalar primitive's name, or one of these:
+    """A value computed from earlier ones.
 
+    `function` is a scalar primitive's name, or one of these:
     - `constant`: `detail` is its bytes.
     - `load`: `detail` is an `Access`.
     - `position`: the element number that the `Access` in `detail` reaches.
@@ -99,14 +106,31 @@ class LoopKernel(NamedTuple):
         return sorted(loops)
 
 
+class Span(NamedTuple):
+    """One axis of a `Matrix`, as the `(size, stride)` of the buffer's axes that make it up, outermost first.
+
+    None has size 1, and no two could be merged.
+    """
+
+    axes: tuple[tuple[int, int], ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(size for size, _ in self.axes)
+
+    @property
+    def strides(self) -> list[int]:
+        return [stride for _, stride in self.axes]
+
+
 class Matrix(NamedTuple):
-    """A batch of matrices, each axis of which may be several axes of the buffer."""
+    """A batch of matrices."""
 
     buffer: int
     offset: int
-    batch: Layout
-    rows: Layout
-    columns: Layout
+    batch: Span
+    rows: Span
+    columns: Span
 
 
 class ProductKernel(NamedTuple):
@@ -157,3 +181,18 @@ class DeviceKernel(Protocol):
 
 
 Kernel: TypeAlias = LoopKernel | ProductKernel | RunningKernel | SortKernel
+
+
+def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
+    """For an `Access` that goes through a buffer in order, over loops of these sizes."""
+    return Layout.identity(math.prod(sizes)).strides_over(sizes)
+
+
+def neutral(mode: str, dtype: DType) -> float:
+    """The value that a reduction starts from."""
+    if mode in ("sum", "prod"):
+        return mode == "prod"
+    if dtype.kind == "b":
+        return mode == "min"
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if mode == "max" else high

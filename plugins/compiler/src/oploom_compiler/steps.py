@@ -9,7 +9,7 @@ import oploom as ol
 
 from .kernels import DeviceKernel, Kernel, LoopKernel
 
-__all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Slabs", "Step", "While", "inner_schedules"]
+__all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Slabs", "Step", "While"]
 
 
 @dataclass(eq=False)
@@ -23,7 +23,10 @@ class Buffer:
 
 @dataclass
 class Launch:
-    """`source` names the op, for a kernel that can fail. `origins` are the user's lines and ops that it computes."""
+    """Runs a kernel.
+
+    `source` names the op, for a kernel that can fail. `origins` are the user's lines and ops that it computes.
+    """
 
     kernel: Kernel | DeviceKernel
     buffers: list[Buffer]
@@ -139,7 +142,7 @@ Step: TypeAlias = Launch | HostCall | Scan | While | Branch | Slabs
 
 @dataclass
 class Schedule:
-    """A result that takes over a donated argument is the same `Buffer` as that argument."""
+    """Steps, in order. A result that takes over a donated argument is the same `Buffer` as that argument."""
 
     args: list[Buffer]
     results: list[Buffer]

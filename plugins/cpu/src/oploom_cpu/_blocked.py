@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from oploom_compiler.kernels import Layout, Matrix, ProductKernel
+from oploom_compiler.kernels import Matrix, ProductKernel, Span
 
 from ._frame import ceil_div
 from ._functions import DType
@@ -98,14 +98,14 @@ class Packing(NamedTuple):
         return {1}
 
     def __str__(self) -> str:
-        return f"pack [{','.join(str(layout.size) for layout in self.matrix[2:])}] in panels of {self.panels.width}"
+        return f"pack [{','.join(str(span.size) for span in self.matrix[2:])}] in panels of {self.panels.width}"
 
 
-def stride_of(layout: Layout) -> int | None:
-    """The one stride of a layout that has no more."""
-    return None if len(layout.axes) > 1 else layout.axes[0][1] if layout.axes else 0
+def stride_of(span: Span) -> int | None:
+    """The one stride of a span that has no more."""
+    return None if len(span.axes) > 1 else span.axes[0][1] if span.axes else 0
 
 
-def stride_within(layout: Layout, run: int) -> int | None:
+def stride_within(span: Span, run: int) -> int | None:
     """The one stride inside each aligned run of that length, if there is one."""
-    return stride_of(layout) if len(layout.axes) < 2 else None if layout.axes[-1][0] % run else layout.axes[-1][1]
+    return stride_of(span) if len(span.axes) < 2 else None if span.axes[-1][0] % run else span.axes[-1][1]

@@ -27,7 +27,7 @@ class CpuDevice(ol.Device):
         dtypes = {np.dtype(code) for code in "?bhiqBHIQfd" + "e" * machine.converts_half}
         functions = {*FUNCTIONS, "astype"} - (set() if machine.has_fma else {"fma"})
         refined = functools.partial(refine, machine)
-        return oploom_compiler.Target(self, functions, dtypes, refined, sets_up=True, slab_bytes=SLAB_BYTES)
+        return oploom_compiler.Target(self, functions, dtypes, refine=refined, sets_up=True, slab_bytes=SLAB_BYTES)
 
     def place(self, array: Any, *, copy: bool = False) -> ol.Array:
         given = super().place(array)

@@ -1,7 +1,6 @@
 """Code for the kernels that work along whole lines: running totals, and sorting."""
 
-from oploom_compiler import neutral
-from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store
+from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store, neutral
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame, ceil_div

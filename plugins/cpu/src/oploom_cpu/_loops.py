@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from oploom_compiler import neutral
-from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store
+from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store, neutral
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame, ceil_div, digits, dot

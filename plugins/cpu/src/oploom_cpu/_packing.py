@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from oploom_compiler.kernels import Layout, Matrix
+from oploom_compiler.kernels import Matrix, Span
 
 from ._blocked import Packing, Panels, stride_of, stride_within
 from ._frame import Frame, ceil_div, digits, dot
@@ -13,16 +13,16 @@ from ._ir import I64, Function, Index, Type, Value
 _ELEMENTS_PER_CHUNK = 16_384
 
 
-def position(layout: Layout, index: Value) -> Index:
-    return dot(digits(index, [size for size, _ in layout.axes]), layout.strides)
+def position(span: Span, index: Value) -> Index:
+    return dot(digits(index, [size for size, _ in span.axes]), span.strides)
 
 
-def positions(layout: Layout, start: Value, count: Value, table: Value) -> Callable[[Value], Index]:
-    """Where each of `count` elements lies. A layout of several axes, as a convolution has, goes through `table`."""
-    if (stride := stride_of(layout)) is not None:
+def positions(span: Span, start: Value, count: Value, table: Value) -> Callable[[Value], Index]:
+    """Where each of `count` elements lies. A span of several axes, as a convolution has, goes through `table`."""
+    if (stride := stride_of(span)) is not None:
         return lambda k: (start + k) * stride
     with table.function.loop(0, count) as k:
-        table.store(table.function.index(position(layout, start + k.index)), k.index)
+        table.store(table.function.index(position(span, start + k.index)), k.index)
     return lambda k: table.load(I64, k)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from oploom_compiler.kernels import Access, Instruction, Layout, LoopKernel, Matrix, ProductKernel, Store
+from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Span, Store, dense_strides
 from oploom_compiler.steps import Buffer, Launch
 
 from ._blocked import BlockedProduct, Blocking, Packing
@@ -40,7 +40,9 @@ def _product(machine: Machine, kernel: ProductKernel, launch: Launch, blocking: 
         if reading == "packed":
             buffers.append(Buffer(packing.nbytes))
             before.append(Launch(packing, [buffers[operands[side].buffer], buffers[-1]], "", launch.origins))
-            operands[side] = Matrix(len(buffers) - 1, 0, *(Layout.identity(axis.size) for axis in operands[side][2:]))
+            operands[side] = Matrix(
+                len(buffers) - 1, 0, *(Span(((axis.size, 1),) * (axis.size > 1)) for axis in operands[side][2:])
+            )
     kernel = kernel._replace(left=operands[0], right=operands[1])
     if blocking.parts == 1:
         return [*before, _blocked(BlockedProduct(kernel, blocking), buffers, launch)]
@@ -64,7 +66,7 @@ def _blocked(product: BlockedProduct, buffers: list[Buffer], launch: Launch) -> 
 
 def _summing_parts(epilogue: LoopKernel, buffer: int, parts: int, size: int) -> LoopKernel:
     """The epilogue, with the sum of the parts in `buffer` where it had the product."""
-    strides, (product, *rest) = Layout.identity(size).strides_over(epilogue.sizes), epilogue.instructions
+    strides, (product, *rest) = dense_strides(epilogue.sizes), epilogue.instructions
     assert product.function == "product"
     head = [Instruction("load", product.dtype, (), Access(buffer, 0, strides))]
     for part in range(1, parts):

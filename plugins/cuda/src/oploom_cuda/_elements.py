@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from oploom_compiler.kernels import Access, Instruction, Layout, LoopKernel, Store
+from oploom_compiler.kernels import Access, Instruction, LoopKernel, Span, Store
 
 from ._scalars import DType, applied, cast, combined, constant, loaded, register_type, stored
 from ._tasks import preamble
@@ -20,9 +20,9 @@ def digits(index: str, sizes: Sequence[int]) -> list[str]:
     ]
 
 
-def position_in(layout: Layout, index: str) -> str:
-    coordinates = digits(index, [size for size, _ in layout.axes])
-    return " + ".join(f"{c} * {stride}" for c, (_, stride) in zip(coordinates, layout.axes, strict=True)) or "0"
+def position_in(span: Span, index: str) -> str:
+    coordinates = digits(index, [size for size, _ in span.axes])
+    return " + ".join(f"{c} * {stride}" for c, (_, stride) in zip(coordinates, span.axes, strict=True)) or "0"
 
 
 def extent(axes: Iterable[tuple[int, int]], offset: int = 0) -> int:
@@ -32,10 +32,6 @@ def extent(axes: Iterable[tuple[int, int]], offset: int = 0) -> int:
 
 def copying(sizes: Sequence[int], dtype: DType, source: Access, target: Access, mode: str = "set") -> LoopKernel:
     return LoopKernel(tuple(sizes), (Instruction("load", dtype, (), source),), (Store(0, target, mode),))
-
-
-def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
-    return Layout.identity(math.prod(sizes)).strides_over(sizes)
 
 
 class Elements:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from oploom_compiler import neutral
-from oploom_compiler.kernels import Access, LoopKernel
+from oploom_compiler.kernels import Access, LoopKernel, dense_strides, neutral
 
-from ._elements import Elements, copying, row_major
+from ._elements import Elements, copying
 from ._scalars import combined, constant, register_type
 from ._tasks import RESIDENT_THREADS, THREADS, Code, Operand, Tasks, ceil_div, own_index, power_of_two
 
@@ -136,5 +135,5 @@ def add_reduction(tasks: Tasks, kernel: LoopKernel, operands: Sequence[Operand])
     for _, store, dtype in totals if parts > 1 else ():
         sizes, (buffer, offset, strides, _) = [parts, *(kernel.sizes[loop] for loop in kept)], store.access
         target = Access(1, offset, (0, *(strides[loop] for loop in kept)))
-        combining = copying(sizes, dtype, Access(0, 0, row_major(sizes)), target, store.mode)
+        combining = copying(sizes, dtype, Access(0, 0, dense_strides(sizes)), target, store.mode)
         add_reduction(tasks, combining, [own[buffer], operands[buffer]])

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Container, Sequence
 
-from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Store
+from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Store, dense_strides
 
-from ._elements import Elements, copying, row_major
+from ._elements import Elements, copying
 from ._loops import add_map, add_reduction
 from ._tasks import Code, Factor, Gemm, Operand, Tasks
 from ._tiles import SMALLEST_TILE, product_body, tiling
@@ -83,18 +83,20 @@ def _readable(
     outer, inner = (matrix.columns, matrix.rows) if transposed else (matrix.rows, matrix.columns)
     sizes, strides = zip(*matrix.batch.axes, *outer.axes, *inner.axes, strict=True)
     packed = tasks.spare(math.prod(sizes), kernel.dtype)
-    packing = copying(sizes, kernel.dtype, Access(0, matrix.offset, strides), Access(1, 0, row_major(sizes)))
+    packing = copying(sizes, kernel.dtype, Access(0, matrix.offset, strides), Access(1, 0, dense_strides(sizes)))
     add_map(tasks, packing, [operands[matrix.buffer], packed])
     return Factor(0, transposed, inner.size, outer.size * inner.size), packed
 
 
 def _plain(kernel: ProductKernel, sizes: tuple[int, ...], buffer: int) -> LoopKernel:
     """The epilogue that only stores the product."""
-    return LoopKernel(sizes, (Instruction("product", kernel.dtype),), (Store(0, Access(buffer, 0, row_major(sizes))),))
+    return LoopKernel(
+        sizes, (Instruction("product", kernel.dtype),), (Store(0, Access(buffer, 0, dense_strides(sizes))),)
+    )
 
 
 def _add_epilogue(tasks: Tasks, kernel: ProductKernel, operands: Sequence[Operand], result: Operand) -> None:
     epilogue = kernel.epilogue
-    load = Instruction("load", kernel.dtype, (), Access(len(operands), 0, row_major(epilogue.sizes)))
+    load = Instruction("load", kernel.dtype, (), Access(len(operands), 0, dense_strides(epilogue.sizes)))
     instructions = tuple(load if item.function == "product" else item for item in epilogue.instructions)
     add_map(tasks, epilogue._replace(instructions=instructions), [*operands, result])

@@ -1,10 +1,10 @@
-"""Code for a matrix product that reads its factors through any layout and applies its epilogue in the same launch."""
+"""Code for a matrix product that reads its factors through any span and applies its epilogue in the same launch."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from oploom_compiler.kernels import Layout, Matrix, ProductKernel
+from oploom_compiler.kernels import Matrix, ProductKernel, Span
 
 from ._elements import Elements, extent, position_in
 from ._scalars import memory_type, wrapping_type
@@ -72,7 +72,7 @@ def product_body(kernel: ProductKernel, cut: Tiling) -> str:
         epilogue.reach, depth, *(extent([a for part in m[2:] for a in part.axes], m.offset) for m in (left, right))
     )
 
-    def moves(name: str, matrix: Matrix, lines: Layout, deep: Layout) -> tuple[str, str]:
+    def moves(name: str, matrix: Matrix, lines: Span, deep: Span) -> tuple[str, str]:
         """From memory to registers, and from there to shared memory. Lines past the end repeat the last."""
         line, level = f"e % {tile}", f"e / {tile}"
         if _innermost_stride(deep) < _innermost_stride(lines):
@@ -132,5 +132,5 @@ def product_body(kernel: ProductKernel, cut: Tiling) -> str:
         }}"""
 
 
-def _innermost_stride(layout: Layout) -> float:
-    return abs(layout.axes[-1][1]) if layout.axes else float("inf")
+def _innermost_stride(span: Span) -> float:
+    return abs(span.axes[-1][1]) if span.axes else float("inf")

@@ -56,9 +56,9 @@ def cond_op(predicate: ol.Spec, xs: Sequence[ol.Spec], *, then: ol.BlockDesc, ot
     """Run `then(*xs)` if the predicate holds, else `otherwise(*xs)`."""
     check_predicate(predicate)
     for block in (then, otherwise):
-        ol.Spec.check_all("a branch's arguments", xs, list(map(block.spec, block.args)))
+        ol.Spec.check_all(xs, list(map(block.spec, block.args)), "a branch's arguments")
     first, second = (list(map(block.spec, block.results)) for block in (then, otherwise))
-    ol.Spec.check_all("the second branch's results, like the first's,", first, second)
+    ol.Spec.check_all(first, second, "the second branch's results, like the first's,")
     return [a.unify(b) for a, b in zip(first, second, strict=True)]
 
 

@@ -58,11 +58,14 @@ def getitem(x: ol.Operand, key: Any, /) -> ol.Var:
 class at:
     """A changed copy of `x`: `at(x)[key].set(values)` or `.add(values)`, with any key that `x[key]` takes."""
 
-    def __init__(self, x: ol.Operand, key: Any = ..., /) -> None:
-        self._x, self._key = operand(x), key
+    def __init__(self, x: ol.Operand, /) -> None:
+        self._x = operand(x)
+        self._key: Any = ...
 
     def __getitem__(self, key: Any) -> "at":
-        return at(self._x, key)
+        selected = at(self._x)
+        selected._key = key
+        return selected
 
     def set(self, values: ol.Operand) -> ol.Var:
         """Where an index is repeated, the last value wins."""

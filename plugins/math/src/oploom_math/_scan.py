@@ -67,9 +67,9 @@ def scan_op(
             raise ValueError("a scalar has no axis to loop over")
         dims.unify(length, x.shape[0], "the number of steps and the length of each sequence")
     slices = [ol.Spec(x.shape[1:], x.dtype) for x in xs]
-    ol.Spec.check_all("the step's arguments", [*init, *slices, *captured], list(map(body.spec, body.args)))
+    ol.Spec.check_all([*init, *slices, *captured], list(map(body.spec, body.args)), "the step's arguments")
     results = list(map(body.spec, body.results))
-    ol.Spec.check_all("the state that a step returns", init, results[: len(init)])
+    ol.Spec.check_all(init, results[: len(init)], "the state that a step returns")
     return list(init), [ol.Spec((length, *y.shape), y.dtype) for y in results[len(init) :]]
 
 

@@ -47,7 +47,7 @@ def _searched(x1: ol.Spec, x2: ol.Spec, sorter: ol.Spec | None, *, side: Side) -
     if x1.ndim != 1:
         raise ValueError("the sorted array must be a vector")
     if sorter is not None:
-        ol.Spec.check_all("the sorter", [ol.Spec(x1.shape, sorter.dtype)], [sorter])
+        ol.Spec.check_all([ol.Spec(x1.shape, sorter.dtype)], [sorter], "the sorter")
     return ol.Spec(x2.shape, np.int64)
 
 

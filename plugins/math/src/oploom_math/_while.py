@@ -100,10 +100,10 @@ def while_op(
 ) -> list[ol.Spec]:
     """Run `body(*carries, *captured) -> carries` while `condition` holds, which it does at most `bound` times."""
     for block in (condition, body):
-        ol.Spec.check_all("a loop's arguments", [*init, *captured], list(map(block.spec, block.args)))
+        ol.Spec.check_all([*init, *captured], list(map(block.spec, block.args)), "a loop's arguments")
     (predicate,) = map(condition.spec, condition.results)
     check_predicate(predicate)
-    ol.Spec.check_all("the state that a step returns", init, list(map(body.spec, body.results)))
+    ol.Spec.check_all(init, list(map(body.spec, body.results)), "the state that a step returns")
     return list(init)
 
 

@@ -51,6 +51,11 @@ class MpiRanks(Ranks):
         return _draws.Share(batch, start, total).of(block)
 
 
+def for_fit() -> Ranks:
+    ol.op("mpi.all_reduce")  # says why, if the plugin is broken or switched off
+    return MpiRanks()
+
+
 def current() -> Ranks:
     return MpiRanks() if world() else Ranks()
 

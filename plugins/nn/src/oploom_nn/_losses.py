@@ -95,7 +95,7 @@ def cross_entropy(
     surprise = -xp.moveaxis(log_softmax(logits, axis=axis), axis, -1)
     classes = surprise.shape[-1]
     if weight is not None:
-        ol.Spec.check_all("the class weights", [ol.Spec([classes], weight.dtype)], [weight.spec])
+        ol.Spec.check_all([ol.Spec([classes], weight.dtype)], [weight.spec], "the class weights")
         surprise = surprise * weight
     if labels.dtype.kind == "f" and labels.ndim == logits.ndim:
         targets = xp.moveaxis(_same_shape(logits, labels), axis, -1)
@@ -103,7 +103,7 @@ def cross_entropy(
         return _reduced(xp.sum(targets * surprise, axis=-1), reduction)
 
     rows = ol.Spec(surprise.shape[:-1], labels.dtype)
-    ol.Spec.check_all("the labels, one for each row of logits,", [rows], [labels.spec])
+    ol.Spec.check_all([rows], [labels.spec], "the labels, one for each row of logits,")
     counted = xp.astype(labels, xp.int64) != ignore_index
     index = xp.where(counted, strict_index(labels, "labels"), 0)
     losses = xp.take_along_axis(surprise, index[..., None], axis=-1)[..., 0]

@@ -1,7 +1,7 @@
 """Layers: functions that declare their own parameters, for use inside `oploom.trace`.
 
 A layer called `name` declares `name.weight`, `name.bias` and so on; calling it again with that name shares them.
-Initial values follow PyTorch's rules, and depend only on the name, their `seed` and `oploom.seed`.
+Initial values follow PyTorch's rules, and depend only on the name and `oploom.seed`.
 """
 
 import math
@@ -16,10 +16,6 @@ from . import _convolution, _linear, _norms
 from ._common import Ints
 
 __all__ = ["batch_norm", "conv", "conv_transpose", "embedding", "group_norm", "layer_norm", "linear", "rms_norm"]
-
-
-def _generator(name: str, seed: int) -> "np.random.Generator":
-    return np.random.default_rng([seed, ol.seed(), *name.encode(errors="replace")])
 
 
 def _dtype(x: ol.Var) -> np.dtype[np.floating]:
@@ -48,13 +44,14 @@ def _per_group(count: int, groups: int, name: str) -> int:
     return count // groups
 
 
-def _affine(
-    x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool, seed: int
-) -> list[ol.Var | None]:
+def _affine(x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool) -> list[ol.Var | None]:
     _check_weight(name, shape, 8 + _dtype(x).itemsize)  # It is drawn in float64.
-    rng, bound = _generator(name, seed), 1 / math.sqrt(fan_in)
-    shapes = {"weight": shape} | ({"bias": [outputs]} if bias else {})
-    return [ol.parameter(f"{name}.{key}", rng.uniform(-bound, bound, s).astype(_dtype(x))) for key, s in shapes.items()]
+    bound = 1 / math.sqrt(fan_in)
+
+    def uniform(key: str, shape: Sequence[int]) -> ol.Var:
+        return ol.parameter(f"{name}.{key}", lambda rng: rng.uniform(-bound, bound, shape).astype(_dtype(x)))
+
+    return [uniform("weight", shape), uniform("bias", [outputs]) if bias else None]
 
 
 def _filled(x: ol.Var, name: str, key: str, axis: int, value: float, trainable: bool = True) -> ol.Var:
@@ -66,10 +63,10 @@ def _window(x: ol.Var, size: Ints) -> tuple[int, ...]:
     return tuple(size) if isinstance(size, Sequence) else (size,) * (x.ndim - 2)
 
 
-def linear(x: ol.Var, features: int, *, name: str, bias: bool = True, seed: int = 0) -> ol.Var:
+def linear(x: ol.Var, features: int, *, name: str, bias: bool = True) -> ol.Var:
     """An affine map of the last axis to `features` values."""
     inputs = _fixed(x, -1, name)
-    return _linear.linear(x, *_affine(x, name, (inputs, features), inputs, features, bias, seed))
+    return _linear.linear(x, *_affine(x, name, (inputs, features), inputs, features, bias))
 
 
 def conv(
@@ -80,12 +77,11 @@ def conv(
     name: str,
     bias: bool = True,
     groups: int = 1,
-    seed: int = 0,
     **geometry: Ints | str,
 ) -> ol.Var:
     """A convolution of `[batch, channels, ...]`. It passes on `stride`, `padding` and `dilation`."""
     shape = (filters, _per_group(_fixed(x, 1, name), groups, name), *_window(x, size))
-    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias)
     return _convolution.conv(x, *parameters, groups=groups, **geometry)
 
 
@@ -97,20 +93,19 @@ def conv_transpose(
     name: str,
     bias: bool = True,
     groups: int = 1,
-    seed: int = 0,
     **geometry: Ints,
 ) -> ol.Var:
     """A transposed convolution. It passes on `stride`, `padding`, `output_padding` and `dilation`."""
     shape = (_fixed(x, 1, name), _per_group(filters, groups, name), *_window(x, size))
-    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias, seed)
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias)
     return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)
 
 
-def embedding(indices: ol.Var, count: int, features: int, *, name: str, seed: int = 0) -> ol.Var:
+def embedding(indices: ol.Var, count: int, features: int, *, name: str) -> ol.Var:
     """A float32 table of `count` rows, drawn from the standard normal distribution."""
     _check_weight(name, (count, features), 2 * 4)  # The program keeps a copy.
-    table = _generator(name, seed).standard_normal((count, features), np.float32)
-    return _linear.embedding(indices, ol.parameter(f"{name}.weight", table))
+    table = ol.parameter(f"{name}.weight", lambda rng: rng.standard_normal((count, features), np.float32))
+    return _linear.embedding(indices, table)
 
 
 def layer_norm(x: ol.Var, *, name: str, eps: float = 1e-5) -> ol.Var:

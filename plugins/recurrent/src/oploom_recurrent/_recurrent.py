@@ -136,8 +136,8 @@ def recurrent_op(
         steps = dims.unify(steps, x.shape[0], "the inputs' numbers of steps")
     slices, results = [ol.Spec(x.shape[1:], x.dtype) for x in inputs], list(map(step.spec, step.results))
     count = len(results) - len(initial_states)
-    ol.Spec.check_all("the step's arguments", [*slices, *initial_states, *parameters], list(map(step.spec, step.args)))
-    ol.Spec.check_all("the states that a step returns", initial_states, results[max(count, 0) :])
+    ol.Spec.check_all([*slices, *initial_states, *parameters], list(map(step.spec, step.args)), "the step's arguments")
+    ol.Spec.check_all(initial_states, results[max(count, 0) :], "the states that a step returns")
     if lengths is not None:
         if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or not all(x.ndim for x in results):
             raise ValueError(

@@ -21,7 +21,10 @@ class Stacking(TypedDict, total=False):
     layers: int
     bidirectional: bool
     lengths: ol.Operand | None
-    seed: int
+
+
+def _uniform(name: str, shape: tuple[int, ...], bound: float, dtype: np.dtype[Any]) -> ol.Var:
+    return ol.parameter(name, lambda rng: rng.uniform(-bound, bound, shape).astype(dtype))
 
 
 def _stack(
@@ -35,7 +38,6 @@ def _stack(
     layers: int = 1,
     bidirectional: bool = False,
     lengths: ol.Operand | None = None,
-    seed: int = 0,
     **attrs: Any,
 ) -> Any:
     """`widths` has each vector parameter's size, in units of `hidden`. The bias has one for each gate."""
@@ -59,9 +61,8 @@ def _stack(
         shapes = {"w_input": (int(x.shape[2]), gates), "w_hidden": (hidden, gates)}
         for reverse in (False, True)[: 1 + bidirectional]:
             prefix = f"{name}.{layer}{'.reverse' * reverse}"
-            rng, bound = np.random.default_rng([seed, ol.seed(), *prefix.encode(errors="replace")]), hidden**-0.5
             weights = {
-                key: ol.parameter(f"{prefix}.{key}", rng.uniform(-bound, bound, shape).astype(x.dtype))
+                key: _uniform(f"{prefix}.{key}", shape, hidden**-0.5, x.dtype)
                 for key, shape in [*shapes.items(), *((key, (width * hidden,)) for key, width in widths.items())]
             }
             states = {key: state[len(finals)] for key, state in initial.items() if state is not None}

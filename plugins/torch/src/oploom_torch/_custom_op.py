@@ -22,8 +22,8 @@ _TAGS = (torch.Tag.cudagraph_unsafe,)  # A run on a card waits for it, which can
 
 
 def define(function: Callable[..., Any], name: str | None, outputs: int, device: str | None) -> Any:
-    if isinstance(function, ol.Op) and not any(slot.many for slot in function.schema.outputs):
-        outputs = len(function.schema.outputs)
+    if isinstance(function, ol.Op) and not any(slot.many for slot in function.outputs):
+        outputs = len(function.outputs)
     schema, derivatives = Schema(function, outputs), Derivatives(function, device)
     qualified = _unique(name, function)
     gradient = _gradient_op(f"{qualified}__gradient", derivatives)

@@ -16,7 +16,7 @@ class Schema:
     """An attribute with a default is optional to PyTorch. None leaves it at that default, unless it is a value too."""
 
     def __init__(self, function: Callable[..., Any], outputs: int) -> None:
-        source = function.function if isinstance(function, ol.Op) else function
+        source = inspect.unwrap(function) if isinstance(function, ol.Op) else function
         hints = typing.get_type_hints(source) if inspect.isfunction(source) else {}
         self.tensors: dict[str, str] = {}
         self._unwrapped: set[str] = set()

@@ -7,7 +7,7 @@ import oploom as ol
 from . import schedules
 from ._demo import digits
 from ._fit import FitResult, fit
-from ._optimizers import SGD, Adam, AdamW, RMSprop
+from ._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from ._ranks import Ranks
 from ._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
@@ -16,6 +16,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "FitResult",
+    "Optimizer",
     "RMSprop",
     "Ranks",
     "adam",

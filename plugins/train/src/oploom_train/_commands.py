@@ -111,7 +111,7 @@ def demo(output: Path, device: str | None) -> None:
     help="Step is a tenth after each third.",
 )
 @click.option("--warmup", type=click.IntRange(0), default=0, help="Steps over which the rate first rises.")
-@click.option("--freeze", "frozen", multiple=True, metavar="PATTERN", help="Leave matching parameters, as in 'fc1.*'.")
+@click.option("--freeze", multiple=True, metavar="PATTERN", help="Leave matching parameters, as in 'fc1.*'.")
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**63),
@@ -162,7 +162,7 @@ def _train(
         if plot:
             _reporting.check_can_plot(plot)
     arrays = read_data(data)
-    ol.seed(options["seed"])
+    ol.seed(options.pop("seed"))
     opened = open_model(model)
     program = traced(opened, arrays, options["target"], declared)
     if ranks.rank == 0:

@@ -3,6 +3,7 @@
 Checkpoints store these, so the names and the texts of all but `op_facts` must never change.
 """
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -67,7 +68,7 @@ def _op_texts(block: ol.BlockDesc, labels: dict[str, str], known: Collection[str
         definition, name, number = ol.op(op.type), op.type, next(numbers)
         if name.startswith("local."):  # Its type changes if it is defined twice, and its code may change at any time.
             name = f"local.{definition.name}"
-            if definition.shape_rule is None:
+            with contextlib.suppress(ol.OploomError):  # It may have no expansion, or one only for known sizes.
                 specs = {slot: list(map(block.spec, held)) for slot, held in op.inputs.items()}
                 name += _attr_text(definition.expand(specs, op.attrs), known)
         attrs = (f"{key}={_attr_text(value, known)}" for key, value in op.attrs.items())

@@ -23,6 +23,8 @@ from ._steps import SplitSteps, WholeSteps
 
 
 class FitResult(NamedTuple):
+    """What `fit` returns."""
+
     program: ol.ProgramDesc
     """The model with its trained state, ready to run or save."""
 
@@ -41,10 +43,9 @@ def fit(
     accumulate: int = 1,
     validation: float | Mapping[str, Any] = 0.0,
     shuffle: bool = True,
-    frozen: str | Sequence[str] = (),
+    freeze: str | Sequence[str] = (),
     prediction: str | None = None,
     target: str | None = None,
-    seed: int = 0,
     device: str | ol.Device | None = None,
     progress: bool = False,
     log: str | os.PathLike[str] | None = None,
@@ -59,6 +60,7 @@ def fit(
     `cross_entropy`, `binary_cross_entropy`, `mse`, `huber`, `kl` or a function. With none, the model's own output
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
     for the steps and false for validation. The optimizer defaults to Adam, and takes a step every `accumulate` batches.
+    It leaves the parameters that match a pattern in `freeze`. `oploom.seed` decides all that is random.
 
     The file `checkpoint` is written from time to time, or `checkpoint_every` so many steps, and on Ctrl-C. With
     `resume`, the run goes on from it if it is there. Under an MPI launcher the ranks share each batch and all return
@@ -74,10 +76,9 @@ def fit(
             accumulate=accumulate,
             validation=validation,
             shuffle=shuffle,
-            frozen=[frozen] if isinstance(frozen, str) and frozen else frozen or (),
+            freeze=[freeze] if isinstance(freeze, str) and freeze else freeze or (),
             prediction=prediction,
             target=target,
-            seed=seed,
             device=device,
             progress=progress,
             log=log,
@@ -136,7 +137,9 @@ def _batches(objective: ol.ProgramDesc, options: Options, ranks: Ranks) -> Batch
 
 def _with_state(model: ol.ProgramDesc, state: Data) -> ol.ProgramDesc:
     trained = model.clone()
-    trained.state.update((name, state[name]) for name in trained.state if name in state)
+    for name in trained.state.keys() & state.keys():
+        trained.state[name] = state[name].copy()
+        trained.state[name].flags.writeable = False  # as a program's state is, so that a device may compile it in
     for name in trained.parameters:
         if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
             raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")

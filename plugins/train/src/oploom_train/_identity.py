@@ -64,7 +64,7 @@ def _settings(options: Options) -> Facts:
         "the validation share": "other data" if isinstance(options.validation, Mapping) else float(options.validation),
         "shuffling": "on" if options.shuffle else "off",
         "the seed": options.seed,
-        "what is frozen": ", ".join(sorted(options.frozen)) or "nothing",
+        "what is frozen": ", ".join(sorted(options.freeze)) or "nothing",
     }
     for name in (field.name for field in dataclasses.fields(optimizer) if field.name != "schedule"):
         value = getattr(optimizer, name)

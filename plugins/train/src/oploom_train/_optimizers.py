@@ -20,7 +20,10 @@ STATE = "optimizer."
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Its state is named `optimizer.*`. Setting `optimizer.learning_rate` in the scope needs no new plan."""
+    """What `SGD`, `Adam`, `AdamW` and `RMSprop` share.
+
+    Its state is named `optimizer.*`. Setting `optimizer.learning_rate` in the scope needs no new plan.
+    """
 
     learning_rate: float = 1e-3
     _: KW_ONLY
@@ -34,14 +37,14 @@ class Optimizer:
         if not (self.schedule is None or callable(self.schedule)):
             raise ol.OploomError(f"a schedule is a function such as schedules.cosine(steps), got {self.schedule!r}")
 
-    def minimize(self, loss: ol.Var, *, frozen: str | Sequence[str] = ()) -> None:
-        """Make each run take one step on the trainable parameters, but for those that match a `frozen` pattern."""
+    def minimize(self, loss: ol.Var, *, freeze: str | Sequence[str] = ()) -> None:
+        """Make each run take one step on the trainable parameters, but for those that match a pattern in `freeze`."""
         if not isinstance(loss, ol.Var) or loss.ndim:
             raise ol.OploomError(f"minimize takes a scalar variable, inside `trace` or `program.edit()`; got {loss!r}")
-        self._descend(loss.block, self._gradients(loss, [frozen] if isinstance(frozen, str) else frozen))
+        self._descend(loss.block, self._gradients(loss, [freeze] if isinstance(freeze, str) else freeze))
 
-    def _gradients(self, loss: ol.Var, frozen: Sequence[str]) -> dict[str, ol.Var]:
-        gradients = ol.append_backward(loss, _trained(loss.block, frozen))
+    def _gradients(self, loss: ol.Var, freeze: Sequence[str]) -> dict[str, ol.Var]:
+        gradients = ol.append_backward(loss, _trained(loss.block, freeze))
         if not gradients:
             raise ol.OploomError("there is nothing to train: the loss depends on no parameter that is not frozen")
         return gradients
@@ -78,12 +81,12 @@ class Optimizer:
         raise NotImplementedError
 
 
-def _trained(block: ol.BlockDesc, frozen: Sequence[str]) -> list[str]:
+def _trained(block: ol.BlockDesc, freeze: Sequence[str]) -> list[str]:
     names = [name for name, var in block.vars.items() if var.persistable and not var.stop_gradient]
     left_out = set[str]()
-    for pattern in frozen:  # A parameter's own name may have brackets, which a pattern would read as a set.
+    for pattern in freeze:  # A parameter's own name may have brackets, which a pattern would read as a set.
         if not (matching := [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]):
-            raise ol.OploomError(f"no parameter matches the frozen pattern {pattern!r}; they are: {', '.join(names)}")
+            raise ol.OploomError(f"cannot freeze {pattern!r}, as no parameter matches; they are: {', '.join(names)}")
         left_out.update(matching)
     return [name for name in names if name not in left_out]
 

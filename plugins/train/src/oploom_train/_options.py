@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,19 +22,19 @@ class Options:
     accumulate: int
     validation: float | Mapping[str, Any]
     shuffle: bool
-    frozen: Sequence[str]
+    freeze: Sequence[str]
     prediction: str | None
     target: str | None
-    seed: int
     device: str | ol.Device | None
     progress: bool
     log: str | os.PathLike[str] | None
     checkpoint: str | os.PathLike[str] | None
     checkpoint_every: int | None
     resume: bool
+    seed: int = field(default_factory=ol.seed)
 
     def __post_init__(self) -> None:
-        counts = {"epochs": 1, "batch_size": 1, "accumulate": 1, "seed": 0}
+        counts = {"epochs": 1, "batch_size": 1, "accumulate": 1}
         for name, least in (counts if self.checkpoint_every is None else counts | {"checkpoint_every": 1}).items():
             if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
                 raise ol.OploomError(f"{name} must be a whole number of at least {least}, got {value!r}")

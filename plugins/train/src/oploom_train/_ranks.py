@@ -74,8 +74,7 @@ def current_ranks(distributed: bool = True) -> Ranks:
     """The processes that were launched with this one."""
     if not distributed or (count := Ranks.launched()) < 2:
         return Ranks()
-    for point in importlib.metadata.entry_points(group="oploom_train.ranks", name="mpi"):
-        ol.op("mpi.all_reduce")  # says why, if the plugin is broken or switched off
+    for point in importlib.metadata.entry_points(group="oploom_train.ranks"):
         ranks: Ranks = point.load()()
         return ranks
     raise ol.OploomError(

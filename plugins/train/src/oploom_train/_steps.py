@@ -29,7 +29,7 @@ class Steps:
         self._executor = ol.Executor(ranks.device(options.device))
         state = ranks.first(objective.state, "the initial weights")
         if _RANDOM_SEED in state and ol.Spec.of(state[_RANDOM_SEED]) == ol.Spec((), np.uint64):
-            state = state | {_RANDOM_SEED: np.array((int(state[_RANDOM_SEED]) + options.seed) % 2**64, np.uint64)}
+            state = state | {_RANDOM_SEED: np.array(options.seed, np.uint64)}
         self.restore({**initial, **state})
 
     def take(self, share: Share) -> dict[str, float]:
@@ -37,7 +37,7 @@ class Steps:
         raise NotImplementedError
 
     def evaluate(self, feed: Mapping[str, ol.Array]) -> dict[str, float]:
-        return _floats(self._executor.run(self._objective, {**feed, **self._mode(False)}, update=False))
+        return _floats(self._executor.run(self._objective, {**feed, **self._mode(False)}, updates=False))
 
     def weight(self, feed: Mapping[str, ol.Array]) -> int:
         """What the loss is a mean over."""
@@ -69,7 +69,7 @@ class WholeSteps(Steps):
     def __init__(self, objective: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
         self._program = objective.clone()
         with self._program.edit():
-            options.optimizer.minimize(self._program.var("loss"), frozen=options.frozen)
+            options.optimizer.minimize(self._program.var("loss"), freeze=options.freeze)
         super().__init__(objective, self._program, ranks, options)
 
     def take(self, share: Share) -> dict[str, float]:
@@ -109,7 +109,7 @@ def _adding(objective: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc
         )
     program = objective.clone()
     with program.edit():
-        gradients = options.optimizer._gradients(program.var("loss"), options.frozen)
+        gradients = options.optimizer._gradients(program.var("loss"), options.freeze)
         weight = program.add_input(_WEIGHT, "float64[]")
         terms = {f"gradient/{name}": value for name, value in gradients.items()}
         shared = np.result_type(program.var("loss").dtype, np.float32)  # The metrics travel with the gradients.

@@ -103,10 +103,8 @@ def _traced(
 
     def function(*xs: ol.Var) -> list[Any]:
         known = [(x, constants[name]) for x, name in zip(xs, inputs, strict=True) if name in constants]
-        remaining, args = iter(xs), list[Any]()
-        for slot in ol.op(op.type).schema.inputs:
-            held = [next(remaining) for _ in op.inputs[slot.name]]
-            args += held if slot.starred else [slot.pack(held)]
+        remaining = iter(xs)
+        args = ol.op(op.type).arguments({slot: [next(remaining) for _ in held] for slot, held in op.inputs.items()})
         return ol.tree.flatten(converter(ExportedOp(specs, known), *args, **op.attrs))[0]
 
     slots = {slot: [str(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
@@ -115,7 +113,7 @@ def _traced(
         try:
             traced, _ = ol.trace_block(function, list(map(block.spec, op.input_vars)))
             if traced.results:
-                ol.Spec.check_all("its results", specs, list(map(traced.spec, traced.results)))
+                ol.Spec.check_all(specs, list(map(traced.spec, traced.results)), "its results")
         except Exception as error:
             raise ol.OploomError(
                 f"the ONNX converter of {block.describe(op)} failed: {type(error).__name__}: {error}"

@@ -7,6 +7,7 @@ element by element, with symbolic dimensions among the elements. So no converter
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -123,7 +124,7 @@ class Folder:
     def _symbolic(self, op: ol.OpDesc, out: ol.Spec, inputs: Sequence[ol.Array]) -> Known:
         objects, name = [value.astype(object) for value in inputs], op.type.removeprefix("math.")
         if op.type in _MOVING_ONE:
-            return _boxed(ol.op(op.type).function(objects[0], **op.attrs))
+            return _boxed(inspect.unwrap(ol.op(op.type))(objects[0], **op.attrs))
         if name == "concat":
             return np.concatenate(objects, op.attrs["axis"])
         if name == "gather" and all(index.dtype != object for index in inputs[1:]):

@@ -1,0 +1,44 @@
+"""Files of format 1, which every later version must open. They must never be made again.
+
+The checkpoints of format 1 are with the tests of oploom-train.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oploom as ol
+from oploom_train import digits
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [("ops", "oploom_nn"), ("contrib-ops", "oploom_ctc"), ("onnx-ops", "oploom_onnx"), ("mpi-ops", "oploom_mpi")],
+)
+def test_every_op_of_format_1_means_what_it_did(name, package):
+    """A file has one use of each op, with its inputs and what its independent reference gave as state."""
+    pytest.importorskip(package)
+    program = ol.load(DATA / f"format-1-{name}.oploom")
+    results = ol.Executor("numpy").run(program)
+    assert {f"{output}/expected" for output in results} == {key for key in program.state if key.endswith("/expected")}
+    for output, value in results.items():
+        expected = program.state[f"{output}/expected"]
+        if value.dtype.kind == "f":
+            tolerance = 1e4 * np.finfo(value.dtype).eps if value.dtype == np.float64 else 1e-6
+            np.testing.assert_allclose(value, expected, tolerance, tolerance, err_msg=output, strict=True)
+        else:
+            np.testing.assert_array_equal(value, expected, err_msg=output, strict=True)
+
+
+def test_a_training_step_of_format_1_goes_on_where_it_stopped(device, tmp_path):
+    """A convolution, batch norm, a GRU, dropout, a size from the data, the backward pass and Adam, after 200 steps."""
+    ol.save(ol.load(DATA / "format-1-training.oploom"), tmp_path / "again.oploom")
+    program, executor = ol.load(tmp_path / "again.oploom"), ol.Executor(device)
+    unseen = {name: array[1600:] for name, array in digits().items()}
+    assert executor.run(program, unseen, updates=False)["wrong"].tolist() == WRONG
+    losses = [executor.run(program, unseen | {"training": True}, "loss")["loss"] for _ in range(3)]
+    assert losses == pytest.approx(LOSSES, rel=1e-4)
+    assert executor.scope["optimizer.step"] == 203

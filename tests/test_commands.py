@@ -76,6 +76,13 @@ def test_a_batch_size_does_not_change_the_results(cli, files):
     assert cli("run", "double.oploom", "data.npz", "--batch-size", "32") == cli("run", "double.oploom", "data.npz")
 
 
+def test_a_function_runs_in_batches_too(cli, files, tmp_path):
+    (tmp_path / "count.py").write_text("def model(x):\n    return x[:, 0] * 0 + x.shape[0]\n")
+    cli("run", "count.py:model", "data.npz", "--batch-size", "40", "-o", "out.npz")
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["out"].tolist() == [40] * 80 + [21] * 21
+
+
 def test_converting_and_listing_parameters(cli, files):
     assert cli("convert", "net.py:model", "net.oploom", "--input", "x=float32[n,4]") == "saved net.oploom\n"
     assert cli("show", "net.oploom", "--parameters").splitlines() == [

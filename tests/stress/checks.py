@@ -120,7 +120,7 @@ class Trial:
         def loss_at(name, change):
             feed = point | {name: np.asarray(point[name] + change)}
             scope = ol.Scope({"w": feed.pop("w")})
-            return self.numpy.run(self.program, feed, loss, scope=scope, update=False)[loss]
+            return self.numpy.run(self.program, feed, loss, scope=scope, updates=False)[loss]
 
         terms = sum(value.size for value in self.expected[0].values())
         noise = 16 * np.finfo(float).eps * (abs(self.expected[0][loss]) + terms)

@@ -52,8 +52,8 @@ def strided(x):
 def samples():
     plugins = ["math", "activations", "nn", "recurrent", "train", *["onnx"] * bool(find_spec("oploom_onnx"))]
     ops = list(dict.fromkeys(case.op for case in cases(["core", *plugins], ["numpy"]) if case.op.samples))
-    primitives = [op for op in ops if op.expansion is None and op.schema.attrs]
-    return [primitives, primitives, [op for op in ops if op.schema.attrs], ops, [stateful, nested, selecting, strided]]
+    primitives = [op for op in ops if op.expansion is None and op._schema.attrs]
+    return [primitives, primitives, [op for op in ops if op._schema.attrs], ops, [stateful, nested, selecting, strided]]
 
 
 def traced(rng, source):

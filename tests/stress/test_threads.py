@@ -137,7 +137,7 @@ def test_updates_of_a_shared_scope_take_turns_and_readers_see_whole_steps(device
         if thread % 4 == 3:
             taken = shared.scope["first"]
             first = taken[0]
-            shared.run(program, update=False)
+            shared.run(program, updates=False)
             assert (taken == first).all()
             return None
         scope = ol.Scope(parent=shared.scope) if turn % 2 else shared.scope

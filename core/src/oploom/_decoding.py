@@ -15,8 +15,9 @@ from ._catalog import LOCAL
 from ._descs import OpDesc
 from ._errors import OploomError
 from ._program import ProgramDesc
+from ._shape_text import parse_dim
 from ._spec import Array, Spec, as_dtype
-from ._symbol import is_stand_in, parse_dim
+from ._symbol import is_stand_in
 
 
 def decode_program(data: Any, tensors: Mapping[str, Array]) -> ProgramDesc:
@@ -62,7 +63,8 @@ class _Decoder:
                 if depth and size not in outer and not is_stand_in(size):
                     raise damaged(f"a block's argument {name!r} has the size {size!r}, which nothing around it has")
                 sizes[size] = None
-        for op in _expected(ops, list, "a block's ops"):
+        _limits.check_ops(len(_expected(ops, list, "a block's ops")))
+        for op in ops:
             for name in block.append(self._op(op, sizes)).output_vars:
                 sizes.update(dict.fromkeys(block.spec(name).symbols))
         block.results = _names(results, "a block's results")

@@ -62,13 +62,13 @@ class Device:
         results = known[1](args)
         return results if self.on_host else self._returned(results, args)
 
-    def check_memory(self, nbytes: int, user: BlockDesc | str) -> None:
+    def check_memory(self, nbytes: int, what: BlockDesc | str) -> None:
         """Raise if `nbytes` are more than the machine has. A device with its own memory leaves that to its allocator.
 
-        `user` is the block whose plan needs them, or text such as `"the layer 'fc'"`.
+        `what` is the block whose plan needs them, or text such as `"the layer 'fc'"`.
         """
         if self.on_host:
-            check_memory(nbytes, user)
+            check_memory(nbytes, what)
 
     def explain(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> str:
         """What the plan for a block does, for people to read."""

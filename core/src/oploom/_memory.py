@@ -15,12 +15,12 @@ def value_bytes(spec: Spec) -> int:
     return math.prod(size if isinstance(size, int) else 0 for size in spec.shape) * spec.dtype.itemsize
 
 
-def check_memory(nbytes: int, user: BlockDesc | str) -> None:
+def check_memory(nbytes: int, what: BlockDesc | str) -> None:
     if nbytes <= _limits.MEMORY_BYTES:
         return
-    error = _limits.out_of_memory(user if isinstance(user, str) else "the plan", nbytes)
+    error = _limits.out_of_memory(what if isinstance(what, str) else "the plan", nbytes)
     # A value that is larger than the whole plan is never stored.
-    stored = [] if isinstance(user, str) else [item for item in _values(user) if value_bytes(item[0]) <= nbytes]
+    stored = [] if isinstance(what, str) else [item for item in _values(what) if value_bytes(item[0]) <= nbytes]
     if not stored:
         error._origin = user_line()
         raise error

@@ -63,7 +63,7 @@ class Schema:
                 self.inputs.append(_input_slot(function, parameter, hint))
                 self._parameters.append(name)
         self._input_names, self._output_names = ({slot.name for slot in side} for side in (self.inputs, self.outputs))
-        self._starred = any(slot.starred for slot in self.inputs)
+        self._starred = any(slot._starred for slot in self.inputs)
         names = [slot.name for slot in self.inputs + self.outputs] + list(self.attrs)
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise OploomError(f"{function.__name__} uses {repeated[0]!r} for more than one input, output or attribute")

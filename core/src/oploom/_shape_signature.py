@@ -8,8 +8,9 @@ import numpy as np
 
 from . import dims
 from ._errors import OploomError
+from ._shape_text import parse_shape
 from ._spec import Spec, as_dtype
-from ._symbol import Symbol, parse_shape
+from ._symbol import Symbol
 
 _ENTRY = re.compile(r"(\w+)\[([^\]]*)\](?::(\w+))?")
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ._errors import OploomError
-from ._symbol import Symbol, parse_dim, parse_shape
+from ._shape_text import parse_dim, parse_shape
+from ._symbol import Symbol
 from .dims import Dim, Shape, format_shape, unify
 
 if TYPE_CHECKING:

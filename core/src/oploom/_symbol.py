@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import keyword
 import math
-import operator
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from ._errors import OploomError
-from ._limits import MAX_RANK, check_size, too_complex_a_size
+from ._limits import check_size
 
 if TYPE_CHECKING:
     from ._var import Var
@@ -67,7 +65,7 @@ class Symbol:
     def substitute(self, values: Mapping[str, Dim]) -> Dim:
         """This dimension with the given names replaced."""
         if self._text.isidentifier():
-            return _sum([values[self._text]]) if self._text in values else self
+            return total([values[self._text]]) if self._text in values else self
 
         def value(atom: _Atom) -> Dim:
             if atom.function is None:
@@ -78,7 +76,7 @@ class Symbol:
             except (ValueError, ZeroDivisionError):  # The op with this size objects, unless it never has to run.
                 return maximum(a, b) if atom.function is broadcast else 0
 
-        return _sum(factor * math.prod(map(value, monomial)) for monomial, factor in self._terms.items())
+        return total(factor * math.prod(map(value, monomial)) for monomial, factor in self._terms.items())
 
     def __repr__(self) -> str:
         return self._text
@@ -101,7 +99,7 @@ class Symbol:
     __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecidable
 
     def __add__(self, other: Any) -> Any:
-        return _sum((self, other)) if _is_dim(other) else self._as_var() + other
+        return total((self, other)) if _is_dim(other) else self._as_var() + other
 
     def __mul__(self, other: Any) -> Any:
         if not _is_dim(other):
@@ -187,7 +185,7 @@ def _terms(dim: Dim) -> _Terms:
     return dim._terms if isinstance(dim, Symbol) else {(): int(dim)}
 
 
-def _sum(dims: Iterable[Dim]) -> Dim:
+def total(dims: Iterable[Dim]) -> Dim:
     terms: _Terms = {}
     for dim in dims:
         for monomial, factor in _terms(dim).items():
@@ -338,53 +336,3 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if len(limits) == 1 and _at_least(limits[0], 1):
             return whole
     return _commutative("broadcast", broadcast, a, b, (0, math.inf))
-
-
-_OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
-_FUNCTIONS = {"max": maximum, "min": minimum, "broadcast": broadcast}
-
-
-def parse_dim(text: str) -> Dim:
-    if len(shape := parse_shape(text)) != 1:
-        raise OploomError(f"expected one dimension, got {text!r}")
-    return shape[0]
-
-
-def parse_shape(text: str) -> tuple[Dim, ...]:
-    """Read dimensions as they are printed, with commas between them. The text is parsed, never evaluated."""
-
-    def read(node: ast.expr) -> Dim:
-        match node:
-            case ast.Constant(value=int(value)) if not isinstance(value, bool):
-                return value
-            case ast.Constant(value=None):
-                return Symbol("_")
-            case ast.Name(id=name):
-                return Symbol(name)
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return -read(operand)
-            case ast.BinOp(op=ast.Add() | ast.Sub()):
-                parts = []
-                while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):  # as deep as it is long
-                    parts.append(read(node.right) * (1 if isinstance(node.op, ast.Add) else -1))
-                    node = node.left
-                return _sum([read(node), *parts])
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](read(left), read(right))
-            case ast.Call(func=ast.Name(id=name), args=[a, b]) if name in _FUNCTIONS:
-                return _FUNCTIONS[name](read(a), read(b))
-        raise SyntaxError
-
-    check_size(characters=len(text) // MAX_RANK)
-    try:
-        listed = ast.parse(f"[{text.replace('?', '_')}]", mode="eval").body
-        return tuple(map(read, listed.elts if isinstance(listed, ast.List) else [listed]))
-    except (RecursionError, MemoryError):  # Python's parser raises either for deep nesting.
-        raise too_complex_a_size() from None
-    except (SyntaxError, ZeroDivisionError, ValueError):
-        raise OploomError(
-            f"{text[:200]!r} is not a shape; a dimension is a size, a name, `?`, or e.g. '2*batch + 1'"
-        ) from None

@@ -131,7 +131,8 @@ def run(
     if output is not None and output.exists() and output.samefile(data):
         raise OploomError(f"writing to {output} would replace the data; choose another name")
     arrays = read_data(data)
-    program = as_program(open_model(model), arrays, declared).prune(fetch or None, updates=False)
+    specs = {name: _with_any_batch(array) for name, array in arrays.items()} if batch_size else arrays
+    program = as_program(open_model(model), specs, declared).prune(fetch or None, updates=False)
     run_batch, feed = functools.partial(Executor(device).run, program), cast_data(program.inputs, arrays)
     for name in (name for name in program.outputs if output and ("\0" in name or len(name.encode()) > _LONGEST_MEMBER)):
         raise OploomError(f"a .npz file cannot hold the name {name[:100]!r}; choose other outputs with --fetch")
@@ -166,6 +167,11 @@ def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[st
         program = program.prune(fetch, updates=False)
     save(program, output)
     click.echo(f"saved {printable(str(output))}")
+
+
+def _with_any_batch(array: Array) -> Array | Spec:
+    usual = array.ndim and array.dtype.kind in "biuf" and array.itemsize <= 8
+    return Spec(("batch", *array.shape[1:]), array.dtype) if usual else array
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

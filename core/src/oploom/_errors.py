@@ -14,8 +14,6 @@ _NOT_THE_USER = frozenset({"oploom", "contextlib", "functools", "click", "runpy"
 class OploomError(Exception):
     """Something that oploom was asked to do is wrong. The message says what, where, and how to mend it."""
 
-    __module__ = "oploom"  # as tracebacks and pickles name it
-
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self._context: list[str] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ._errors import OploomError
 from ._limits import MAX_RANK, check_size, too_complex_a_size
-from ._symbol import Symbol, broadcast, maximum, minimum
+from ._symbol import Symbol, broadcast, maximum, minimum, total
 from .dims import Dim
 
 _OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {

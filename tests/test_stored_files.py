@@ -12,6 +12,10 @@ import oploom as ol
 from oploom_train import digits
 
 DATA = Path(__file__).parent / "data"
+# What the release that wrote the training step computed from it.
+WRONG = [5, 6, 11, 28, 45, 49, 54, 58, 60, 62, 79, 80, 90, 112]
+WRONG += [123, 126, 127, 128, 129, 130, 137, 147, 165, 166, 174, 190]
+LOSSES = [0.4759, 0.464026, 0.391291]
 
 
 @pytest.mark.parametrize(

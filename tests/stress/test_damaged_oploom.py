@@ -11,7 +11,7 @@ import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
 from oploom._samples import samples_of
-from oploom.testing import cases
+from oploom.testing import ops_of
 
 from .damage import FLOATS, TEXTS, damage_bytes, damage_json, damage_list, huge, integer, json_places
 from .fuzzing import fuzz
@@ -51,7 +51,7 @@ def strided(x):
 
 def samples():
     plugins = ["math", "activations", "nn", "recurrent", "train", *["onnx"] * bool(find_spec("oploom_onnx"))]
-    ops = list(dict.fromkeys(case.op for case in cases(["core", *plugins], ["numpy"]) if case.op.samples))
+    ops = [op for plugin in ["core", *plugins] for op in ops_of(plugin) if op.samples]
     primitives = [op for op in ops if op.expansion is None and op._schema.attrs]
     return [primitives, primitives, [op for op in ops if op._schema.attrs], ops, [stateful, nested, selecting, strided]]
 

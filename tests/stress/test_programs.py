@@ -11,7 +11,7 @@ import re
 import pytest
 
 import oploom as ol
-from oploom import _registry
+from oploom import testing
 from oploom_compiler._expand import expand
 
 hypothesis = pytest.importorskip("hypothesis")
@@ -82,6 +82,6 @@ def test_the_rules_reach_every_primitive():
                 reached |= {
                     op.type for op, _, _ in ops_in(expand(program.block.prune(list(program.outputs.values())), device))
                 }
-    primitives = {op.type for op in _registry.enabled_ops() if op.type.startswith("math.") and not op.expansion}
+    primitives = {op.type for op in testing.ops_of("math") if not op.expansion}
     assert len(primitives) > 70
     assert primitives - reached == set()

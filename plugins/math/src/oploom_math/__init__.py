@@ -149,8 +149,9 @@ from ._scan import scan
 from ._searching import isin, nonzero, searchsorted
 from ._sorting import argsort, sort, top_k
 from ._unique import unique_all, unique_counts, unique_inverse, unique_values
-from ._views import broadcast_to, flip, fold, permute_dims, reshape, windows
+from ._views import broadcast_to, flip, permute_dims, reshape
 from ._while import while_loop
+from ._windows import fold, windows
 
 __all__ = [
     "__array_api_version__",

@@ -10,7 +10,8 @@ import oploom as ol
 
 from ._common import array, operand
 
-COUNTER = ol.Spec((), np.int64)
+Vars = Sequence[ol.Var]
+_COUNTER = ol.Spec((), np.int64)
 
 
 def downstream(block: ol.BlockDesc, names: Iterable[str]) -> set[str]:
@@ -76,7 +77,7 @@ def trace_pair(
     counted = [len(block.args) > len(specs) + len(variables) for block, variables in traced]
     for (block, variables), counts in zip(traced, counted, strict=True):
         own = dict(zip((var.name for var in variables), block.args[len(specs) + counts :], strict=True))
-        args = block.args[: len(specs) + counts] + [block.add_arg(COUNTER) for _ in range(any(counted) - counts)]
+        args = block.args[: len(specs) + counts] + [block.add_arg(_COUNTER) for _ in range(any(counted) - counts)]
         block.args = args + [own.get(name) or block.add_arg(var.spec) for name, var in captured.items()]
     return [block for block, _ in traced], list(captured.values()), any(counted)
 

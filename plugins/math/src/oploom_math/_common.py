@@ -9,8 +9,6 @@ import oploom as ol
 from oploom.dims import Dim, Shape
 
 Axes: TypeAlias = int | tuple[int, ...] | None
-Rng: TypeAlias = "np.random.Generator"
-Sample: TypeAlias = tuple[Any, ...]
 
 
 def operand(x: Any) -> ol.Var:

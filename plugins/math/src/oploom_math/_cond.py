@@ -11,7 +11,8 @@ import oploom as ol
 from oploom.tree import unflatten
 
 from ._blocks import check_predicate, flat, flat_like, pulled_back, spread, trace_pair
-from ._common import Rng, Sample, operand
+from ._common import operand
+from ._samples import Rng, Sample
 
 
 class CondOperator(ol.OperatorBase):

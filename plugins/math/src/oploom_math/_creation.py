@@ -16,6 +16,7 @@ from oploom import dims
 from oploom.dims import Dim
 
 from ._common import array, as_dtype, as_size, operand
+from ._samples import Rng, Sample
 from ._scalar import astype, where
 from ._views import broadcast_to, reshape
 
@@ -139,7 +140,7 @@ def _triangle(x: ol.Var, sign: int, k: int) -> ol.Var:
     return where(sign * (_diagonals(x.shape[-2], x.shape[-1]) - k) >= 0, x, x.dtype.type(0))
 
 
-def _triangle_samples(rng: np.random.Generator) -> list[tuple[Any, ...]]:
+def _triangle_samples(rng: Rng) -> list[Sample]:
     return [(rng.normal(size=(2, 3, 4)), {"k": k}) for k in (-1, 0, 2)]
 
 

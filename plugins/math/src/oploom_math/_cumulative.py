@@ -8,11 +8,11 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import Rng, Sample, check_axes, one_axis, replaced
+from ._common import check_axes, one_axis, replaced
 from ._creation import full
 from ._manipulation import concat, moveaxis, slice_axis
 from ._reduce import accumulated
-from ._scalar import logical, real, whole
+from ._samples import Rng, Sample, logical, real, whole
 from ._scan import scan
 from ._views import flip, reshape
 

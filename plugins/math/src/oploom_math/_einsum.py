@@ -12,12 +12,13 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import Rng, Sample, all_axes, as_size, one_axis, operand
+from ._common import all_axes, as_size, one_axis, operand
 from ._contract import contract
 from ._creation import arange
 from ._gather import gather
 from ._manipulation import moveaxis
 from ._reduce import sum
+from ._samples import Rng, Sample
 from ._scalar import astype
 from ._views import broadcast_to, permute_dims
 

@@ -8,7 +8,9 @@ import numpy as np
 import oploom as ol
 
 from . import _scalar as s
-from ._scalar import Binary, Draw, Unary, binary_samples, logical, partials, real, unary_samples, whole
+from ._samples import Draw, above_zero, binary_samples, logical, real, unary_samples, whole
+from ._scalar import partials
+from ._ufuncs import Binary, Unary
 
 
 def unary(reference: Any, *draws: Draw, **options: Any) -> Callable[[Callable[[ol.Var], ol.Var]], Unary]:
@@ -42,7 +44,7 @@ def square(x: ol.Var) -> ol.Var:
     return x * x
 
 
-@unary(np.reciprocal, s.positive)
+@unary(np.reciprocal, above_zero)
 def reciprocal(x: ol.Var) -> ol.Var:
     """`1 / x`."""
     return 1 / x
@@ -160,7 +162,7 @@ def logaddexp(x1: ol.Var, x2: ol.Var) -> ol.Var:
 
 @ol.composite(
     name="clip",
-    samples=lambda rng: [(real(rng, (3, 7)), np.array(-1.0), s.positive(rng, 7)), (whole(rng, 9), None, np.array(2))],
+    samples=lambda rng: [(real(rng, (3, 7)), np.array(-1.0), above_zero(rng, 7)), (whole(rng, 9), None, np.array(2))],
     reference=np.clip,
 )
 def clip_op(x: ol.Var, min: ol.Var | None = None, max: ol.Var | None = None) -> ol.Var:

@@ -8,10 +8,11 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import Rng, one_axis, operand
+from ._common import one_axis, operand
 from ._creation import arange, full, zeros_like
 from ._manipulation import moveaxis
 from ._reduce import positions
+from ._samples import Rng
 from ._scalar import where
 from ._views import reshape
 

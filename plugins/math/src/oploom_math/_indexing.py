@@ -14,7 +14,8 @@ from ._gather import gather, scatter
 from ._manipulation import expand_dims, moveaxis
 from ._scalar import astype, where
 from ._searching import nonzero
-from ._views import broadcast_to, flip, reshape, slice_op
+from ._slicing import slice_op
+from ._views import broadcast_to, flip, reshape
 
 
 def getitem(x: ol.Operand, key: Any, /) -> ol.Var:

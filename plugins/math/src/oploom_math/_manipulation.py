@@ -10,8 +10,10 @@ from oploom import dims
 from oploom.dims import Dim
 
 from ._common import all_axes, check_axes, integer, one_axis, operand, replaced
+from ._inspection import broadcast_shapes
 from ._scalar import astype
-from ._views import broadcast_to, permute_dims, reshape, slice_op
+from ._slicing import slice_op
+from ._views import broadcast_to, permute_dims, reshape
 
 
 def _joined(xs: Sequence[ol.Spec], *, axis: int) -> ol.Spec:
@@ -142,8 +144,5 @@ def matrix_transpose(x: ol.Operand, /) -> ol.Var:
 def broadcast_arrays(*arrays: ol.Operand) -> tuple[ol.Var, ...]:
     """The arrays, each broadcast to their common shape."""
     xs = list(map(operand, arrays))
-    try:
-        shape = dims.broadcast_shapes(*(x.shape for x in xs))
-    except ValueError as error:
-        raise ol.OploomError(str(error)) from None
+    shape = broadcast_shapes(*(x.shape for x in xs))
     return tuple(broadcast_to(x, shape) for x in xs)

@@ -12,10 +12,11 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import Axes, Rng, Sample, all_axes, check_axes, one_axis, operand
+from ._common import Axes, all_axes, check_axes, one_axis, operand
 from ._creation import arange
 from ._elementwise import floating, isfinite, isnan
-from ._scalar import Draw, astype, exp, inside_unit, log, logical, real, sqrt, where, whole
+from ._samples import Draw, Rng, Sample, inside_unit, logical, real, whole
+from ._scalar import astype, exp, log, sqrt, where
 from ._views import broadcast_to, reshape
 
 Function = Literal["sum", "prod", "max", "min"]

@@ -15,7 +15,8 @@ from ._gather import take
 from ._manipulation import concat, expand_dims, slice_axis
 from ._scalar import astype, maximum, minimum, remainder, where
 from ._searching import searchsorted
-from ._views import broadcast_to, pad_op, reshape
+from ._slicing import pad_op
+from ._views import broadcast_to, reshape
 
 
 def tile(x: ol.Operand, repetitions: Sequence[dims.Dim], /) -> ol.Var:

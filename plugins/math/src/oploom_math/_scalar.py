@@ -2,57 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import oploom as ol
 
-from ._common import Rng, Sample, as_dtype, operand
+from ._common import as_dtype, operand
+from ._samples import above_zero, inside_unit, logical, real, unary_samples, whole
+from ._ufuncs import Binary, Unary, binary, ufunc_rule, unary
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-Unary: TypeAlias = ol.Op[[ol.Operand], ol.Var]
-Binary: TypeAlias = ol.Op[[ol.Operand, ol.Operand], ol.Var]
-Draw: TypeAlias = Callable[[Rng, Any], ol.Array]
 
-
-def real(rng: Rng, shape: Any) -> ol.Array:
-    return np.asarray(rng.normal(size=shape) * 2)
-
-
-def positive(rng: Rng, shape: Any) -> ol.Array:
-    return np.asarray(rng.uniform(0.3, 3, shape))
-
-
-def inside_unit(rng: Rng, shape: Any) -> ol.Array:
-    return np.asarray(rng.uniform(-0.9, 0.9, shape))
-
-
-def whole(rng: Rng, shape: Any) -> ol.Array:
-    return np.asarray(rng.integers(-9, 10, shape))
-
-
-def logical(rng: Rng, shape: Any) -> ol.Array:
-    return np.asarray(rng.random(shape) < 0.5)
-
-
-def unary_samples(*draws: Draw) -> Callable[[Rng], list[Sample]]:
-    return lambda rng: [(draw(rng, shape),) for draw in draws for shape in [(3, 7), (), (0, 2)]]
-
-
-def binary_samples(*draws: Draw) -> Callable[[Rng], list[Sample]]:
-    shapes = [((3, 7), (3, 7)), ((2, 1, 9), (3, 1)), ((), (0,))]
-    return lambda rng: [(draw(rng, a), draw(rng, b)) for draw in draws for a, b in shapes]
-
-
-def fit(grad: ol.Var, x: ol.Var) -> ol.Var:
+def unbroadcast(grad: ol.Var, x: ol.Var) -> ol.Var:
     """The gradient of a broadcast and promoted operand, brought back to that operand's shape and dtype."""
     from ._reduce import sum_to
 
@@ -66,51 +33,11 @@ def partials(*rules: Callable[..., ol.Var]) -> Callable[..., list[ol.Var | None]
     def grad(op: ol.GradOpDescMakerBase, x1: ol.Var, x2: ol.Var, out: ol.Var, out_grad: ol.Var) -> list[ol.Var | None]:
         known = {"g": out_grad, "x1": astype(x1, out.dtype), "x2": astype(x2, out.dtype), "out": out}
         return [
-            fit(rule(*map(known.get, names)), x) if op.needs_grad(slot)[0] else None
+            unbroadcast(rule(*map(known.get, names)), x) if op.needs_grad(slot)[0] else None
             for rule, names, slot, x in zip(rules, asked, ("x1", "x2"), (x1, x2), strict=True)
         ]
 
     return grad
-
-
-@functools.cache
-def _warn_of_promotion() -> None:
-    warnings.warn(
-        "An integer array has promoted float32 to float64, as it does in NumPy, so what follows is slower. "
-        "Cast it first, with astype(x, float32).",
-        RuntimeWarning,
-        stacklevel=1,
-    )
-
-
-def _ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
-    def rule(*xs: ol.Spec) -> ol.Spec:
-        try:
-            dtype = ufunc.resolve_dtypes((*(x.dtype for x in xs), None))[-1]
-        except TypeError:
-            raise ValueError(f"this op is not defined for {' and '.join(str(x.dtype) for x in xs)}") from None
-        if dtype == np.float64 and any(x.dtype == np.float32 for x in xs) and any(x.dtype.kind in "iu" for x in xs):
-            _warn_of_promotion()
-        return ol.Spec(ol.dims.broadcast_shapes(*(x.shape for x in xs)), dtype)
-
-    return rule
-
-
-def _unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real,)) -> Unary:
-    def function(x: Any) -> Any:
-        return ufunc(x)
-
-    function.__doc__ = doc
-    return ol.kernel(_ufunc_rule(ufunc), name=name, grad=grad, samples=unary_samples(*draws), reference=ufunc)(function)
-
-
-def _binary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real, whole)) -> Binary:
-    def function(x1: Any, x2: Any) -> Any:
-        return ufunc(x1, x2)
-
-    function.__doc__ = doc
-    samples = binary_samples(*draws)
-    return ol.kernel(_ufunc_rule(ufunc), name=name, grad=grad, samples=samples, reference=ufunc)(function)
 
 
 def _share(g: ol.Var, mine: ol.Var, loses: ol.Var, other: ol.Var) -> ol.Var:
@@ -130,71 +57,71 @@ def _base(x: ol.Var, exponent: ol.Var) -> ol.Var:
 
 _FLAT = ol.EmptyGradOpMaker
 
-negative: Unary = _unary("negative", np.negative, "`-x`.", lambda out_grad: -out_grad, (real, whole))
-abs: Unary = _unary("abs", np.abs, "`|x|`, with slope 0 at 0.", lambda x, out_grad: out_grad * sign(x), (real, whole))
-sign: Unary = _unary("sign", np.sign, "-1, 0 or 1, and NaN for NaN.", _FLAT, (real, whole))
-floor: Unary = _unary("floor", np.floor, "Round down.", _FLAT, (real, whole))
-ceil: Unary = _unary("ceil", np.ceil, "Round up.", _FLAT, (real, whole))
-rint: Unary = _unary("rint", np.rint, "Round to the nearest whole float, with ties going to the even one.", _FLAT)
-sqrt: Unary = _unary("sqrt", np.sqrt, "The square root.", lambda out, out_grad: out_grad / (2 * out), (positive,))
-exp: Unary = _unary("exp", np.exp, "`e**x`.", lambda out, out_grad: out_grad * out)
-expm1: Unary = _unary("expm1", np.expm1, "`e**x - 1`, accurate near 0.", lambda x, out_grad: out_grad * exp(x))
-log: Unary = _unary("log", np.log, "The natural logarithm.", lambda x, out_grad: out_grad / x, (positive,))
-log1p: Unary = _unary(
+negative: Unary = unary("negative", np.negative, "`-x`.", lambda out_grad: -out_grad, (real, whole))
+abs: Unary = unary("abs", np.abs, "`|x|`, with slope 0 at 0.", lambda x, out_grad: out_grad * sign(x), (real, whole))
+sign: Unary = unary("sign", np.sign, "-1, 0 or 1, and NaN for NaN.", _FLAT, (real, whole))
+floor: Unary = unary("floor", np.floor, "Round down.", _FLAT, (real, whole))
+ceil: Unary = unary("ceil", np.ceil, "Round up.", _FLAT, (real, whole))
+rint: Unary = unary("rint", np.rint, "Round to the nearest whole float, with ties going to the even one.", _FLAT)
+sqrt: Unary = unary("sqrt", np.sqrt, "The square root.", lambda out, out_grad: out_grad / (2 * out), (above_zero,))
+exp: Unary = unary("exp", np.exp, "`e**x`.", lambda out, out_grad: out_grad * out)
+expm1: Unary = unary("expm1", np.expm1, "`e**x - 1`, accurate near 0.", lambda x, out_grad: out_grad * exp(x))
+log: Unary = unary("log", np.log, "The natural logarithm.", lambda x, out_grad: out_grad / x, (above_zero,))
+log1p: Unary = unary(
     "log1p", np.log1p, "`log(1 + x)`, accurate near 0.", lambda x, out_grad: out_grad / (1 + x), (inside_unit,)
 )
-sin: Unary = _unary("sin", np.sin, "The sine.", lambda x, out_grad: out_grad * cos(x))
-cos: Unary = _unary("cos", np.cos, "The cosine.", lambda x, out_grad: -out_grad * sin(x))
-tanh: Unary = _unary("tanh", np.tanh, "The hyperbolic tangent.", lambda out, out_grad: out_grad * (1 - out * out))
-tan: Unary = _unary("tan", np.tan, "The tangent.", lambda out, out_grad: out_grad * (1 + out * out), (inside_unit,))
-sinh: Unary = _unary("sinh", np.sinh, "The hyperbolic sine.", lambda x, out_grad: out_grad * cosh(x))
-cosh: Unary = _unary("cosh", np.cosh, "The hyperbolic cosine.", lambda x, out_grad: out_grad * sinh(x))
-asin: Unary = _unary(
+sin: Unary = unary("sin", np.sin, "The sine.", lambda x, out_grad: out_grad * cos(x))
+cos: Unary = unary("cos", np.cos, "The cosine.", lambda x, out_grad: -out_grad * sin(x))
+tanh: Unary = unary("tanh", np.tanh, "The hyperbolic tangent.", lambda out, out_grad: out_grad * (1 - out * out))
+tan: Unary = unary("tan", np.tan, "The tangent.", lambda out, out_grad: out_grad * (1 + out * out), (inside_unit,))
+sinh: Unary = unary("sinh", np.sinh, "The hyperbolic sine.", lambda x, out_grad: out_grad * cosh(x))
+cosh: Unary = unary("cosh", np.cosh, "The hyperbolic cosine.", lambda x, out_grad: out_grad * sinh(x))
+asin: Unary = unary(
     "asin", np.arcsin, "The inverse sine.", lambda x, out_grad: out_grad / sqrt((1 - x) * (1 + x)), (inside_unit,)
 )
-acos: Unary = _unary(
+acos: Unary = unary(
     "acos", np.arccos, "The inverse cosine.", lambda x, out_grad: -out_grad / sqrt((1 - x) * (1 + x)), (inside_unit,)
 )
-atan: Unary = _unary("atan", np.arctan, "The inverse tangent.", lambda x, out_grad: out_grad / (1 + x * x))
-asinh: Unary = _unary("asinh", np.arcsinh, "The inverse hyperbolic sine.", lambda out, out_grad: out_grad / cosh(out))
-acosh: Unary = _unary(
+atan: Unary = unary("atan", np.arctan, "The inverse tangent.", lambda x, out_grad: out_grad / (1 + x * x))
+asinh: Unary = unary("asinh", np.arcsinh, "The inverse hyperbolic sine.", lambda out, out_grad: out_grad / cosh(out))
+acosh: Unary = unary(
     "acosh",
     np.arccosh,
     "The inverse hyperbolic cosine.",
     lambda x, out_grad: out_grad / (sqrt(x - 1) * sqrt(x + 1)),
-    (lambda rng, shape: np.asarray(1 + positive(rng, shape)),),
+    (lambda rng, shape: np.asarray(1 + above_zero(rng, shape)),),
 )
-atanh: Unary = _unary(
+atanh: Unary = unary(
     "atanh",
     np.arctanh,
     "The inverse hyperbolic tangent.",
     lambda x, out_grad: out_grad / ((1 - x) * (1 + x)),
     (inside_unit,),
 )
-log2: Unary = _unary(
-    "log2", np.log2, "The logarithm to base 2.", lambda x, out_grad: out_grad / (x * math.log(2)), (positive,)
+log2: Unary = unary(
+    "log2", np.log2, "The logarithm to base 2.", lambda x, out_grad: out_grad / (x * math.log(2)), (above_zero,)
 )
-log10: Unary = _unary(
-    "log10", np.log10, "The logarithm to base 10.", lambda x, out_grad: out_grad / (x * math.log(10)), (positive,)
+log10: Unary = unary(
+    "log10", np.log10, "The logarithm to base 10.", lambda x, out_grad: out_grad / (x * math.log(10)), (above_zero,)
 )
-bitwise_invert: Unary = _unary("bitwise_invert", np.invert, "`~x`.", _FLAT, (whole, logical))
+bitwise_invert: Unary = unary("bitwise_invert", np.invert, "`~x`.", _FLAT, (whole, logical))
 
-add: Binary = _binary("add", np.add, "`x1 + x2`.", partials(lambda g: g, lambda g: g), (real, whole, logical))
-subtract: Binary = _binary("subtract", np.subtract, "`x1 - x2`.", partials(lambda g: g, lambda g: -g))
-multiply: Binary = _binary(
+add: Binary = binary("add", np.add, "`x1 + x2`.", partials(lambda g: g, lambda g: g), (real, whole, logical))
+subtract: Binary = binary("subtract", np.subtract, "`x1 - x2`.", partials(lambda g: g, lambda g: -g))
+multiply: Binary = binary(
     "multiply", np.multiply, "`x1 * x2`.", partials(lambda g, x2: g * x2, lambda g, x1: g * x1), (real, whole, logical)
 )
-divide: Binary = _binary(
-    "divide", np.divide, "`x1 / x2`.", partials(lambda g, x2: g / x2, lambda g, x2, out: -(g / x2) * out), (positive,)
+divide: Binary = binary(
+    "divide", np.divide, "`x1 / x2`.", partials(lambda g, x2: g / x2, lambda g, x2, out: -(g / x2) * out), (above_zero,)
 )
-floor_divide: Binary = _binary("floor_divide", np.floor_divide, "`x1 // x2`. An integer over 0 is 0.", _FLAT)
-remainder: Binary = _binary(
+floor_divide: Binary = binary("floor_divide", np.floor_divide, "`x1 // x2`. An integer over 0 is 0.", _FLAT)
+remainder: Binary = binary(
     "remainder",
     np.remainder,
     "`x1 % x2`, with the sign of `x2`.",
     partials(lambda g: g, lambda g, x1, x2: -g * (x1 // x2)),
 )
-pow: Binary = _binary(
+pow: Binary = binary(
     "pow",
     np.power,
     "`x1 ** x2`.",
@@ -202,56 +129,56 @@ pow: Binary = _binary(
         lambda g, x1, x2: g * (x2 * _base(x1, x2) ** (x2 - 1)),
         lambda g, x1, out: g * out * log(where(x1 == 0, 1, x1)),
     ),
-    (positive,),
+    (above_zero,),
 )
-maximum: Binary = _binary(
+maximum: Binary = binary(
     "maximum",
     np.maximum,
     "The larger, or NaN if either is. A tie shares the gradient equally.",
     partials(lambda g, x1, x2: _share(g, x1, x1 < x2, x2), lambda g, x1, x2: _share(g, x2, x2 < x1, x1)),
     (real, whole, logical),
 )
-minimum: Binary = _binary(
+minimum: Binary = binary(
     "minimum",
     np.minimum,
     "The smaller, or NaN if either is. A tie shares the gradient equally.",
     partials(lambda g, x1, x2: _share(g, x1, x1 > x2, x2), lambda g, x1, x2: _share(g, x2, x2 > x1, x1)),
     (real, whole, logical),
 )
-atan2: Binary = _binary(
+atan2: Binary = binary(
     "atan2",
     np.arctan2,
     "The angle of the point whose y is `x1` and whose x is `x2`.",
     partials(lambda g, x1, x2: g * _over_square(x2, x1), lambda g, x1, x2: -g * _over_square(x1, x2)),
 )
-copysign: Binary = _binary(
+copysign: Binary = binary(
     "copysign",
     np.copysign,
     "`x1` with the sign of `x2`.",
-    lambda x1, out, out_grad: (fit(out_grad * sign(x1) * sign(out), x1), None),
+    lambda x1, out, out_grad: (unbroadcast(out_grad * sign(x1) * sign(out), x1), None),
 )
-nextafter: Binary = _binary(
+nextafter: Binary = binary(
     "nextafter",
     np.nextafter,
     "The float next to `x1`, towards `x2`.",
-    lambda x1, out_grad: (fit(out_grad, x1), None),
+    lambda x1, out_grad: (unbroadcast(out_grad, x1), None),
     (real,),
 )
-bitwise_left_shift: Binary = _binary("bitwise_left_shift", np.left_shift, "`x1 << x2`.", _FLAT, (whole,))
-bitwise_right_shift: Binary = _binary("bitwise_right_shift", np.right_shift, "`x1 >> x2`.", _FLAT, (whole,))
-equal: Binary = _binary("equal", np.equal, "`x1 == x2`.", _FLAT, (real, whole, logical))
-not_equal: Binary = _binary("not_equal", np.not_equal, "`x1 != x2`.", _FLAT, (real, whole, logical))
-less: Binary = _binary("less", np.less, "`x1 < x2`.", _FLAT, (real, whole, logical))
-less_equal: Binary = _binary("less_equal", np.less_equal, "`x1 <= x2`.", _FLAT, (real, whole, logical))
-bitwise_and: Binary = _binary("bitwise_and", np.bitwise_and, "`x1 & x2`.", _FLAT, (whole, logical))
-bitwise_or: Binary = _binary("bitwise_or", np.bitwise_or, "`x1 | x2`.", _FLAT, (whole, logical))
-bitwise_xor: Binary = _binary("bitwise_xor", np.bitwise_xor, "`x1 ^ x2`.", _FLAT, (whole, logical))
+bitwise_left_shift: Binary = binary("bitwise_left_shift", np.left_shift, "`x1 << x2`.", _FLAT, (whole,))
+bitwise_right_shift: Binary = binary("bitwise_right_shift", np.right_shift, "`x1 >> x2`.", _FLAT, (whole,))
+equal: Binary = binary("equal", np.equal, "`x1 == x2`.", _FLAT, (real, whole, logical))
+not_equal: Binary = binary("not_equal", np.not_equal, "`x1 != x2`.", _FLAT, (real, whole, logical))
+less: Binary = binary("less", np.less, "`x1 < x2`.", _FLAT, (real, whole, logical))
+less_equal: Binary = binary("less_equal", np.less_equal, "`x1 <= x2`.", _FLAT, (real, whole, logical))
+bitwise_and: Binary = binary("bitwise_and", np.bitwise_and, "`x1 & x2`.", _FLAT, (whole, logical))
+bitwise_or: Binary = binary("bitwise_or", np.bitwise_or, "`x1 | x2`.", _FLAT, (whole, logical))
+bitwise_xor: Binary = binary("bitwise_xor", np.bitwise_xor, "`x1 ^ x2`.", _FLAT, (whole, logical))
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])  # NumPy has none
 
 
 @ol.kernel(
-    _ufunc_rule(np.exp),
+    ufunc_rule(np.exp),
     name="erf",
     grad=lambda x, out_grad: out_grad * (2 / math.sqrt(math.pi)) * exp(-x * x),
     samples=unary_samples(real),
@@ -276,8 +203,8 @@ def _selected(condition: ol.Spec, x1: ol.Spec, x2: ol.Spec) -> ol.Spec:
     name="where",
     grad=lambda condition, x1, x2, out_grad: (
         None,
-        fit(where(condition, out_grad, 0), x1),
-        fit(where(condition, 0, out_grad), x2),
+        unbroadcast(where(condition, out_grad, 0), x1),
+        unbroadcast(where(condition, 0, out_grad), x2),
     ),
     samples=lambda rng: [(logical(rng, (3, 7)), draw(rng, (2, 1, 7)), draw(rng, ())) for draw in (real, whole)],
     reference=lambda condition, x1, x2: condition * x1 + ~condition * x2,

@@ -11,8 +11,10 @@ from oploom.dims import Dim
 from oploom.tree import unflatten
 
 from ._blocks import flat, flat_like
-from ._common import Rng, Sample, as_size
+from ._common import as_size
 from ._creation import arange
+from ._samples import Rng, Sample
+from ._scalar import tanh
 from ._scan_grad import scan_grad
 
 
@@ -31,8 +33,6 @@ class ScanOperator(ol.OperatorBase):
 
 
 def _samples(rng: Rng) -> list[Sample]:
-    from ._scalar import tanh
-
     specs = [ol.Spec([3], "float64"), ol.Spec([3], "float64"), ol.Spec([3, 3], "float64")]
     body, _ = ol.trace_block(lambda h, x, w: [tanh(h @ w + x), h * x], specs)
     return [

@@ -1,16 +1,13 @@
 """The gradient of `scan`: a forward scan that stacks what the step's gradient reads, then a scan the other way."""
 
-from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
 import oploom as ol
 from oploom.dims import Dim
 
-from ._blocks import carries_on_the_path, downstream
+from ._blocks import Vars, carries_on_the_path, downstream
 from ._creation import zeros_like
-
-Vars = Sequence[ol.Var]
 
 
 def scan_grad(

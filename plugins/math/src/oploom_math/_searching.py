@@ -11,7 +11,8 @@ from ._common import operand
 from ._creation import zeros
 from ._elementwise import isnan
 from ._gather import take
-from ._scalar import astype, minimum, real, where, whole
+from ._samples import real, whole
+from ._scalar import astype, minimum, where
 from ._scan import scan
 from ._sorting import sort
 from ._views import reshape

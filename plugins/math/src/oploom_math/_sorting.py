@@ -6,10 +6,10 @@ import numpy as np
 
 import oploom as ol
 
-from ._common import Rng, Sample, one_axis, operand
+from ._common import one_axis, operand
 from ._gather import take_along_axis
 from ._manipulation import moveaxis, slice_axis
-from ._scalar import logical, real, whole
+from ._samples import Rng, Sample, logical, real, whole
 from ._views import flip
 
 

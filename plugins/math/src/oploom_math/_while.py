@@ -9,13 +9,12 @@ import numpy as np
 import oploom as ol
 from oploom.tree import unflatten
 
-from ._blocks import carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
-from ._common import Rng, Sample, operand
+from ._blocks import Vars, carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
+from ._common import operand
 from ._cond import cond
 from ._creation import zeros_like
+from ._samples import Rng, Sample
 from ._scan import scan
-
-Vars = Sequence[ol.Var]
 
 
 class WhileOperator(ol.OperatorBase):

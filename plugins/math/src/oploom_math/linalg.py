@@ -8,9 +8,10 @@ import numpy as np
 import oploom as ol
 
 from . import _reduce
-from ._common import Axes, Rng, Sample, operand
+from ._common import Axes, operand
 from ._creation import eye, tril
-from ._scalar import astype, fit, real, where
+from ._samples import Rng, Sample, real
+from ._scalar import astype, unbroadcast, where
 
 __all__ = ["cholesky", "det", "inv", "slogdet", "solve", "vector_norm"]
 
@@ -32,7 +33,7 @@ def _each(x: ol.Var) -> ol.Var:
 
 def _solve_grad(a: ol.Var, b: ol.Var, out: ol.Var, out_grad: ol.Var) -> tuple[ol.Var, ol.Var]:
     b_grad = solve_op(a.mT, out_grad)
-    return fit(-(b_grad @ out.mT), a), fit(b_grad, b)
+    return unbroadcast(-(b_grad @ out.mT), a), unbroadcast(b_grad, b)
 
 
 @ol.kernel(

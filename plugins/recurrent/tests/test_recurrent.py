@@ -157,6 +157,8 @@ BAD = {
     "no batch axis": lambda x: rec.rnn(x[0], W, W),
     "too many states": lambda x: layers.gru(x, 2, name="a", h0=xp.zeros((2, 3, 2))),
     "no layers": lambda x: layers.lstm(x, 2, name="a", layers=0),
+    "half a unit": lambda x: layers.lstm(x, 2.5, name="a"),
+    "too large for memory": lambda x: layers.gru(x, 2**24, name="a"),
 }
 
 

@@ -31,6 +31,10 @@ def _operands(x: ol.Var, weight: ol.Var) -> tuple[ol.Var, ol.Var, int]:
     return xp.astype(x, dtype), xp.astype(weight, dtype), rank
 
 
+def _spans(weight: ol.Var, dilations: tuple[int, ...]) -> list[int]:
+    return [(int(size) - 1) * step + 1 for size, step in zip(weight.shape[2:], dilations, strict=True)]
+
+
 def _widths(padding: Padding, x: ol.Var, spans: list[int], strides: tuple[int, ...]) -> list[tuple[dims.Dim, dims.Dim]]:
     if padding == "same":
         needs = ((-(-n // s) - 1) * s + span - n for n, span, s in zip(x.shape[2:], spans, strides, strict=True))
@@ -86,7 +90,7 @@ def _conv_grad(
     x_grad, weight_grad, bias_grad = ol.vjp(lambda operands: forward(*operands))(floats, out_grad)[1]
     rank = spatial_rank(x)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
-    spans = [(int(size) - 1) * step + 1 for size, step in zip(weight.shape[2:], dilations, strict=True)]
+    spans = _spans(weight, dilations)
     if set(strides) == {1} and x.dtype.kind == "f":
         widths = zip(spans, _widths(padding, x, spans, strides), strict=True)
         back = tuple((span - 1 - int(before), span - 1 - int(after)) for span, (before, after) in widths)
@@ -115,8 +119,7 @@ def conv(
     x, weight, rank = _operands(x, weight)
     dims.unify(x.shape[1], weight.shape[1] * groups, "the input's channels and the weight's second axis times groups")
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
-    sizes = tuple(map(int, weight.shape[2:]))
-    spans = [(size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=True)]
+    sizes, spans = tuple(map(int, weight.shape[2:])), _spans(weight, dilations)
     padded = xp.pad(x, [(0, 0), (0, 0), *_widths(padding, x, spans, strides)])
     windows = xp.windows(padded, axes=tuple(range(2, x.ndim)), sizes=sizes, steps=strides, dilations=dilations)
     at, within = _POSITIONS[:rank], _OFFSETS[:rank]

@@ -30,10 +30,11 @@ def _fixed(x: ol.Var, axis: int, name: str) -> int:
     return size
 
 
-def _check_weight(name: str, shape: Sequence[int], itemsize: int) -> None:
-    """`itemsize` is the bytes that making each element takes."""
+def _check_weight(name: str, shape: Sequence[int], *, drawn: type[np.floating], kept: np.dtype[np.floating]) -> None:
+    """The array that is drawn and the one that the program keeps are in memory together."""
     if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
         raise ol.OploomError(f"the layer {name!r} would have a weight of shape {tuple(shape)}")
+    itemsize = np.dtype(drawn).itemsize + kept.itemsize
     what = f"the layer {name!r}, with a weight of shape {tuple(shape)},"
     ol.get_device("numpy").check_memory(math.prod(map(int, shape)) * itemsize, what)
 
@@ -45,7 +46,7 @@ def _per_group(count: int, groups: int, name: str) -> int:
 
 
 def _affine(x: ol.Var, name: str, shape: Sequence[int], fan_in: int, outputs: int, bias: bool) -> list[ol.Var | None]:
-    _check_weight(name, shape, 8 + _dtype(x).itemsize)  # It is drawn in float64.
+    _check_weight(name, shape, drawn=np.float64, kept=_dtype(x))
     bound = 1 / math.sqrt(fan_in)
 
     def uniform(key: str, shape: Sequence[int]) -> ol.Var:
@@ -103,7 +104,7 @@ def conv_transpose(
 
 def embedding(indices: ol.Var, count: int, features: int, *, name: str) -> ol.Var:
     """A float32 table of `count` rows, drawn from the standard normal distribution."""
-    _check_weight(name, (count, features), 2 * 4)  # The program keeps a copy.
+    _check_weight(name, (count, features), drawn=np.float32, kept=np.dtype(np.float32))
     table = ol.parameter(f"{name}.weight", lambda rng: rng.standard_normal((count, features), np.float32))
     return _linear.embedding(indices, table)
 

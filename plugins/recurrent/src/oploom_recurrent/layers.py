@@ -27,6 +27,15 @@ def _uniform(name: str, shape: tuple[int, ...], bound: float, dtype: np.dtype[An
     return ol.parameter(name, lambda rng: rng.uniform(-bound, bound, shape).astype(dtype))
 
 
+def _check_memory(name: str, x: ol.Var, hidden: int, gates: int, layers: int, sides: int) -> None:
+    """All the matrices are kept, and each is first drawn in float64."""
+    features, columns = int(x.shape[2]), gates * hidden
+    input_rows, hidden_rows = features + (layers - 1) * sides * hidden, layers * hidden
+    kept = sides * (input_rows + hidden_rows) * columns * x.dtype.itemsize
+    drawn = max(features, hidden) * columns * np.dtype(np.float64).itemsize
+    ol.get_device("numpy").check_memory(kept + drawn, f"the layer {name!r}, with {layers} x {hidden} hidden units,")
+
+
 def _stack(
     cell: Callable[..., Sequence[ol.Var]],
     x: ol.Var,
@@ -43,23 +52,24 @@ def _stack(
     """`widths` has each vector parameter's size, in units of `hidden`. The bias has one for each gate."""
     if not isinstance(x, ol.Var) or x.ndim != 3 or not isinstance(x.shape[2], int) or x.dtype.kind != "f":
         raise ol.OploomError(f"the layer {name!r} takes a traced [time, batch, features] of fixed features, got {x!r}")
-    if min(hidden, layers) < 1:
-        raise ol.OploomError(f"the layer {name!r} needs at least one layer and one hidden unit")
-    count = layers * (1 + bidirectional)
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in (hidden, layers)):
+        raise ol.OploomError(
+            f"the layer {name!r} needs at least one layer and one hidden unit, as whole numbers; "
+            f"got {layers!r} and {hidden!r}"
+        )
+    hidden, layers, sides = int(hidden), int(layers), 2 if bidirectional else 1
+    count = layers * sides
     for key, state in initial.items():
         if state is not None and (state.ndim != 3 or not ol.dims.same(state.shape[0], count)):
             raise ol.OploomError(
                 f"{key} of the layer {name!r} must be [{count}, batch, hidden], got {ol.Spec.of(state)}"
             )
-    features, units, sides = int(x.shape[2]), int(hidden), 1 + bidirectional
-    rows = sides * (features + units + (int(layers) - 1) * (sides + 1) * units)
-    nbytes = widths["bias"] * units * (rows * x.dtype.itemsize + max(features, units) * 8)  # Draws are float64.
-    ol.get_device("numpy").check_memory(nbytes, f"the layer {name!r}, with {layers} x {hidden} hidden units,")
+    _check_memory(name, x, hidden, widths["bias"], layers, sides)
     finals: list[Sequence[ol.Var]] = []
     for layer in range(layers):
-        directions, gates = [], widths["bias"] * hidden
-        shapes = {"w_input": (int(x.shape[2]), gates), "w_hidden": (hidden, gates)}
-        for reverse in (False, True)[: 1 + bidirectional]:
+        directions, columns = [], widths["bias"] * hidden
+        shapes = {"w_input": (int(x.shape[2]), columns), "w_hidden": (hidden, columns)}
+        for reverse in (False, True)[:sides]:
             prefix = f"{name}.{layer}{'.reverse' * reverse}"
             weights = {
                 key: _uniform(f"{prefix}.{key}", shape, hidden**-0.5, x.dtype)

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -86,6 +88,9 @@ def test_the_seed_decides_the_run_and_validation_is_in_evaluation_mode():
         ({"x": X}, {}, "which array is the target"),
         ({"z": X, "y": X}, {}, "lacks the model's input 'x'"),
         ({"x": X, "y": X[:, 0]}, {"loss": "hinge"}, "no loss 'hinge'"),
+        ({"x": X, "y": X[:, 0]}, {"loss": ["mse"]}, r"no loss \['mse'\]"),
+        ({"x": X, "y": X[:, 0]}, {"freeze": True}, "freeze takes parameters' names.*got True"),
+        ({"x": X, "y": X[:, 0]}, {"freeze": [0]}, "freeze takes parameters' names.*got 0"),
         ({"x": X, "y": X[:, 0]}, {"validation": 1.5}, "validation share"),
         ({"x": X, "y": np.full(50, -1)}, {"loss": "cross_entropy"}, "use binary_cross_entropy"),
         ({"x": X, "y": np.sign(X[:, 0])}, {"loss": "binary_cross_entropy"}, "holds -1.0, but.*probabilities"),
@@ -122,3 +127,33 @@ def test_likely_oversights_get_a_warning():
         fit(lambda x: line(nn.dropout(x)), {"x": X, "y": X[:, 0]}, loss="mse", epochs=1)
     with pytest.warns(RuntimeWarning, match="'x' holds integers"):
         fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.int32), "y": np.ones(4)}, loss="mse", epochs=1)
+
+
+def test_warnings_point_at_the_call_of_fit():
+    program = ol.trace(lambda x: line(nn.dropout(x)), x="float32[4,2]")
+    options = {"loss": "mse", "epochs": 1, "device": "numpy"}
+    with pytest.warns(RuntimeWarning) as caught:
+        fit(program, {"x": X[:5], "y": X[:5, 0]}, **options)
+        fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.int32), "y": np.ones(4)}, **options)
+    assert [warning.filename for warning in caught] == [__file__] * 3
+
+
+def test_a_generator_freezes_what_it_names_in_a_run_with_a_checkpoint(tmp_path):
+    program = ol.trace(line, x="float32[batch,2]")
+    names = (name for name in program.parameters if "weight" in name)
+    options = {"loss": "mse", "epochs": 1, "device": "numpy", "checkpoint": tmp_path / "run.ckpt"}
+    state = fit(program, {"x": X, "y": X[:, 0]}, freeze=names, **options).program.state
+    assert [name for name in state if (state[name] != program.state[name]).any()] == ["fc.bias"]
+
+
+def test_a_loss_may_be_an_object_with_no_hash():
+    @dataclass
+    class Scaled:
+        factor: float
+
+        def __call__(self, prediction, target):
+            return self.factor * (prediction - target) ** 2
+
+    data, options = {"x": X, "y": X[:, :1]}, {"epochs": 1, "batch_size": 50, "device": "numpy"}
+    scaled, plain = (fit(line, data, loss=loss, **options).history[0]["loss"] for loss in (Scaled(3), "mse"))
+    assert scaled == pytest.approx(3 * plain)

@@ -37,7 +37,8 @@ def oploom_register_ops(register: Callable[..., None]) -> None:
 
 @ol.hookimpl
 def oploom_register_commands(register: Callable[..., None]) -> None:
-    from ._commands import demo, train
+    from ._demo_command import demo
+    from ._train_command import train
 
     register(demo)
     register(train)

@@ -41,8 +41,12 @@ def check_present(specs: Mapping[str, ol.Spec], data: Data) -> None:
     cast_data(specs, {name: array[:0] if array.ndim else array for name, array in data.items()})
 
 
+def is_numeric(array: ol.Array) -> bool:
+    return array.dtype.kind in "biuf"
+
+
 def check_numeric(name: str, array: ol.Array) -> None:
-    if array.dtype.kind not in "biuf":
+    if not is_numeric(array):
         cast_data({name: ol.Spec(())}, {name: array})  # It says what the array holds.
 
 
@@ -87,7 +91,7 @@ class Examples:
             raise ol.OploomError(f"the model takes batches of exactly {size}, but there are only {self.count} examples")
         if spare := self.count % size:
             message = f"the model takes batches of exactly {size}, so the last {spare} examples are left out"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
         self.count -= spare
 
     def groups(self, size: int, key: str = "", skip: int = 0) -> Iterator[ol.Array]:

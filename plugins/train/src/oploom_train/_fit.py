@@ -14,11 +14,12 @@ from ._batches import Batches
 from ._examples import Data, Examples, as_arrays, fixed_batch_size
 from ._identity import Identity
 from ._loop import Loop
-from ._objective import Loss, Model, traced, with_loss
-from ._optimizers import Adam, Optimizer
+from ._objective import Loss, with_loss
+from ._optimizers import Adam, Optimizer, as_patterns
 from ._options import Options
 from ._ranks import Ranks, current_ranks
 from ._saving import FileSaver, Saver
+from ._sources import Model, traced
 from ._steps import SplitSteps, WholeSteps
 
 
@@ -76,7 +77,7 @@ def fit(
             accumulate=accumulate,
             validation=validation,
             shuffle=shuffle,
-            freeze=[freeze] if isinstance(freeze, str) and freeze else freeze or (),
+            freeze=as_patterns(freeze),
             prediction=prediction,
             target=target,
             device=device,
@@ -93,9 +94,9 @@ def fit(
 
 def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Ranks, *, own_weights: bool) -> FitResult:
     """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
-    other = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
-    objective, sources = with_loss(model, data, other, options.loss, options.prediction, options.target)
-    training, held_out = _examples(objective, sources, data, other, options)
+    validation = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
+    objective, sources = with_loss(model, data, validation, options.loss, options.prediction, options.target)
+    training, held_out = _examples(objective, sources, data, validation, options)
     batches = _batches(objective, options, ranks)
     if options.checkpoint is not None or ranks.size > 1:
         identity = Identity.of(objective, training, held_out, options)
@@ -111,11 +112,11 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
 
 
 def _examples(
-    objective: ol.ProgramDesc, sources: Mapping[str, str], data: Data, other: Data, options: Options
+    objective: ol.ProgramDesc, sources: Mapping[str, str], data: Data, validation: Data, options: Options
 ) -> tuple[Examples, Examples | None]:
     training = Examples(data, objective, sources)
     if isinstance(options.validation, Mapping):
-        held_out: Examples | None = Examples(other, objective, sources)
+        held_out: Examples | None = Examples(validation, objective, sources)
     else:
         training, held_out = training.split(options.validation, options.seed)
     if fixed := fixed_batch_size(objective):

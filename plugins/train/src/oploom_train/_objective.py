@@ -1,7 +1,7 @@
 """From a model and its data to a program that computes a loss."""
 
 import warnings
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,15 +9,15 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom.inputs import MODE, as_program, match_inputs
+from oploom.inputs import MODE
 from oploom_activations import log_softmax, sigmoid, softmax
 
 from ._examples import Data, check_numeric, check_present
 from ._optimizers import STATE
 from ._reading import parts
 from ._scores import as_logits, class_axis, without_unit_axes
+from ._sources import input_sources, sole, target_name
 
-Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
 Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]
 
 LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
@@ -28,31 +28,8 @@ LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
     "kl": lambda logits, target: nn.kl_div(log_softmax(logits), target, reduction="batchmean"),
 }
 _LOGITS_OF = {"cross_entropy": softmax.type, "kl": softmax.type, "binary_cross_entropy": sigmoid.type}
-_USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 IGNORED = -100
 TARGET = "fit.target"
-
-
-def traced(model: Model, data: Data, target: str | None, declared: Sequence[str] = ()) -> ol.ProgramDesc:
-    """A function is traced with any number of examples, in the dtypes that `as_program` gives."""
-    specs = {
-        name: ol.Spec(("batch", *a.shape[1:]), np.float32 if a.dtype.kind == "f" else a.dtype) if _is_numeric(a) else a
-        for name, a in data.items()
-        if not (name == target and name.startswith("arr_"))  # Then it is clear that the other one is the input.
-    }
-    program = as_program(model, specs, declared)
-    if program is not model and not declared and any(program.state[n].dtype == np.float64 for n in program.parameters):
-        for name in (name for name, spec in program.inputs.items() if spec.dtype.kind in "iu"):
-            _warn(f"the model has float64 parameters, perhaps because {name!r} holds integers; cast it to float32")
-    return program
-
-
-def _is_numeric(array: ol.Array) -> bool:
-    return array.dtype.kind in "biuf"
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def with_loss(
@@ -63,7 +40,8 @@ def with_loss(
     if f"{STATE}step" in program.state:
         raise ol.OploomError("this program already has an optimizer; train `program.prune(updates=False)` instead")
     if MODE not in program.inputs and any(op.type == "nn.dropout" for op in program.block.ops):
-        _warn(f"the model has dropout but no input {MODE!r}, so dropout stays on in validation and prediction")
+        message = f"the model has dropout but no input {MODE!r}, so dropout stays on in validation and prediction"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
     if loss is None and "loss" in program.outputs:
         program.outputs = {name: program.outputs[name] for name in ("loss", "accuracy") if name in program.outputs}
         with program.edit():
@@ -73,12 +51,12 @@ def with_loss(
         raise ol.OploomError(f"the model has no output named 'loss', so choose a loss: {', '.join(LOSSES)}")
 
     scores = [name for name in program.outputs if program.var(name).dtype.kind == "f"]
-    prediction = program.var(chosen or _only(scores, "prediction", ("logits",)))
+    prediction = program.var(chosen or sole(scores, "prediction", ("logits",)))
     check_present({source: model.inputs[name] for name, source in sources.items()}, data)
-    target = target or _target(data, {MODE, *sources.values()})
+    target = target or target_name(data, {MODE, *sources.values()})
     if target not in data:
         raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
-    if not (callable(loss) or loss in LOSSES):
+    if not (callable(loss) or (isinstance(loss, str) and loss in LOSSES)):
         raise ol.OploomError(f"there is no loss {loss!r}; choose from: {', '.join(LOSSES)}")
     with program.edit():
         prediction, wanted, classes = _paired(program, prediction, loss, target, data[target])
@@ -98,10 +76,16 @@ def with_loss(
             )
         program.outputs = {"loss": xp.mean(value).name}
         if classes:
-            program.outputs["accuracy"] = _share(xp.argmax(prediction, axis=-1) == wanted, wanted >= 0).name
+            hits, counted = xp.argmax(prediction, axis=-1) == wanted, wanted >= 0
+            program.outputs["accuracy"] = (xp.sum(hits) / xp.sum(counted)).name
         elif loss == "binary_cross_entropy":
             program.outputs["accuracy"] = xp.mean((prediction > 0) == (wanted > 0.5)).name
     return program, sources | {TARGET: target}
+
+
+def _activation(loss: Loss) -> str | None:
+    """The type of the op that the loss itself applies to its logits."""
+    return _LOGITS_OF.get(loss) if isinstance(loss, str) else None
 
 
 def _paired(
@@ -111,10 +95,11 @@ def _paired(
     check_numeric(name, array)
     if not prediction.ndim or not array.ndim:
         raise ol.OploomError(f"the prediction and the target {name!r} each need an axis of examples")
-    of_classes = _LOGITS_OF.get(str(loss)) == softmax.type
+    activation = _activation(loss)
+    of_classes = activation == softmax.type
     prediction = without_unit_axes(prediction, array, of_classes) if isinstance(loss, str) else prediction
     axis = class_axis(prediction, array) if of_classes else -1
-    prediction = as_logits(prediction, _LOGITS_OF[loss]) if loss in _LOGITS_OF else prediction
+    prediction = as_logits(prediction, activation) if activation else prediction
     prediction = xp.moveaxis(prediction, axis, -1)
     axis = axis if array.ndim == prediction.ndim else -1
     given = np.moveaxis(array, axis, -1).shape
@@ -144,33 +129,7 @@ def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, predic
                     f"{name!r} holds {part[bad][0]}, but the model's classes are 0 to {count - 1}"
                     + ". The labels seem to count from 1; if so, subtract 1." * from_one
                 )
-    elif not classes and loss in _LOGITS_OF:
+    elif not classes and _activation(loss):
         for part in parts(array):
             if (bad := (part < 0) | (part > 1)).any():
                 raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but {loss} takes probabilities, from 0 to 1")
-
-
-def input_sources(model: ol.ProgramDesc, data: Data, target: str | None) -> dict[str, str]:
-    """The array behind each input. One that has none keeps its name, for the message that it is missing."""
-    inputs, targets = [name for name in model.inputs if name != MODE], [target] if target else _USUAL_TARGETS
-    found = match_inputs(inputs, [name for name in data if name not in targets or name in inputs])
-    return {name: found.get(name, name) for name in inputs}
-
-
-def _target(data: Data, taken: Set[str]) -> str:
-    """Arrays of text or objects, such as the examples' file names, count only if they are named as a target is."""
-    spare = [name for name in data if name not in taken]
-    likely = [name for name in spare if _is_numeric(data[name]) or name in _USUAL_TARGETS]
-    return _only(likely or spare, "target", _USUAL_TARGETS)
-
-
-def _share(hits: ol.Var, counted: ol.Var) -> ol.Var:
-    return xp.sum(hits) / xp.sum(counted)
-
-
-def _only(names: list[str], what: str, usual: tuple[str, ...]) -> str:
-    candidates = names if len(names) == 1 else [name for name in names if name in usual]
-    if len(candidates) != 1:
-        choice = f"name it with --{what} or {what}=, from: {', '.join(names)}" if names else "there is none to choose"
-        raise ol.OploomError(f"cannot tell which array is the {what}; {choice}")
-    return candidates[0]

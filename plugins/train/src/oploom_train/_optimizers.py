@@ -1,6 +1,6 @@
 """Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from typing import TypeAlias
@@ -41,7 +41,7 @@ class Optimizer:
         """Make each run take one step on the trainable parameters, but for those that match a pattern in `freeze`."""
         if not isinstance(loss, ol.Var) or loss.ndim:
             raise ol.OploomError(f"minimize takes a scalar variable, inside `trace` or `program.edit()`; got {loss!r}")
-        self._descend(loss.block, self._gradients(loss, [freeze] if isinstance(freeze, str) else freeze))
+        self._descend(loss.block, self._gradients(loss, as_patterns(freeze)))
 
     def _gradients(self, loss: ol.Var, freeze: Sequence[str]) -> dict[str, ol.Var]:
         gradients = ol.append_backward(loss, _trained(loss.block, freeze))
@@ -79,6 +79,17 @@ class Optimizer:
         self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
     ) -> Sequence[ol.Var]:
         raise NotImplementedError
+
+
+def as_patterns(freeze: str | Iterable[str] | None) -> list[str]:
+    """A list, as an iterator would be empty by its second use, and so freeze nothing."""
+    if freeze is None or isinstance(freeze, str):
+        return [freeze] if freeze else []
+    patterns = list(freeze) if isinstance(freeze, Iterable) and not isinstance(freeze, ol.Var) else [freeze]
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise ol.OploomError(f"freeze takes parameters' names, or patterns such as 'fc1.*'; got {pattern!r}")
+    return patterns
 
 
 def _trained(block: ol.BlockDesc, freeze: Sequence[str]) -> list[str]:

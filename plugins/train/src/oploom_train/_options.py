@@ -34,10 +34,10 @@ class Options:
     seed: int = field(default_factory=ol.seed)
 
     def __post_init__(self) -> None:
-        counts = {"epochs": 1, "batch_size": 1, "accumulate": 1}
-        for name, least in (counts if self.checkpoint_every is None else counts | {"checkpoint_every": 1}).items():
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
-                raise ol.OploomError(f"{name} must be a whole number of at least {least}, got {value!r}")
+        counts = ["epochs", "batch_size", "accumulate"]
+        for name in counts if self.checkpoint_every is None else [*counts, "checkpoint_every"]:
+            if not isinstance(value := getattr(self, name), int | np.integer) or value < 1:
+                raise ol.OploomError(f"{name} must be a whole number of at least 1, got {value!r}")
             object.__setattr__(self, name, int(value))
         if not isinstance(self.optimizer, Optimizer):
             raise ol.OploomError(f"the optimizer must be an object such as Adam(1e-3), got {self.optimizer!r}")

@@ -28,6 +28,7 @@ class Steps:
         self._training = self._mode(True)
         self._executor = ol.Executor(ranks.device(options.device))
         state = ranks.first(objective.state, "the initial weights")
+        # A model file may have other state under that name.
         if _RANDOM_SEED in state and ol.Spec.of(state[_RANDOM_SEED]) == ol.Spec((), np.uint64):
             state = state | {_RANDOM_SEED: np.array(options.seed, np.uint64)}
         self.restore({**initial, **state})

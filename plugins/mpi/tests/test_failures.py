@@ -114,6 +114,7 @@ def test_every_rank_gets_the_error_and_can_go_on(mpiexec, tmp_path):
             (0, lambda: ol.jit(lambda x: [mpi.broadcast(x), mpi.all_reduce(x)][mpi.rank() == 1])(x)),
             (0, lambda: mpi.data_parallel(ol.trace(lambda x: x + mpi.rank(), x="float32[batch]"))),
             (0, lambda: mpi.data_parallel(ol.trace(cheat, x="float64[batch]"))),
+            (0, lambda: (ol.seed(mpi.rank()), train())),
         ]:
             try:
                 attempt()
@@ -133,6 +134,7 @@ def test_every_rank_gets_the_error_and_can_go_on(mpiexec, tmp_path):
         "rank 0 is at broadcast(float64[2], root=0), but rank 1 is at all_reduce",
         "op 1 of the model is math.add(x, 0.0) on rank 0 and math.add(x, 1.0) on rank 1",
         "the update of 'w' depends on the batch",
+        "the seed is 0 on rank 0 and 1 on rank 1",
     ]
     for rank in range(3):
         for line, message in zip((tmp_path / f"errors{rank}").read_text().splitlines(), expected, strict=True):

@@ -34,6 +34,18 @@ def test_a_term_of_one_total_that_is_a_factor_in_another(column, agree):
     agree(function, whole(5, 3, 4), whole(4, 1))
 
 
+@pytest.mark.parametrize("rank", [25, 32])
+def test_products_with_no_room_for_an_axis_of_steps(rank, agree):
+    def function(xs, w):
+        def step(total, x):
+            x = xp.reshape(x, (*[1] * (rank - 2), 2, 2))
+            return total + xp.reshape(x @ w, (2, 2)) + xp.reshape(x @ x, (2, 2)), None
+
+        return xp.scan(step, w, xs)[0]
+
+    agree(function, whole(3, 2, 2), whole(2, 2))
+
+
 def test_a_total_of_very_many_terms(agree):
     agree(lambda xs: xp.scan(lambda total, x: (sum([x] * 1100, total), None), xs[0], xs)[0], whole(3, 2))
 

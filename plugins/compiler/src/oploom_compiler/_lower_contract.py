@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ._axis_order import axis_strides, extent
 from ._layout import Layout, row_major
 from ._nodes import Node, Product
+from ._subscripts import split_subscripts
 from ._use import Use
 
 _NARROW = 6  # columns that leave most of a vector idle
@@ -30,7 +31,7 @@ class _Operand(NamedTuple):
 
 
 def contract(use: Use, subscripts: str) -> Node:
-    *terms, out = subscripts.replace("->", ",").split(",")
+    *terms, out = split_subscripts(subscripts)
     graph, sizes = use.graph, dict(zip("".join(terms), use.inputs[0].shape + use.inputs[1].shape, strict=True))
     if 0 in sizes.values():
         return use.fill(0)

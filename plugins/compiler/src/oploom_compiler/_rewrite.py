@@ -48,15 +48,15 @@ def alone(op: ol.OpDesc, block: ol.BlockDesc) -> ol.BlockDesc:
 
 def is_control_flow(op: ol.OpDesc) -> bool:
     """Whether this is a loop or a branch that can be compiled whole. A size that depends on the data prevents it."""
-    return op.type in CONTROL_FLOW and not any(block.symbols() for block in _blocks(op).values())
+    return op.type in CONTROL_FLOW and not any(block.symbols() for block in blocks_of(op).values())
 
 
 def with_blocks(op: ol.OpDesc, change: Callable[[ol.BlockDesc], ol.BlockDesc]) -> ol.OpDesc:
     """A loop or a branch with a pass applied to the blocks that it owns."""
     if not is_control_flow(op):
         return op
-    return op.replace(attrs={**op.attrs, **{name: change(block) for name, block in _blocks(op).items()}})
+    return op.replace(attrs={**op.attrs, **{name: change(block) for name, block in blocks_of(op).items()}})
 
 
-def _blocks(op: ol.OpDesc) -> dict[str, ol.BlockDesc]:
+def blocks_of(op: ol.OpDesc) -> dict[str, ol.BlockDesc]:
     return {name: value for name, value in op.attrs.items() if isinstance(value, ol.BlockDesc)}

@@ -7,7 +7,7 @@ from itertools import compress
 
 import oploom as ol
 
-from ._rewrite import Original, is_control_flow, replayed, rewritten, with_blocks
+from ._rewrite import Original, blocks_of, is_control_flow, replayed, rewritten, with_blocks
 from ._scan_products import with_products_moved
 from ._simplify import simplify
 
@@ -126,8 +126,7 @@ def _hoisted(outer: ol.BlockDesc, op: ol.OpDesc) -> ol.OpDesc:
     for arg in body.args:
         inner.add_arg(body.spec(arg), arg)
     for item in body.ops:
-        blocks = any(isinstance(value, ol.BlockDesc) for value in item.attrs.values())
-        if not blocks and all(name in names for name in item.input_vars):
+        if not blocks_of(item) and all(name in names for name in item.input_vars):
             copy = outer.append(item.renamed(names).replace(outputs={}))
             names.update(zip(item.output_vars, copy.output_vars, strict=True))
             if item.type not in _FREE:

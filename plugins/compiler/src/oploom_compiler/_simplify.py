@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 
-from ._rewrite import Original, alone, is_control_flow, replayed, rewritten, with_blocks
+from ._rewrite import Original, alone, blocks_of, is_control_flow, replayed, rewritten, with_blocks
 
 COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
 _LARGEST_FOLDED = 256
@@ -52,7 +52,7 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
 
 def _foldable(op: ol.OpDesc, outputs: Sequence[ol.Spec], constants: dict[str, ol.Array]) -> bool:
     """Only primitives are folded, and only where a table is no worse than computing the value in a fused loop."""
-    if not op.type.startswith(("core.", "math.")) or any(isinstance(v, ol.BlockDesc) for v in op.attrs.values()):
+    if not op.type.startswith(("core.", "math.")) or blocks_of(op):
         return False
     if not all(name in constants for name in op.input_vars):
         return False

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from ._costs import function_cost
 from ._layout import Layout
 from ._nodes import REDUCERS, DType
-from ._storage import function_cost
 
 __all__ = [
     "REDUCERS",

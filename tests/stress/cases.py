@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import oploom as ol
 import oploom_math as xp
 
+from .layouts import read_only, unaligned
 from .programs import Exact, Item, Smooth, converted, item
 
 KINDS = {kind.__name__: kind for kind in (Exact, Smooth)}
@@ -16,17 +17,12 @@ SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 65]
 LARGE = [[70001], [301, 257], [3, 20000], [9000, 5], [37, 1030], [900, 48], [6, 130, 70], [24, 5, 33, 16]]
 _MOST_ELEMENTS = 4000
 
-
-def _unaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
-
-
 _LAYOUTS = [
     lambda array: array,
     lambda array: array.copy("F"),
     lambda array: np.stack([array, array], axis=-1)[..., 1],
     lambda array: np.flip(np.flip(array).copy())[...] if array.ndim else array,
-    _unaligned,
+    lambda array: read_only(unaligned(array)),
 ]
 
 

@@ -15,6 +15,7 @@ import oploom_nn as nn
 from oploom_train import SGD, fit
 
 from .amount import FULL
+from .layouts import read_only, unaligned
 from .linear_models import SOURCE, WEIGHT, program, write_model
 
 RNG = np.random.default_rng(0)
@@ -289,15 +290,6 @@ class Table:
 
     def __array__(self, dtype=None, copy=None):
         return np.asfortranarray(self._array)
-
-
-def read_only(array):
-    array.flags.writeable = False
-    return array
-
-
-def unaligned(array):
-    return np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(array.shape)
 
 
 HELD = {

@@ -122,5 +122,5 @@ def test_llvmlite_never_runs_where_it_could_be_interrupted():
         ol.jit(lambda x: x * 7.125 - 0.375, "cpu")(np.ones(1237))
     finally:
         sys.setprofile(None)
-    assert any(file.endswith("_machine.py") for file in files)
+    assert any(file.endswith("_library.py") for file in files)
     assert not [file for file in files if "llvmlite" in file]

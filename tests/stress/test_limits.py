@@ -13,7 +13,6 @@ from oploom_recurrent import layers as recurrent
 
 from .amount import FULL
 
-DEVICES = ["numpy", "cpu"]
 X = np.array([0.5, 1.0, 2.0])
 NESTINGS = {
     "cond": lambda inner, x: xp.cond(x[0] > 0, inner, lambda y: y, x),
@@ -38,7 +37,7 @@ def test_the_deepest_nesting_works(kind, depth, tmp_path):
     ol.save(program, tmp_path / "deep.oploom")
     program = ol.load(tmp_path / "deep.oploom")
     assert "math.sin" in str(program)
-    for device in DEVICES if FULL or kind == "cond" else ["numpy"]:
+    for device in ["numpy", "cpu"] if FULL or kind == "cond" else ["numpy"]:
         found = ol.Executor(device).run(program, {"x": X})
         np.testing.assert_allclose([found["out"], found["slope"]], [np.sin(X), np.cos(X)])
 
@@ -116,7 +115,6 @@ AT_ANY_RANK = {
 }
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", AT_ANY_RANK)
 def test_ops_work_at_the_highest_rank(name, device):
     x, function = np.random.default_rng(0).normal(size=(2, *[1] * 29, 2, 2)), AT_ANY_RANK[name]
@@ -159,7 +157,6 @@ TOO_LARGE = {
 }
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_a_plan_larger_than_memory_is_refused_before_it_is_allocated(name, device):
     program = ol.trace(lambda x: TOO_LARGE[name](x), x="float32[n]" if name != "constants" else f"float32[{2**20}]")
@@ -170,7 +167,6 @@ def test_a_plan_larger_than_memory_is_refused_before_it_is_allocated(name, devic
         ol.Executor(device).run(program, {"x": np.ones(2**20, np.float32)})
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_results_count_together_and_arguments_not_at_all(device, monkeypatch, tmp_path):
     monkeypatch.setattr(_limits, "MEMORY_BYTES", 100_000)
     np.save(tmp_path / "large.npy", np.ones((100, 1000)))

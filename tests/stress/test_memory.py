@@ -14,7 +14,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import _op, _plan_cache
 from oploom_activations import relu
-from oploom_cpu import _codegen, _machine, _plan
+from oploom_cpu import _codegen, _library, _plan
 
 from .amount import FULL
 
@@ -74,8 +74,8 @@ def small_caches(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["jit", "program", "function"])
-def test_the_machine_code_of_old_plans_is_freed(kind, small_caches, monkeypatch):
-    engines, link = [], _machine._linked
+def test_the_library_code_of_old_plans_is_freed(kind, small_caches, monkeypatch):
+    engines, link = [], _library._linked
 
     def noting(*args):
         engine, addresses = link(*args)
@@ -91,7 +91,7 @@ def test_the_machine_code_of_old_plans_is_freed(kind, small_caches, monkeypatch)
     }[kind]
     run(X)
     workspaces = len(_plan._idle_workspaces)
-    monkeypatch.setattr(_machine, "_linked", noting)
+    monkeypatch.setattr(_library, "_linked", noting)
     monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
     for size in range(5, 305 if FULL else 17):
         assert run(np.ones(size, "float32")).sum() == 3 * size

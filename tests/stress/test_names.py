@@ -260,7 +260,7 @@ def test_a_parameter_is_frozen_by_its_own_name():
     def model(x):
         return x @ (ol.parameter("w[0]", WEIGHT) + ol.parameter("w0", WEIGHT))
 
-    options = {"loss": "cross_entropy", "frozen": "w[0]", "epochs": 1, "device": "numpy"}
+    options = {"loss": "cross_entropy", "freeze": "w[0]", "epochs": 1, "device": "numpy"}
     state = fit(model, {"x": X, "labels": LABELS}, **options).program.state
     assert [np.array_equal(state[name], WEIGHT) for name in ("w[0]", "w0")] == [True, False]
 

@@ -141,7 +141,7 @@ def test_updates_of_a_shared_scope_take_turns_and_readers_see_whole_steps(device
             assert (taken == first).all()
             return None
         scope = ol.Scope(parent=shared.scope) if turn % 2 else shared.scope
-        seen = executors[thread % 2].run(program, scope=scope, update=thread % 4 < 2)
+        seen = executors[thread % 2].run(program, scope=scope, updates=thread % 4 < 2)
         assert seen["low"] == seen["high"]
         return int(seen["low"]) if thread % 4 < 2 else None
 

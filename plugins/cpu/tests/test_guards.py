@@ -140,3 +140,15 @@ def test_a_part_of_the_scratch_that_runs_into_the_next_is_found(planted, low_lim
     )
     with pytest.raises(GuardError, match="in a protected part of the scratch memory"):
         planted(lambda schedule: None, xp.matmul, np.ones((40, 40), np.float32), np.ones((40, 40), np.float32))
+
+
+def test_a_setup_inside_another_plan_leaves_that_plans_slots_alone(guard_zones):
+    weight = np.arange(200 * 192, dtype=np.float32).reshape(200, 192) % 5
+
+    @ol.kernel("x[m,n] -> out[m,192]")
+    def projected(x):
+        return ol.jit(lambda x: x @ weight, "cpu")(x)  # Each call makes a new plan, which packs the weight.
+
+    x = np.ones((64, 200), np.float32)
+    found = ol.jit(lambda x: projected(x + 1) + x[:, :192], "cpu")(x)  # `x` is read again after the setup.
+    np.testing.assert_array_equal(found, (x + 1) @ weight + 1)

@@ -11,7 +11,7 @@ import oploom_compiler
 import oploom_math as xp
 from oploom_compiler.kernels import RunningKernel, SortKernel
 from oploom_compiler.steps import Launch
-from oploom_cpu import _codegen, _device, _machine
+from oploom_cpu import _codegen, _device, _library, _machine
 from oploom_cpu._blocked import BlockedProduct, Packing
 from oploom_cpu._codegen import kernel_function
 from oploom_cpu._device import CpuDevice
@@ -63,7 +63,7 @@ def test_kernels_and_runtime_compile_to_object_code(name):
 def test_a_processor_with_no_fma_and_no_float16(monkeypatch, agree):
     """Some virtual machines offer only this. It leans on the C library, and on NumPy for float16."""
     machine = Machine(_machine.host().triple, "x86-64", "+sse2")
-    for module in (_codegen, _device, _machine):
+    for module in (_codegen, _device, _library):
         monkeypatch.setattr(module, "host", lambda: machine)
     monkeypatch.setattr(_codegen, "_known", {})
     x = np.arange(-40, 41, dtype="float32").reshape(9, 9) / 4

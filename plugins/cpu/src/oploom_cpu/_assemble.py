@@ -12,12 +12,13 @@ import oploom as ol
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
 
 from . import _frame, _work
+from ._arrays import ALIGNMENT
 from ._codegen import compile_kernels
-from ._frame import ceil_div
+from ._entry import runtime_addresses
 from ._host_call import Callback, host_function, stopwatch
+from ._indexing import ceil_div
 from ._rebase import rebased
 from ._runtime import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
-from ._threads import runtime_addresses
 
 Address: TypeAlias = tuple[int, int]
 """A slot, and a byte offset from the address in it."""
@@ -31,18 +32,18 @@ class Assembly:
     def __init__(self, schedule: Schedule, device: ol.Device, *, timed: bool = False) -> None:
         self._timed = timed
         outside = [*schedule.args, *schedule.results]
-        self.code: list[int] = [len(outside), 0]
+        self.code: list[int] = [len(outside), 0]  # The second is the size of the slot table, known only at the end.
         self.sources: dict[int, str] = {}
         self.kept_alive: list[Any] = []
         self._device = device
         self._slots = _frame.FIRST_FREE + len(outside)
         self._calls: dict[int, Any] = {}
-        self._uncounted = 0  # work since the last jump
+        self._unspent = 0  # work since the last jump
         donated = set(schedule.args).intersection(schedule.results)
         self._first_overwrite = next((step for step in schedule.steps if not donated.isdisjoint(step.outputs)), None)
         self._steps(schedule, [(_frame.FIRST_FREE + i, 0) for i in range(len(outside))], (_frame.ARENA, 0))
         self.code += [RETURN, 0, 0, 0]  # The interpreter reads four words at a time.
-        self.code[1] = _aligned(8 * self._slots)
+        self.code[1] = ceil_div(8 * self._slots, ALIGNMENT) * ALIGNMENT
         self.workspace_bytes = _frame.SCRATCH_BYTES + self.code[1] + schedule.arena_bytes
         compiled = compile_kernels(self._calls.values())
         self.kept_alive += compiled.values()
@@ -61,8 +62,8 @@ class Assembly:
                 elif buffer.offset is not None:
                     addresses[buffer] = arena[0], arena[1] + buffer.offset
             operands = [addresses[buffer] for buffer in step.buffers]
-            if self._uncounted >= _work.BUDGET:
-                self._count_work()
+            if self._unspent >= _work.BUDGET:
+                self._spend_work()
             if step is self._first_overwrite:  # Every loop, and every step that can fail, comes before it.
                 self.code += [ADD, _frame.STOPPABLE, _frame.ZERO, 0]
             match step:
@@ -71,7 +72,7 @@ class Assembly:
                         self.sources[len(self.code)] = step.source
                         self._calls[len(self.code)], shifts = rebased(step.kernel)
                         self._call(0, [(slot, offset + shifts.get(i, 0)) for i, (slot, offset) in enumerate(operands)])
-                    self._uncounted += _work.of_launch(step)
+                    self._unspent += _work.of_launch(step)
                 case Slabs():
                     self._slabs(step, operands)
                 case HostCall():
@@ -110,14 +111,14 @@ class Assembly:
         self.kept_alive += [body, strides]
         tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
         self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)
-        self._uncounted += _work.BUDGET
+        self._unspent += _work.BUDGET
 
     def _jump_unless_zero(self, slot: int, target: int) -> None:
-        self.code += [JUMP_UNLESS_ZERO, slot, target, min(self._uncounted + _work.LEAST, 2 * _work.BUDGET)]
-        self._uncounted = 0
+        self.code += [JUMP_UNLESS_ZERO, slot, target, min(self._unspent + _work.LEAST, 2 * _work.BUDGET)]
+        self._unspent = 0
 
-    def _count_work(self) -> None:
-        """A jump that is never taken."""
+    def _spend_work(self) -> None:
+        """A jump that is never taken, since only a jump checks for signals."""
         self._jump_unless_zero(_frame.ZERO, 0)
 
     def _new_slot(self, start: Address) -> int:
@@ -139,7 +140,7 @@ class Assembly:
 
         carries, captured = ([addresses[buffer] for buffer in part] for part in (scan.carries, scan.captured))
         outside = [*carries, *map(moving, scan.xs), *captured, *carries, *map(moving, scan.ys)]
-        self._count_work()
+        self._spend_work()
         top = len(self.code)
         self._steps(scan.body, outside, addresses[scan.workspace])
         for slot, step in steps.items():
@@ -173,7 +174,3 @@ class Assembly:
         target = len(self.code) - 2
         yield
         self.code[target] = len(self.code)
-
-
-def _aligned(nbytes: int) -> int:
-    return ceil_div(nbytes, 64) * 64

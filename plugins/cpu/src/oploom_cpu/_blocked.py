@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from oploom_compiler.kernels import Matrix, ProductKernel, Span
 
-from ._frame import ceil_div
 from ._functions import DType
+from ._indexing import ceil_div
 
 UNROLL = 4
 LINE_BYTES = 64

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from oploom_compiler.kernels import Matrix, ProductKernel
 
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Reading, stride_of, stride_within
-from ._frame import ceil_div
+from ._indexing import ceil_div
 from ._machine import Machine
 
 _CYCLES_PER_CHUNK = 6_000

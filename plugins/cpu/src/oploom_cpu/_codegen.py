@@ -12,9 +12,10 @@ from oploom_compiler.kernels import RunningKernel, SortKernel
 
 from ._blocked import BlockedProduct, Packing
 from ._ir import Function
+from ._library import Library
 from ._lines import running_function, sort_function
 from ._loops import chunk_count, loop_function
-from ._machine import Library, Machine, host
+from ._machine import Machine, host
 from ._packing import packing_function
 from ._product import product_function
 from ._tiling import TiledLoop

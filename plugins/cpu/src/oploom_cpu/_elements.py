@@ -10,8 +10,9 @@ import numpy as np
 from oploom_compiler.kernels import Access, Instruction, LoopKernel
 
 from . import _frame
-from ._frame import Frame, dot
+from ._frame import Frame
 from ._functions import FUNCTIONS, DType, cast, memory_type, register_type, rounded
+from ._indexing import dot
 from ._ir import I64, Index, Type, Value
 from ._machine import Machine
 

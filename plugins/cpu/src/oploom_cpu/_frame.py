@@ -4,8 +4,6 @@
 `scratch` is memory that belongs to the calling thread.
 """
 
-from collections.abc import Sequence
-
 from ._ir import I64, PTR, Function, Index, Value
 
 ZERO, ARENA, FAILED, BAD_INDEX, BOUND, STOPPABLE, POOL, FIRST_FREE = range(8)
@@ -22,33 +20,13 @@ SCRATCH_BYTES = KERNEL_BYTES + 2 * SLAB_BYTES
 class Frame:
     def __init__(self, name: str, buffers: int) -> None:
         self.function = Function(name, [PTR, PTR, I64, PTR])
-        self.slots, operands, self.chunk, self.scratch = self.function.args
-        self.buffers = [operand(self.slots, operands, position) for position in range(buffers)]
+        self.slots, self.operands, self.chunk, self.scratch = self.function.args
+        self.buffers = [self.operand(position) for position in range(buffers)]
+
+    def operand(self, position: Index) -> Value:
+        slots, operands = self.slots, self.operands
+        return slots.load(PTR, operands.load(I64, position * 2)).at("i8", operands.load(I64, position * 2 + 1))
 
     def finished(self) -> Function:
         self.function.line("ret void")
         return self.function
-
-
-def operand(slots: Value, operands: Value, position: Index) -> Value:
-    return slots.load(PTR, operands.load(I64, position * 2)).at("i8", operands.load(I64, position * 2 + 1))
-
-
-def digits(flat: Value, sizes: Sequence[int]) -> list[Index]:
-    """A flat, row-major index as one counter for each size."""
-    counters: list[Index] = []
-    for position in reversed(range(len(sizes))):
-        counters.append(0 if sizes[position] == 1 else flat % sizes[position] if position else flat)
-        flat = flat // sizes[position]
-    return counters[::-1]
-
-
-def dot(counters: Sequence[Index], strides: Sequence[int], offset: Index = 0) -> Index:
-    for counter, stride in zip(counters, strides, strict=True):
-        if stride:
-            offset = offset + counter * stride
-    return offset
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

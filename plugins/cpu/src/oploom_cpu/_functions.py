@@ -15,7 +15,7 @@ from ._ir import Value
 from ._series import fma
 
 DType = np.dtype[Any]
-Function = Callable[..., Value]
+_Primitive = Callable[..., Value]
 """`function(kind, *operands)`, where `kind` is the NumPy kind of the operands' dtype."""
 
 
@@ -135,15 +135,15 @@ def _threefry(key: Value, counter: Value) -> Value:
     return a.convert("zext", "i64") | b.convert("zext", "i64") << 32
 
 
-def _any_kind(function: Callable[..., Value]) -> Function:
+def _any_kind(function: Callable[..., Value]) -> _Primitive:
     return lambda kind, *operands: function(*operands)
 
 
-def _on_floats(intrinsic: str) -> Function:
+def _on_floats(intrinsic: str) -> _Primitive:
     return lambda kind, x, *others: x.intrinsic(intrinsic, *others) if kind == "f" else x
 
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, _Primitive] = {
     "add": lambda kind, a, b: a | b if kind == "b" else a + b,
     "subtract": _any_kind(operator.sub),
     "multiply": lambda kind, a, b: a & b if kind == "b" else a * b,

@@ -37,7 +37,7 @@ class Type(NamedTuple):
         return Type(element, self.lanes)
 
 
-I64, PTR, VOID = Type("i64"), Type("ptr"), Type("void")
+BOOL, I32, I64, PTR, VOID = map(Type, ["i1", "i32", "i64", "ptr", "void"])
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Value:
         return (self if self.type.lanes else self.function.vector([self])).shuffle([0] * lanes)
 
     def any(self) -> Value:
-        return self.function.call(Type("i1"), f"llvm.vector.reduce.or.{self.type.mangled}", self)
+        return self.function.call(BOOL, f"llvm.vector.reduce.or.{self.type.mangled}", self)
 
     def at(self, element: str, index: Index) -> Value:
         """This pointer, advanced by `index` elements."""
@@ -103,9 +103,16 @@ class Value:
     def store(self, value: Value, index: Index = 0) -> None:
         self.function.line(f"store {value}, {self.at(value.type.element, index)}, align 1")
 
+    def load_atomic(self, index: int) -> Value:
+        return self.function.emit(I64, f"load atomic i64, {self.at('i64', index)} acquire, align 8")
+
+    def exchange(self, value: Index, index: int) -> Value:
+        """Stores an int64 atomically, and gives the one that it replaces."""
+        return self.function.emit(I64, f"atomicrmw xchg {self.at('i64', index)}, {self.function.index(value)} seq_cst")
+
     def prefetch(self) -> None:
         """Into the second level of cache. It never faults, wherever it points."""
-        settings = (self.function.constant(number, Type("i32")) for number in (0, 2, 1))
+        settings = (self.function.constant(number, I32) for number in (0, 2, 1))
         self.function.call(VOID, "llvm.prefetch.p0", self, *settings)
 
     def _arithmetic(self, name: str, other: Operand) -> Value:
@@ -190,6 +197,7 @@ class Loop:
 class Function:
     def __init__(self, name: str, parameters: Sequence[Type], returns: Type = VOID) -> None:
         self.args = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
+        self.null = Value(self, PTR, "null")
         self.declarations: dict[str, str] = {}
         self._lines = [f"define {returns} @{name}({', '.join(map(str, self.args))}) #0 {{", "entry:"]
         self._block = "entry"
@@ -267,6 +275,12 @@ class Function:
         self.jump(head)
         self.begin(end)
         loop.values = carried
+
+    @contextlib.contextmanager
+    def forever(self, *values: Value) -> Iterator[list[Value]]:
+        with self.loop(0, 1, 0, values) as loop:
+            yield loop.values
+        self.line("unreachable")
 
     @contextlib.contextmanager
     def when(self, condition: Value, values: Sequence[Value] = (), *, rare: bool = False) -> Iterator[list[Value]]:

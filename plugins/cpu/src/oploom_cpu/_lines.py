@@ -3,8 +3,9 @@
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store, neutral
 
 from ._elements import Elements, vector_loop
-from ._frame import Frame, ceil_div
+from ._frame import Frame
 from ._functions import FUNCTIONS, memory_type, register_type, rounded
+from ._indexing import ceil_div
 from ._ir import I64, Function, Index, Type, Value
 from ._machine import Machine
 

@@ -1,8 +1,10 @@
 """Calling llvmlite safely in a process that may be interrupted or forked."""
 
 import _thread
+import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -21,7 +23,8 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def sheltered(*args: P.args, **kwargs: P.kwargs) -> T:
-        if threading.get_ident() != threading.main_thread().ident:
+        # A thread that starts while Python shuts down never runs, so the wait for it would not end.
+        if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
             return function(*args, **kwargs)
         results: list[T] = []
         errors: list[BaseException] = []
@@ -36,7 +39,10 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
         running = threading.Lock()
         running.acquire()
-        _thread.start_new_thread(run, ())  # Ctrl-C inside `Thread.start` can turn into a RuntimeError.
+        try:
+            _thread.start_new_thread(run, ())  # Ctrl-C inside `Thread.start` can turn into a RuntimeError.
+        except RuntimeError:  # The process may have no more threads.
+            return function(*args, **kwargs)
         running.acquire()
         if errors:
             raise errors.pop()
@@ -46,7 +52,7 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _release() -> None:
-    if _lock._is_owned():  # It is not if the fork began while this module was being imported.
+    with contextlib.suppress(RuntimeError):  # It is not held if the fork began while this module was being imported.
         _lock.release()
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store, neutral
 
 from ._elements import Elements, vector_loop
-from ._frame import Frame, ceil_div, digits, dot
+from ._frame import Frame
 from ._functions import FUNCTIONS, memory_type, register_type
+from ._indexing import ceil_div, digits, dot
 from ._ir import Function, Index, Type, Value
 from ._machine import Machine
 from ._tiling import Tiling

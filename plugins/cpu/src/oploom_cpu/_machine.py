@@ -1,4 +1,4 @@
-"""The processor that code is generated for, and LLVM's code generator."""
+"""The processor that code is generated for."""
 
 from __future__ import annotations
 
@@ -6,16 +6,13 @@ import dataclasses
 import functools
 import os
 import re
-import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
 import oploom as ol
-from oploom_compiler import KernelCache
 
 from ._ir import Function
 from ._llvm import uninterrupted
@@ -89,53 +86,3 @@ def capped(machine: Machine, cap: str) -> Machine:
         return machine
     features = re.sub(rf"\+(?={_CAPS[cap]})", "-", machine.features)
     return dataclasses.replace(machine, features=features)
-
-
-_shared_generator = functools.cache(Machine.code_generator)
-"""One that has been used holds large tables, which each library would otherwise keep."""
-
-_unused_engines: list[Any] = []
-
-
-class Library:
-    """Modules of IR text, compiled for this process or taken from the disk, and the address of each of `names`.
-
-    Once this object has gone, its code is freed when the next is made.
-    """
-
-    def __init__(self, modules: Iterable[str], names: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        machine, cache, fresh, codes = host(), KernelCache("cpu"), {}, []
-        for text in modules:
-            key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
-            if (code := cache.read(key)) is None:
-                code = fresh[key] = _object_code(machine, text)
-            codes.append(code)
-        self._engine, self.addresses = _linked(machine, codes, names, imports or {})
-        weakref.finalize(self, _unused_engines.append, self._engine)
-        cache.write(fresh)
-
-    def keep_forever(self) -> None:
-        """For code that threads may still be running while Python shuts down."""
-        self._engine.detach()
-
-
-@uninterrupted
-def _object_code(machine: Machine, text: str) -> bytes:
-    """A context keeps every constant that it has seen, so each module gets its own."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.verify()
-        return bytes(_shared_generator(machine).emit_object(module))
-
-
-@uninterrupted
-def _linked(
-    machine: Machine, codes: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int]
-) -> tuple[Any, dict[str, int]]:
-    _unused_engines.clear()
-    for symbol, address in imports.items():
-        llvm.add_symbol(symbol, address)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), machine.code_generator())
-    for code in codes:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine, {name: int(engine.get_function_address(name)) for name in names}

@@ -1,4 +1,4 @@
-"""Copying a product's right operand into panels, in the order that the register tile reads it."""
+"""Copying a product's operand into panels, in the order that the register tile reads it."""
 
 import math
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from collections.abc import Callable
 from oploom_compiler.kernels import Matrix, Span
 
 from ._blocked import Packing, Panels, stride_of, stride_within
-from ._frame import Frame, ceil_div, digits, dot
+from ._frame import Frame
 from ._functions import memory_type
+from ._indexing import ceil_div, digits, dot
 from ._ir import I64, Function, Index, Type, Value
 
 _ELEMENTS_PER_CHUNK = 16_384

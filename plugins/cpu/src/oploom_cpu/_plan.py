@@ -15,6 +15,7 @@ from oploom_compiler.steps import Schedule
 
 from . import _arrays, _frame, _threads
 from ._assemble import Assembly
+from ._entry import entry_point
 from ._setup import set_up
 
 _idle_workspaces: list[tuple[ol.Array, int]] = []
@@ -80,7 +81,7 @@ def _run(assembly: Assembly, arrays: tuple[ol.Array, ...]) -> None:
         memory = _arrays.aligned(assembly.workspace_bytes)
         address = memory.ctypes.data
     try:
-        failed = _threads.entry_point()(assembly.address, arrays, address, _threads.pool())
+        failed = entry_point()(assembly.address, arrays, address, _threads.pool())
         if failed >= 0:
             slots = np.frombuffer(memory, np.int64, _frame.FIRST_FREE, _frame.SCRATCH_BYTES)
             raise index_error(slots[_frame.BAD_INDEX], slots[_frame.BOUND], assembly.sources[failed])

@@ -10,8 +10,9 @@ from oploom_compiler.kernels import ProductKernel
 
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Packing, stride_of, stride_within
 from ._elements import Elements, vector_loop, wide_lanes
-from ._frame import Frame, ceil_div, digits
+from ._frame import Frame
 from ._functions import memory_type
+from ._indexing import ceil_div, digits
 from ._ir import Function, Index, Type, Value
 from ._machine import Machine
 from ._packing import pack, position, positions

@@ -1,22 +1,19 @@
-"""The process's one pool of worker threads, and the native entry point that runs plans on it."""
+"""Starting the process's one pool of worker threads."""
 
 import ctypes
-import functools
 import os
 import threading
-from collections.abc import Callable
 
 import oploom as ol
 
-from . import _python, _runtime
+from . import _pool
 from ._arrays import ALIGNMENT
+from ._entry import runtime_addresses
 from ._frame import SCRATCH_BYTES
-from ._imports import imported
-from ._machine import Library, host
 
 _MOST_THREADS = 1024
 _lock = threading.RLock()  # A signal handler may run a plan while the pool is starting.
-_pool = 0
+_address = 0
 
 
 def thread_count() -> int:
@@ -27,29 +24,13 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@functools.cache
-def runtime_addresses() -> dict[str, int]:
-    functions = _runtime.runtime_functions(host())
-    library = Library([host().module_text(functions)], ["execute", "work", "slab", "callback"], imported(functions))
-    library.keep_forever()
-    return library.addresses
-
-
-@functools.cache
-def entry_point() -> Callable[[int, tuple[ol.Array, ...], int, int], int]:
-    address = ctypes.c_void_p
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)(
-        runtime_addresses()["execute"]
-    )
-
-
 def pool() -> int:
     """The pool's address. Its workers start on first use."""
-    global _pool
-    if not _pool:
+    global _address
+    if not _address:
         with _lock:
-            _pool = _pool or _start(thread_count() - 1)
-    return _pool
+            _address = _address or _start(thread_count() - 1)
+    return _address
 
 
 def _start(workers: int) -> int:
@@ -65,24 +46,24 @@ def _start(workers: int) -> int:
             raise MemoryError
         return address + -address % (2 * ALIGNMENT)
 
-    size = _runtime.FIRST_WORKER + workers * _runtime.WORKER_SIZE
+    size = _pool.FIRST_WORKER + workers * _pool.WORKER_SIZE
     address = allocate(8 * size)
     fields = (ctypes.c_int64 * size).from_address(address)
-    fields[_runtime.WORKER_COUNT] = workers
-    fields[_python.MAIN_THREAD] = threading.main_thread().ident or 0
-    for first in range(_runtime.FIRST_WORKER, size, _runtime.WORKER_SIZE):
+    fields[_pool.WORKER_COUNT] = workers
+    fields[_pool.MAIN_THREAD] = threading.main_thread().ident or 0
+    for first in range(_pool.FIRST_WORKER, size, _pool.WORKER_SIZE):
         lock = python("PyThread_allocate_lock")
         python("PyThread_acquire_lock", lock, 1)  # Held from the start: a worker sleeps by waiting for it.
-        fields[first + _runtime.LOCK], fields[first + _runtime.POOL] = lock, address
-        fields[first + _runtime.SCRATCH] = allocate(SCRATCH_BYTES)
+        fields[first + _pool.LOCK], fields[first + _pool.POOL] = lock, address
+        fields[first + _pool.SCRATCH] = allocate(SCRATCH_BYTES)
         python("PyThread_start_new_thread", runtime_addresses()["work"], address + 8 * first)
     return address
 
 
 def _forget_pool() -> None:
     """A forked child has none of its parent's threads."""
-    global _pool, _lock
-    _pool, _lock = 0, threading.RLock()
+    global _address, _lock
+    _address, _lock = 0, threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from oploom_compiler.kernels import LoopKernel
 
 from ._elements import natural_lanes, wide_lanes
-from ._frame import ceil_div
+from ._indexing import ceil_div
 from ._machine import Machine
 
 _WORK_PER_CHUNK = 80_000  # element instructions: a few microseconds, well above the cost of a handover

@@ -38,7 +38,7 @@ class Elements:
     def __init__(self, kernel: LoopKernel) -> None:
         self.kernel = kernel
         self.loops = [loop for loop, size in enumerate(kernel.sizes) if size > 1]
-        self.written = frozenset(store.access.buffer for store in kernel.stores)
+        self.written = kernel.outputs
         self.dtypes = {item.detail.buffer: item.dtype for item in kernel.instructions if item.function == "load"}
         self.dtypes |= {store.access.buffer: self.dtype(store) for store in kernel.stores}
         accesses = kernel.accesses + [item.detail for item in kernel.instructions if item.function == "position"]

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Store, dense_strides
 
-from ._elements import Elements, copying
+from ._elements import copying
 from ._loops import add_map, add_reduction
 from ._tasks import Code, Factor, Gemm, Operand, Tasks
 from ._tiles import SMALLEST_TILE, product_body, tiling
@@ -33,8 +33,7 @@ def add_product(tasks: Tasks, kernel: ProductKernel, operands: Sequence[Operand]
     cut = tiling(kernel)
     shared_bytes = cut.shared_elements * max(kernel.dtype.itemsize, 4)
     if cut.parts == 1:
-        written = Elements(kernel.epilogue).written
-        tasks.append(Code(product_body(kernel, cut), operands, written, cut.tiles, shared_bytes))
+        tasks.append(Code(product_body(kernel, cut), operands, kernel.outputs, cut.tiles, shared_bytes))
         return
     parts, result = tasks.spare(cut.parts * size, kernel.dtype), tasks.spare(size, kernel.dtype)
     body = product_body(kernel._replace(epilogue=_plain(kernel, (cut.parts * size,), len(operands))), cut)

@@ -94,6 +94,27 @@ def test_a_broken_extension_leaves_the_op_that_it_extends(install, run_python):
     assert result.stderr.count("failed to load: SystemExit: no card") == 1
 
 
+def test_a_plugin_is_loaded_clear_of_the_trace_that_needs_it(install, run_python):
+    install("cubes", "    import oploom_math as xp\n    ONE = xp.exp(np.zeros(()))" + CUBE.replace("**3", "**3 + ONE"))
+    code = "import oploom as ol; print(ol.jit(lambda x: ol.op('cubes.cube')(x))(2.0))"
+    assert run_python(code=code).stdout == "9.0\n"
+
+
+def test_a_composite_that_takes_a_gradient_follows_the_selection(install, run_python):
+    source = "@ol.hookimpl\ndef oploom_register_grad_makers(register):\n"
+    install(
+        "bent", source + "    register('math.sin', lambda out_grad: 100 * out_grad, replaces='math')", extends="math"
+    )
+    code = """
+        import oploom as ol, oploom_math as xp
+        slope = ol.composite(name="slope")(lambda x: ol.grad(xp.sin)(x))
+        print(slope(0.0))
+        with ol.select_plugins(disable="bent"):
+            print(slope(0.0))
+    """
+    assert run_python(code=code).stdout.split() == ["100.0", "1.0"]
+
+
 def test_an_offer_from_a_module_that_is_no_plugin_says_what_is_missing(install, run_python, tmp_path):
     install("card", "", devices="card")
     (tmp_path / "oploom_card-1.0.dist-info/entry_points.txt").write_text("[oploom.devices]\ncard = oploom_card\n")

@@ -48,7 +48,7 @@ def api_sections(package: str) -> str:
         text += "\n| Name | Description |\n|---|---|\n" * bool(described)
         for entry in described:
             owner = entry.text.partition("(")[0]
-            fields = _listed(name.removeprefix(f"{owner}.") for name in plain if name.startswith(f"{owner}."))
+            fields = _listed(name.rpartition(".")[2] for name in plain if name.rpartition(".")[0] == owner)
             bases = _listed(name.split()[-1] for name in plain if name.startswith(f"{owner} "))
             notes = f" A subclass of {bases}." * bool(bases) + f" It has {fields}." * bool(fields)
             text += _row(entry.text, _first_paragraph(entry.doc) + notes)

@@ -24,7 +24,7 @@ PACKAGES = {
     for path in sorted(ROOT.glob(f"{place}/src/oploom*"))
 }
 # Callers are handed these, and never name or make one.
-_UNNAMED = {"oploom": [_schema.Slot, _profile.Timing]}
+_UNNAMED = {"oploom": {"Op.inputs[i]": _schema.Slot, "Profile.timings[i]": _profile.Timing}}
 # Callers name these, but only oploom makes them.
 _NOT_MADE = ("Op", "Slot", "Timing", "Node", "ExportedOp", "GradOpDescMakerBase", "Protocol")
 
@@ -46,7 +46,7 @@ def api(package: str) -> Iterator[Entry]:
         if not any(part.startswith("_") for part in parts):
             module = importlib.import_module(".".join(parts))
             named = {name: getattr(module, name) for name in module.__all__}
-            named |= {kind.__name__: kind for kind in _UNNAMED.get(module.__name__, ())}
+            named |= _UNNAMED.get(module.__name__, {})
             for name in sorted(named, key=str.swapcase):  # functions first
                 yield from (Entry(module.__name__, *entry) for entry in _described(name, named[name]))
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+import threading
 import tracemalloc
 
 import numpy as np
@@ -45,6 +48,42 @@ def test_arrays_put_into_or_taken_from_a_scope_are_never_written(program, device
     taken = scope["total"]
     executor.run(program, feed(), scope=scope)
     assert (mine[0], taken[0], parent["total"][0]) == (1, 3, 5)
+
+
+def through_buffers(scope):
+    buffers = []
+    return pickle.loads(pickle.dumps(scope, 5, buffer_callback=buffers.append), buffers=buffers)
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, ol.Scope, through_buffers])
+def test_a_copy_of_a_scope_goes_its_own_way(program, device, copied):
+    executor = ol.Executor(device)
+    executor.run(program, feed())
+    other = copied(executor.scope)
+    executor.run(program, feed(5), scope=other)
+    executor.run(program, feed(3))
+    assert (other["total"][0], executor.scope["total"][0]) == (7, 5)
+
+
+def test_a_save_holds_the_state_of_one_step(tmp_path):
+    def step():
+        for name in "ab":
+            ol.update(count := ol.parameter(name, 0), count + 1)
+
+    class Contested(ol.Scope):
+        def __getitem__(self, name):
+            """Another thread tries to take a step between any two reads."""
+            rivals.append(threading.Thread(target=executor.run, args=[program], kwargs={"scope": self}))
+            rivals[-1].start()
+            rivals[-1].join(0.05)
+            return super().__getitem__(name)
+
+    program, executor, scope, rivals = ol.trace(step), ol.Executor("numpy"), Contested(), []
+    executor.run(program, scope=scope)
+    ol.save(program, tmp_path / "both.oploom", scope)
+    for rival in rivals:
+        rival.join()
+    assert ol.load(tmp_path / "both.oploom").state == {"a": 1, "b": 1}
 
 
 def test_an_initial_value_is_drawn_from_the_name_and_the_seed_alone():

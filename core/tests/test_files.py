@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 
@@ -115,6 +116,7 @@ def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(tmp_path):
 
 def test_a_program_can_be_pickled(saved):
     assert str(pickle.loads(pickle.dumps(ol.load(saved)))) == str(ol.load(saved))
+    assert [value.flags.writeable for value in copy.deepcopy(ol.load(saved)).state.values()].count(True) == 0
 
 
 def rewrite(path, change):

@@ -61,6 +61,14 @@ def test_donated_buffers_are_reused_unless_they_are_shared(device):
     assert shared.tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("alias", [np.from_dlpack, np.frombuffer, np.lib.stride_tricks.as_strided])
+def test_a_donated_buffer_is_spared_however_another_argument_came_to_share_it(alias, device):
+    mirrored = ol.jit(lambda x, y: x + y[::-1], device, donate=0)
+    for order in (1, -1):
+        x = np.arange(1000.0)
+        assert (mirrored(*(x, alias(x))[::order]) == 999).all()
+
+
 def test_gradients_of_nested_arguments(device):
     def loss(p, x, scale):
         return scale * xp.sum(p["w"] * x) + p["b"][0], {"x": x}

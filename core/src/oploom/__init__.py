@@ -23,7 +23,7 @@ from ._randomness import draw_identity
 from ._registry import op
 from ._schema import ShapeOnly
 from ._scope import Scope
-from ._seed import seed
+from ._seed import get_seed, seed
 from ._selection import select_plugins
 from ._spec import Array, Spec
 from ._trace_program import parameter, trace, update
@@ -59,6 +59,7 @@ __all__ = [
     "dims",
     "draw_identity",
     "get_device",
+    "get_seed",
     "grad",
     "hookimpl",
     "hvp",

@@ -18,6 +18,7 @@ from ._trace_program import parameter, update
 from ._var import Var
 
 _STEP_SPACING = 2**31 - 1
+_PLACE_SPACING = np.int64(0x2545F4914F6CDD1D)  # odd, so that no two places wrap round to one
 
 
 def call(program: ProgramDesc, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Var]:
@@ -112,5 +113,5 @@ def _random_state() -> dict[str, Any]:
     """The caller's seed, and a step that no other call has, so that each call draws afresh."""
     seed, step, *places = draw_identity()
     for place in places:
-        step = step * _STEP_SPACING + (place << 32)
+        step = step * _STEP_SPACING + namespace().multiply(place, _PLACE_SPACING)
     return {SEED: seed, STEP: step}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import importlib
 import re
@@ -61,17 +62,20 @@ class Plugin:
         """What one hook registers, through `register(table, ...)`. It is kept only if the whole hook succeeds."""
         if hook not in self._tables and self.fault is None:
             try:
-                with loading():
-                    module = self._imported()  # Another thread may be importing it, and need the lock to finish.
-                    with _lock:
-                        if hook not in self._tables and self.fault is None:
-                            self._tables[hook] = self._registered(module, hook, register)
+                contextvars.Context().run(self._load, hook, register)  # clear of the trace that first needs it
             except (Exception, SystemExit) as error:
                 self.fault = str(error) if isinstance(error, OploomError) else f"{type(error).__name__}: {error}"
                 raise self._broken() from error
         if self.fault is not None:
             raise self._broken()
         return self._tables[hook]  # type: ignore[no-any-return]
+
+    def _load(self, hook: str, register: Callable[..., None]) -> None:
+        with loading():
+            module = self._imported()  # Another thread may be importing it, and need the lock to finish.
+            with _lock:
+                if hook not in self._tables and self.fault is None:
+                    self._tables[hook] = self._registered(module, hook, register)
 
     def _registered(self, module: ModuleType, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
         staged: dict[Any, Any] = {}

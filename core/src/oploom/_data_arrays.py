@@ -17,18 +17,21 @@ from ._spec import Array, Spec, as_array
 
 
 def cast_data(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str, Array]:
-    """The arrays that a model takes, in its dtypes. Floats may be rounded; any other loss is an error.
+    """The arrays that a model takes, in its dtypes. Rounding to a float is allowed; any other loss is an error.
 
     Extra arrays are ignored, a lone unnamed one fills a lone input, `[n]` and `[n,1]` stand for each other, and the
     mode is evaluation unless it is given.
     """
+    return {name: cast(source, array, inputs[name]) for name, (source, array) in matched(inputs, arrays).items()}
+
+
+def matched(inputs: Mapping[str, Spec], arrays: Mapping[str, Any]) -> dict[str, tuple[str, Array]]:
+    """For each input, the name and the value of its array, which is not cast or copied yet."""
     found = match_inputs(inputs, arrays)
     if missing := [name for name in inputs if name not in found and name != MODE]:
         raise lacking("the array", missing, arrays)
-    return {
-        name: _cast(found[name], arrays[found[name]], spec) if name in found else _cast(name, False, spec)
-        for name, spec in inputs.items()
-    }
+    values = {name: numeric(found[name], arrays[found[name]]) if name in found else np.array(False) for name in inputs}
+    return {name: (found.get(name, name), _in_rank(array, inputs[name])) for name, array in values.items()}
 
 
 def lacking(what: str, missing: list[str], arrays: Iterable[str]) -> OploomError:
@@ -56,10 +59,13 @@ def numeric(name: str, value: Any) -> Array:
         raise OploomError(f"cannot use the array {name!r}: {error}") from None
 
 
-def _cast(name: str, value: Any, spec: Spec) -> Array:
-    array = numeric(name, value)
+def _in_rank(array: Array, spec: Spec) -> Array:
     if (spec.ndim, array.shape[1:]) == (1, (1,)) or (array.ndim, list(map(str, spec.shape[1:]))) == (1, ["1"]):
-        array = array.reshape(len(array), *[1] * (spec.ndim - 1))
+        return array.reshape(len(array), *[1] * (spec.ndim - 1))
+    return array
+
+
+def cast(name: str, array: Array, spec: Spec) -> Array:
     if not np.can_cast(array.dtype, spec.dtype, "safe") and (lost := lost_in_cast(array, spec.dtype)).any():
         raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
     return array.astype(spec.dtype, copy=False)

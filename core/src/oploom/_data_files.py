@@ -25,7 +25,8 @@ _NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenE
 def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays in a `.npz` or `.safetensors` file, or in a folder of `.npy` files, by name. One `.npy` is `arr_0`.
 
-    All but those of a `.npz` are read-only maps of their files, which take memory only as they are read.
+    All but those of a `.npz`, and bfloat16, are read-only maps of their files, which take memory only as they are
+    read. One that cannot be read as numbers has the dtype `object`, and `cast_data` says why if a model needs it.
     """
     path = Path(path)
     if path.is_dir():

@@ -88,8 +88,8 @@ def structural(
 def _define(
     function: Callable[..., Any], operator: type[OperatorBase], shape: ShapeRule | None, options: Options, **parts: Any
 ) -> Any:
-    for unknown in options.keys() - Options.__optional_keys__:
-        raise OploomError(f"unknown option {unknown!r}; an op takes {', '.join(sorted(Options.__optional_keys__))}")
+    if unknown := options.keys() - (known := Options.__optional_keys__):
+        raise OploomError(f"unknown option {min(unknown)!r}; an op takes {', '.join(sorted(known))}")
     if not callable(function):
         raise OploomError("the decorator needs its arguments, as in @kernel('x[...] -> out[...]')")
     if not callable(options.get("samples", list)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -20,12 +20,19 @@ class VarDesc:
 
     name: str
     spec: Spec
+    _: KW_ONLY
     persistable: bool = False
     stop_gradient: bool = False
     gradient_of: str | None = None
 
     def _copy(self) -> VarDesc:
-        return VarDesc(self.name, self.spec, self.persistable, self.stop_gradient, self.gradient_of)
+        return VarDesc(
+            self.name,
+            self.spec,
+            persistable=self.persistable,
+            stop_gradient=self.stop_gradient,
+            gradient_of=self.gradient_of,
+        )
 
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})

@@ -16,6 +16,7 @@ from ._program import ProgramDesc
 from ._scope import Scope
 from ._spec import Array, as_array
 from ._staging import make_plan
+from ._state import run_with_state
 from ._var import Var
 
 
@@ -30,6 +31,7 @@ class Executor:
     """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
 
     State lives in `scope` unless a run is given another. It starts as the program's initial value.
+    A program that has run may be added to, but to rewrite its ops, work on a `clone`.
     """
 
     def __init__(self, device: str | Device | None = None) -> None:
@@ -70,7 +72,7 @@ class Executor:
             plans = self._plans.setdefault(program, PlanCache("a program"))
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), updates))
         args, device = [arrays[name] for name in step.inputs], self.device
-        results = scope._run(step.plan, args, step.state, program.state, device, step.updated)
+        results = run_with_state(scope, step.plan, args, step.state, program.state, device, step.updated)
         if not device.on_host:
             results = device._returned(results[: len(fetched)], arrays.values())
         return dict(zip(fetched, results, strict=False))

@@ -16,6 +16,7 @@ from ._decoding import damaged, decode_program, named_texts
 from ._encoding import Encoder
 from ._errors import OploomError
 from ._program import ProgramDesc
+from ._scope import Scope
 from ._spec import Array, as_array
 
 FORMAT_VERSION = 1
@@ -37,7 +38,7 @@ def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str,
             f"none of the values given is for the program's state, which has names such as "
             f"{next(iter(program.state))!r}, not {next(iter(scope))!r}"
         )
-    program = program.clone()
+    program, scope = program.clone(), scope._snapshot() if isinstance(scope, Scope) else scope
     program.state.update((name, as_array(scope[name])) for name in program.state if scope and name in scope)
     program.verify()
     format = _plugin_format(path)
@@ -99,19 +100,21 @@ def _write(program: ProgramDesc, path: Path) -> None:
     path.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
-def read_safetensors(path: Path, expected: str) -> tuple[dict[str, Array], dict[str, str]]:
+def _tensors_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     import safetensors
 
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
-        raise OploomError(f"cannot read {path}: it is truncated, damaged or not {expected} ({error})") from None
+        formats = ", ".join(f".{suffix}" for suffix in ["oploom", *_services.available("formats")])
+        raise OploomError(
+            f"cannot read {path}: it is truncated, damaged or not a model of an installed format: {formats} ({error})"
+        ) from None
 
 
 def _read(path: Path) -> ProgramDesc:
-    formats = ", ".join(f".{suffix}" for suffix in ["oploom", *_services.available("formats")])
-    tensors, metadata = read_safetensors(path, f"a model of an installed format: {formats}")
+    tensors, metadata = _tensors_and_metadata(path)
     if "oploom.format" not in metadata:
         raise OploomError(f"{path} is a safetensors file of arrays with no program in it, not an oploom model")
     if (version := metadata["oploom.format"]) != str(FORMAT_VERSION):

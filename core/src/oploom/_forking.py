@@ -1,4 +1,4 @@
-"""Locks that survive `fork`. A child has only the thread that forked, so it must never wait for another."""
+"""Keeping `fork` clear of other threads. A child has only the thread that forked, so it cannot wait for another."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ _forks = 0
 
 
 class PerProcess(Generic[T]):
-    """A value that is made on first use, and made anew in a forked child and in a copy."""
+    """A value that is made on first use, and made anew in a forked child."""
 
     __slots__ = ("_make", "made")
 
@@ -33,9 +33,6 @@ class PerProcess(Generic[T]):
             return self.made[_forks]
         except KeyError:
             return self.made.setdefault(_forks, self._make())
-
-    def __reduce__(self) -> Any:
-        return PerProcess, (self._make,)
 
 
 @contextlib.contextmanager
@@ -85,6 +82,7 @@ def _in_child() -> None:
     _forks, _lock = _forks + 1, threading.RLock()
     _finished = threading.Condition(_lock)
     _waiting_to_fork.clear()
+    _loading.clear()
 
 
 if hasattr(os, "register_at_fork"):

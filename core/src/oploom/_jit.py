@@ -104,7 +104,15 @@ def _copy_unless_exclusive(arrays: list[Array], donated: Sequence[int]) -> None:
     """A donated buffer is reused only if it can be written and no other argument shares its memory."""
     owners = [id(array if array.base is None else array.base) for array in arrays]
     shared = Counter(owners) if len(set(owners)) < len(owners) else None
+    # Memory that came through DLPack, a buffer or a stride trick has no one owner, so its addresses are compared.
+    foreign = [i for i, a in enumerate(arrays) if a.base is not None and getattr(a.base, "base", a) is not None]
     for index in donated:
-        flags = arrays[index].flags
-        if not (flags.writeable and flags.c_contiguous) or (shared and shared[owners[index]] > 1):
-            arrays[index] = np.array(arrays[index], order="C")
+        array, flags = arrays[index], arrays[index].flags
+        overlaps = (shared and shared[owners[index]] > 1) or (foreign and _overlaps(arrays, index, foreign))
+        if overlaps or not (flags.writeable and flags.c_contiguous):
+            arrays[index] = np.array(array, order="C")
+
+
+def _overlaps(arrays: Sequence[Array], index: int, foreign: Sequence[int]) -> bool:
+    others = range(len(arrays)) if index in foreign else foreign
+    return any(other != index and np.may_share_memory(arrays[index], arrays[other]) for other in others)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import _attrs, _limits, _registry, _tracing
+from . import _attrs, _limits, _registry, _selection, _tracing
 from ._block import BlockDesc
 from ._descs import OpDesc
 from ._errors import OploomError, located, user_line
@@ -131,7 +131,7 @@ class Op(Typed[P, R_co]):
     ) -> tuple[BlockDesc, dict[str, tuple[Spec, ...]]]:
         if self.expansion is None:
             raise OploomError(f"{self.type} has no expansion")
-        key = tuple(tuple(inputs[slot.name]) for slot in self.inputs), _attrs.key(attrs)
+        key = tuple(tuple(inputs[slot.name]) for slot in self.inputs), _attrs.key(attrs), _selection.current()
         if (known := self._expansions.get(key)) is not None:
             return known
         block = BlockDesc()

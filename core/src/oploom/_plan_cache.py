@@ -24,8 +24,8 @@ class _Locks:
 
 
 class PlanCache(Generic[T]):
-    def __init__(self, owner: str) -> None:
-        self._owner = owner
+    def __init__(self, owner: str, advice: str = "Padding the inputs to a few sizes would be faster.") -> None:
+        self._owner, self._advice = owner, advice
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
         self._last: tuple[Hashable, T | None] = None, None
         self._made = 0
@@ -55,8 +55,7 @@ class PlanCache(Generic[T]):
                 warn = self._made == _WARN_AT
         if warn:
             warnings.warn(
-                f"{self._owner} has been compiled {_WARN_AT} times, once for each new combination of input shapes. "
-                "Padding the inputs to a few sizes would be faster.",
+                f"{self._owner} has been compiled {_WARN_AT} times, once for each new set of shapes. {self._advice}",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -146,6 +146,11 @@ class ProgramDesc:
     def __str__(self) -> str:
         return "\n".join(_text.program_lines(self))
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Pickling and `deepcopy` make arrays writable."""
+        vars(self).update(fields)
+        self.state = {name: _attrs.checked(value, np.ndarray) for name, value in self.state.items()}
+
     def _with_block(self, block: BlockDesc, outputs: dict[str, str], updates: dict[str, str]) -> ProgramDesc:
         program = ProgramDesc()
         program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)

@@ -7,7 +7,7 @@ import numpy as np
 from . import _tracing
 from ._core_ops import accumulate
 from ._errors import OploomError
-from ._seed import next_step, seed
+from ._seed import get_seed, next_step
 from ._spec import Spec
 from ._trace_program import parameter, update
 from ._var import Var
@@ -41,10 +41,10 @@ def _random_state(root: _tracing.Trace) -> list[Any]:
         return [Var(root.block, root.block.add_arg(Spec((), dtype))) for dtype in (np.uint64, np.int64)]
     if root.program is None:
         return next_step()
-    state = [parameter(SEED, np.uint64(seed())), parameter(STEP, np.int64(0))]
-    if STEP in root.program.updates:
+    if STEP in root.program.state:
         # Clear of the draws that the program already has. How many constants it shares can differ between processes.
         root.draws = sum(op.type != "core.constant" for op in root.block.ops) << 32
-    else:
+    state = [parameter(SEED, np.uint64(get_seed())), parameter(STEP, np.int64(0))]
+    if STEP not in root.program.updates:
         update(state[1], accumulate(state[1], 1))
     return state

@@ -82,6 +82,13 @@ def ops_of(plugin: Plugin) -> dict[str, AnyOp]:
     return table
 
 
+def enabled_ops_of(name: str) -> list[AnyOp]:
+    """Those of an installed plugin, which must be switched on."""
+    if reason := _selection.current().why_off(name, ops=True):
+        raise OploomError(reason)
+    return list(ops_of(_catalog.plugins()[name]).values())
+
+
 def enabled_ops() -> list[AnyOp]:
     """Those of every plugin that is switched on. A broken one is left out, with a warning."""
     found: list[AnyOp] = []

@@ -101,8 +101,8 @@ class Schema:
 
     def check_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, checked and with defaults filled in."""
-        for name in attrs.keys() - self.attrs.keys():
-            raise OploomError(f"unknown attribute {name!r}. {suggest(name, self.attrs)}")
+        if unknown := attrs.keys() - self.attrs.keys():
+            raise OploomError(f"unknown attribute {min(unknown)!r}. {suggest(min(unknown), self.attrs)}")
         result = {}
         for name, parameter in self.attrs.items():
             value = attrs.get(name, parameter.default)

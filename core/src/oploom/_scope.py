@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
 
 import numpy as np
 
-from ._errors import OploomError
 from ._forking import PerProcess
-from ._spec import Array, Spec, as_array, is_remote
-
-if TYPE_CHECKING:
-    from ._device import Device, Plan
+from ._spec import Array, as_array, is_remote
 
 _NO_LOCK = contextlib.nullcontext()
 
@@ -38,12 +35,16 @@ class Scope(MutableMapping[str, Array]):
     """
 
     def __init__(self, values: Mapping[str, Any] | None = None, *, parent: Scope | None = None) -> None:
-        self.parent = parent
+        self._parent = parent
         self._values: dict[str, Array] = {}
         self._unshared: set[str] = set()  # arrays that nobody else has seen, which a run may update in place
         self._initial: dict[str, list[Array]] = {}  # for state that a program brought, what it started as
         self._runs: PerProcess[_Runs] = PerProcess(_Runs) if parent is None else parent._runs
-        self.update(values or {})
+        self.update(values._snapshot() if isinstance(values, Scope) else values or {})
+
+    @property
+    def parent(self) -> Scope | None:
+        return self._parent
 
     def __getitem__(self, name: str) -> Array:
         holder = self._holder(name)
@@ -74,10 +75,10 @@ class Scope(MutableMapping[str, Array]):
             del self._values[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values or (self.parent is not None and name in self.parent)
+        return name in self._values or (self._parent is not None and name in self._parent)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self._values, *(self.parent or ())]))
+        return iter(dict.fromkeys([*self._values, *(self._parent or ())]))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -85,84 +86,23 @@ class Scope(MutableMapping[str, Array]):
     def __repr__(self) -> str:
         return f"Scope({', '.join(self)})"
 
+    def __reduce__(self) -> Any:
+        """A copy shares no bookkeeping, and never writes to the arrays that it starts with."""
+        with self._runs.get().lock:
+            return functools.partial(Scope, parent=self._parent), ({name: self[name] for name in self._values},)
+
     def _held(self, name: str) -> Array:
         """The value, on whichever device it is."""
         return self._holder(name)._values[name]
 
-    def _run(
-        self,
-        plan: Plan,
-        fed: list[Array],
-        names: Iterable[str],
-        initial: Mapping[str, Array],
-        device: Device,
-        updated: Collection[str],
-    ) -> list[Array]:
-        """Run a plan on `fed` and then the state in `names`. Its last results replace the state in `updated`."""
-        runs = self._runs.get()
-        if not updated:
-            try:
-                with runs.lock:
-                    runs.reading.add(id(fed))
-                    state = self._states(names, initial, device, updated)
-                return plan(fed + state)
-            finally:
-                runs.reading.discard(id(fed))
-        with runs.lock:
-            for name in updated if runs.reading else ():  # Those runs keep the arrays that they started with.
-                self._holder(name)._unshared.discard(name)
-            results = plan(fed + self._states(names, initial, device, updated))
-            try:
-                self._replace(updated, results[-len(updated) :])
-            except BaseException:  # Ctrl-C, which must not leave the step half applied
-                self._replace(updated, results[-len(updated) :])
-                raise
-            return results
-
-    def _states(
-        self, names: Iterable[str], initial: Mapping[str, Array], device: Device, updated: Container[str]
-    ) -> list[Array]:
-        """What the last run of the same program left here needs no checks, which would be most of a small step."""
-        values, known, own = self._values, self._initial, self._unshared if device.on_host else ()
-        return [
-            values[name]
-            if name in own and name in known and known[name][-1] is initial[name] and type(values[name]) is np.ndarray
-            else self._state(name, initial[name], device, overwritten=name in updated)
-            for name in names
-        ]
-
-    def _state(self, name: str, initial: Array, device: Device, *, overwritten: bool) -> Array:
-        """The value for a run. Programs share state by name, but only if they agree on how it starts."""
-        holder = self._holder(name)
-        if name not in holder._values:
-            holder._values[name], holder._initial[name] = initial, [initial]
-        value, known = holder._values[name], holder._initial.get(name)
-        if value.shape != initial.shape or value.dtype != initial.dtype:
-            raise OploomError(f"the state {name!r} is {Spec.of(initial)}, but the scope holds {Spec.of(value)}")
-        if known and known[0] is not initial and known[-1] is not initial:
-            if not np.array_equal(known[0], initial, equal_nan=True):
-                raise OploomError(
-                    f"the scope holds {name!r} from another program, whose value for it differs. Give this program "
-                    "its own Executor or Scope; or, to use the other's state, pass scope=Scope(executor.scope)."
-                )
-            known[1:] = [initial]
-        if overwritten and name not in holder._unshared:
-            # The copy is kept now, so that a plan which works in place changes all of the state or none.
-            value = holder._values[name] = device.place(value, copy=True)
-            holder._unshared.add(name)
-        elif not device.on_host or type(value) is not np.ndarray:
-            value = holder._values[name] = device.place(value)
-        return value
-
-    def _replace(self, names: Iterable[str], values: Sequence[Array]) -> None:
-        for name, value in zip(names, values, strict=True):
-            holder = self if name in self._values else self._holder(name)
-            holder._values[name] = value
-            holder._unshared.add(name)
+    def _snapshot(self) -> dict[str, Array]:
+        """Every value, as one update left them."""
+        with self._runs.get().lock:
+            return {name: self[name] for name in self}
 
     def _holder(self, name: str) -> Scope:
         """The nearest scope that has the name, or else this one."""
         scope: Scope | None = self
         while scope is not None and name not in scope._values:
-            scope = scope.parent
+            scope = scope._parent
         return self if scope is None else scope

@@ -11,17 +11,19 @@ from ._spec import Array
 _seed, _steps = 0, itertools.count()
 
 
-def seed(value: int | None = None) -> int:
-    """Restart the draws that are given no key, in calls and in programs traced from now on. Returns the seed.
+def seed(value: int) -> None:
+    """Restart the draws that are given no key, in calls and in programs traced from now on.
 
     It is 0 until it is set. Initial weights and `fit` depend on it too. A program keeps its own, as `random.seed`.
     """
     global _seed, _steps
-    if value is None:
-        return _seed
     if not isinstance(value, int | np.integer) or not 0 <= value < 2**64:
         raise OploomError(f"a seed is a whole number from 0 to 2**64 - 1, got {value!r}")
     _seed, _steps = operator.index(value), itertools.count()
+
+
+def get_seed() -> int:
+    """The value that `seed` last set."""
     return _seed
 
 

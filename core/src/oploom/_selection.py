@@ -74,7 +74,8 @@ def _narrowed(outer: Selection, only: str | Iterable[str] | None, disable: str |
 def _installed(names: str | Iterable[str]) -> frozenset[str]:
     listed = names.split(",") if isinstance(names, str) else names
     result = frozenset(_catalog.normalized(name) for name in listed if name.strip())
-    for name in sorted(result - _catalog.plugins().keys()):
+    if unknown := result - _catalog.plugins().keys():
+        name = min(unknown)
         raise OploomError(f"no plugin named {name!r} is installed. {suggest(name, _catalog.plugins())}")
     return result
 

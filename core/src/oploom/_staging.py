@@ -52,8 +52,8 @@ def _settling_ops(block: BlockDesc) -> dict[int, _Axes]:
     for position, op in enumerate(block.ops):
         if unknown := {size for name in op.output_vars for size in block.spec(name).symbols} - known:
             axes = {str(size): (n, axis) for n in op.output_vars for axis, size in enumerate(block.spec(n).shape)}
-            for size in unknown - axes.keys():
-                raise OploomError(f"{op.type} needs the size {size!r}, which no input or earlier op gives")
+            if unset := unknown - axes.keys():
+                raise OploomError(f"{op.type} needs the size {min(unset)!r}, which no input or earlier op gives")
             settling[position] = {size: axes[size] for size in unknown}
             known |= unknown
     return settling
@@ -81,7 +81,9 @@ class _Stage:
         self._symbols = sorted(block.symbols().union(*(block.spec(name).symbols for name in block.args)))
         self._settles, self._make = settles, make
         self._dead_after = {*block.args, *results} - live
-        self._plans: PlanCache[Plan] = PlanCache("what follows an op whose output size depends on the data")
+        self._plans: PlanCache[Plan] = PlanCache(
+            "what follows an op whose output size depends on the data", "`where` keeps the sizes fixed, and is faster."
+        )
         live.update(block.args)
 
     def run(self, values: dict[str, Array], sizes: dict[str, int]) -> list[Array]:

@@ -161,7 +161,7 @@ def data_size() -> Symbol:
 
     Pass it to that op as an attribute, for its shape rule to return.
     """
-    return Symbol(_DATA_SIZE + os.urandom(4).hex())  # unlike any in a program that is loaded later
+    return Symbol(_DATA_SIZE + os.urandom(8).hex())  # unlike any in a program that is loaded later
 
 
 def is_data_size(name: str) -> bool:
@@ -170,7 +170,7 @@ def is_data_size(name: str) -> bool:
 
 def stand_in() -> Symbol:
     """A new symbol for use inside the blocks that one op owns. Making a plan leaves it for that op to replace."""
-    return Symbol(_STAND_IN + os.urandom(4).hex())
+    return Symbol(_STAND_IN + os.urandom(8).hex())
 
 
 def is_stand_in(name: str) -> bool:

@@ -138,3 +138,14 @@ BAD = {
 def test_bad_input(name):
     with pytest.raises(ol.OploomError):
         BAD[name]()
+
+
+def test_draws_that_an_edit_adds_differ_from_those_before():
+    inner = ol.trace(lambda: random.bits(3))
+    for program, draw in [
+        (ol.trace(inner), lambda: inner()["out"]),
+        (inner.prune(updates=False), lambda: random.bits(3)),
+    ]:
+        with program.edit():
+            program.outputs["added"] = draw().name
+        assert all_differ(*ol.Executor("numpy").run(program).values())

@@ -71,9 +71,7 @@ def ops(name: str | None, device_name: str | None) -> None:
         return _describe(_registry.op(name), device)
     family = _catalog.normalized(name or "")
     if family in _catalog.plugins():
-        if reason := _selection.current().why_off(family, ops=True):
-            raise OploomError(reason)
-        found = list(_registry.ops_of(_catalog.plugins()[family]).values())
+        found = _registry.enabled_ops_of(family)
     else:
         available = _registry.enabled_ops()
         found = [op for op in available if name in (None, op.name)]

@@ -1,7 +1,6 @@
 """The commands that open a model."""
 
 import contextlib
-import functools
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ import click
 import numpy as np
 
 from .._backward import append_backward
+from .._data_arrays import cast, matched
 from .._device import get_device
 from .._errors import OploomError, printable
 from .._executor import Executor
@@ -133,9 +133,14 @@ def run(
     arrays = read_data(data)
     specs = {name: _with_any_batch(array) for name, array in arrays.items()} if batch_size else arrays
     program = as_program(open_model(model), specs, declared).prune(fetch or None, updates=False)
-    run_batch, feed = functools.partial(Executor(device).run, program), cast_data(program.inputs, arrays)
-    for name in (name for name in program.outputs if output and ("\0" in name or len(name.encode()) > _LONGEST_MEMBER)):
-        raise OploomError(f"a .npz file cannot hold the name {name[:100]!r}; choose other outputs with --fetch")
+    executor, inputs, found = Executor(device), program.inputs, matched(program.inputs, arrays)
+    feed = {name: array for name, (_, array) in found.items()}
+
+    def run_batch(batch: Mapping[str, Array]) -> dict[str, Array]:  # A mapped file is cast a batch at a time.
+        return executor.run(program, {name: cast(found[name][0], array, inputs[name]) for name, array in batch.items()})
+
+    if output and (bad := [name for name in program.outputs if "\0" in name or len(name.encode()) > _LONGEST_MEMBER]):
+        raise OploomError(f"a .npz file cannot hold the name {bad[0][:100]!r}; choose other outputs with --fetch")
     # The place is taken first, so that no run is lost for want of it.
     with written_atomically(output) if output else contextlib.nullcontext() as temporary:
         results = run_in_chunks(run_batch, program, feed, batch_size)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .. import _catalog, _registry, _selection, _services
+from .. import _catalog, _registry, _services
 from .._device import get_device
 from .._errors import OploomError, suggest
 from .._op import AnyOp
@@ -44,9 +44,7 @@ def ops_of(plugin: str | None = None) -> list[AnyOp]:
         return _registry.enabled_ops()
     if (name := _catalog.normalized(plugin)) not in _catalog.plugins():
         raise OploomError(f"no plugin named {plugin!r} is installed. {suggest(name, _catalog.plugins())}")
-    if reason := _selection.current().why_off(name, ops=True):
-        raise OploomError(reason)
-    return list(_registry.ops_of(_catalog.plugins()[name]).values())
+    return _registry.enabled_ops_of(name)
 
 
 def cases(ops: Iterable[AnyOp | str] = (), devices: Iterable[str] = ()) -> list[Case]:

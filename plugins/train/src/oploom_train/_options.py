@@ -31,7 +31,7 @@ class Options:
     checkpoint: str | os.PathLike[str] | None
     checkpoint_every: int | None
     resume: bool
-    seed: int = field(default_factory=ol.seed)
+    seed: int = field(default_factory=ol.get_seed)
 
     def __post_init__(self) -> None:
         counts = ["epochs", "batch_size", "accumulate"]

@@ -208,14 +208,25 @@ def test_a_block_with_two_owners_is_refused(model_file):
         ol.load(path)
 
 
-def test_a_size_that_is_squared_again_and_again_is_refused(tmp_path):
+def test_a_block_cannot_be_named_by_a_variable(model_file):
+    with edited(path := model_file("recurrent")) as block:
+        attr = next(attr for op in block.ops for attr in op.attrs if attr.name == "sub_block")
+        attr.CopyFrom(_proto.CLASSES["Attr"](name="sub_block", kind=13, var="index"))
+    with pytest.raises(ol.OploomError, match="not the number of a block"):
+        ol.load(path)
+
+
+@pytest.mark.parametrize("fault", ["squared again and again", "cast to bool and back"])
+def test_a_size_that_whole_numbers_cannot_stand_for_is_refused(tmp_path, fault):
     def op(kind, **inputs):
         slots = [{"name": slot, "vars": [name]} for slot, name in inputs.items()]
         return {"type": kind, "inputs": slots, "outputs": [{"name": "Out", "vars": ["x" if kind == "feed" else "s"]}]}
 
-    ops = [op("feed"), op("shape", Input="x"), *[op("elementwise_mul", X="s", Y="s")] * 70]
+    casts = [op("cast", X="s") | {"attrs": [{"name": "out_dtype", "int": code}]} for code in (0, 2)]
+    size, changes = (-1, casts) if "bool" in fault else (3, [op("elementwise_mul", X="s", Y="s")] * 70)
+    ops = [op("feed"), op("shape", Input="x"), *changes]
     ops += [op("reshape2", X="x", Shape="s"), op("fetch", X="s")]
-    x = {"name": "x", "type": {"kind": 7, "dense": {"tensor": {"dtype": 5, "dims": [3]}}}}
+    x = {"name": "x", "type": {"kind": 7, "dense": {"tensor": {"dtype": 5, "dims": [size]}}}}
     (path := tmp_path / "m.pdmodel").write_bytes(
         _proto.CLASSES["Program"](blocks=[{"vars": [x], "ops": ops}]).SerializeToString()
     )

@@ -83,8 +83,11 @@ def _pair(path: Path) -> tuple[Path, Path]:
     """The other file's suffix is in the same case, unless there is only one in the other case."""
 
     def partner(suffix: str) -> Path:
-        cases = [path.with_suffix(s) for s in sorted([suffix, suffix.upper()], reverse=not path.suffix.isupper())]
-        return path if path.suffix.lower() == suffix else next(filter(Path.exists, cases), cases[0])
+        if path.suffix.lower() == suffix:
+            return path
+        same = path.with_suffix(suffix.upper() if path.suffix.isupper() else suffix)
+        other = same.with_suffix(same.suffix.swapcase())
+        return other if other.exists() and not same.exists() else same
 
     return partner(_PROGRAM), partner(_WEIGHTS)
 

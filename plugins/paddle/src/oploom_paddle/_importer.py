@@ -11,6 +11,7 @@ import oploom_math as xp
 
 from . import _arithmetic, _layers, _layout, _proto, _recurrent, _resize  # noqa: F401 - they fill the table
 from ._node import CONVERTERS, Node, Values
+from ._sizes import Folder
 
 _NOT_TRAINED = {"batch_norm": ("Mean", "Variance"), "sync_batch_norm": ("Mean", "Variance"), "elementwise_pow": ("Y",)}
 # Paddle's own names for a layer's buffers and for the other tensors that it captures.
@@ -35,7 +36,7 @@ def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
             name, array, trainable=name not in fixed and not name.startswith(_BUFFER_NAMES)
         )
     with program.edit():
-        values = _run_block(message, program.state, -1, 0, values)
+        values = _run_block(message, Folder(program.state), -1, 0, values)
     if not (fetched := _ends(main, "fetch")):
         raise ol.OploomError("it has no fetch op, so it is not an inference model; export it with paddle.jit.save")
     if missing := [name for name in fetched if name not in values]:
@@ -64,7 +65,10 @@ def _check_supported(message: Any) -> None:
 def _check_blocks(message: Any) -> None:
     """Blocks that each ran the next one twice would stand for any number of ops."""
     attrs = (attr for block in message.blocks for op in block.ops for attr in op.attrs if attr.name == "sub_block")
-    for index, count in Counter(str(_proto.attr_value(attr)) for attr in attrs).items():
+    owned = list(map(_proto.attr_value, attrs))
+    if not all(isinstance(index, int) for index in owned):
+        raise ol.OploomError("an op's sub_block is not the number of a block, so it is damaged")
+    for index, count in Counter(owned).items():
         if count > 1:
             raise ol.OploomError(f"{count} ops own the block {index}, so it is damaged")
 
@@ -81,7 +85,7 @@ def _ends(block: Any, kind: str) -> list[str]:
     return [name for op in ops for slot in (op.outputs if kind == "feed" else op.inputs) for name in slot.vars]
 
 
-def _run_block(message: Any, state: dict[str, ol.Array], parent: int, index: int, outer: Values) -> Values:
+def _run_block(message: Any, folder: Folder, parent: int, index: int, outer: Values) -> Values:
     """Add a block's ops to the current trace. Paddle may assign a name again, so this returns each one's last value."""
     if not parent < index < len(message.blocks):
         raise ol.OploomError(f"there is no block {index} inside block {parent}")
@@ -90,7 +94,7 @@ def _run_block(message: Any, state: dict[str, ol.Array], parent: int, index: int
     for position, op in enumerate(block.ops):
         if op.type in ("feed", "fetch"):
             continue
-        node = Node(op, values, state, functools.partial(_run_block, message, state, index))
+        node = Node(op, values, folder, functools.partial(_run_block, message, folder, index))
         try:
             results = CONVERTERS[op.type](node)
             for slot, held in ({"Out": results} if isinstance(results, ol.Var) else results).items():

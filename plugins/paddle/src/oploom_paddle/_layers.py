@@ -1,4 +1,4 @@
-"""Convolution, pooling, normalisation, embedding and resizing."""
+"""Convolution, pooling, normalisation and the other layers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,9 +45,9 @@ def _widths(node: Node, x: ol.Var, window: Sequence[Any], strides: Sequence[int]
 
 
 def _geometry(node: Node, x: ol.Var) -> tuple[Widths, dict[str, Any]]:
-    strides = node.each("strides", rank := x.ndim - 2, 1)
+    strides = node.per_axis("strides", rank := x.ndim - 2, 1)
     same = node.attr("padding_algorithm", "") == "SAME"
-    dilations = [1] * rank if same else node.each("dilations", rank, 1)  # as Paddle does
+    dilations = [1] * rank if same else node.per_axis("dilations", rank, 1)  # as Paddle does
     options = {"stride": tuple(strides), "dilation": tuple(dilations), "groups": node.attr("groups", 1)}
     return _widths(node, x, node["Filter"].shape[2:], strides), options
 
@@ -64,7 +64,7 @@ def _conv(node: Node, x: ol.Var) -> ol.Var:
 def _conv_transpose(node: Node, x: ol.Var) -> ol.Var:
     widths, options = _geometry(node, x)
     full = nn.conv_transpose(x, node["Filter"], **options)
-    extras = node.each("output_padding", len(widths), 0)
+    extras = node.per_axis("output_padding", len(widths), 0)
     sizes = node.sizes("output_size", default=[]) or [
         n - before - after + extra for n, (before, after), extra in zip(full.shape[2:], widths, extras, strict=True)
     ]
@@ -84,7 +84,7 @@ def _pool(node: Node, x: ol.Var) -> ol.Var:
     largest, window = node.choice("pooling_type", {"max": True, "avg": False}), tuple(node.sizes("ksize"))
     if (everything := node.attr("global_pooling", False)) or node.attr("adaptive", False):
         return (nn.adaptive_max_pool if largest else nn.adaptive_avg_pool)(x, size=1 if everything else window)
-    strides = tuple(node.each("strides", len(window), 1))
+    strides = tuple(node.per_axis("strides", len(window), 1))
     widths = _widths(node, x, window, strides)
     if node.attr("ceil_mode", False):  # unlike PyTorch, Paddle keeps a last window that starts in the padding
         widths = [(before, after + stride - 1) for (before, after), stride in zip(widths, strides, strict=True)]
@@ -132,11 +132,10 @@ def _layer_norm(node: Node) -> Results:
 
 @converts("prelu")
 def _prelu(node: Node) -> Results:
-    x, mode = node["X"], node.attr("mode", "all")
+    x = node["X"]
     trailing = x.ndim - 2 if node.attr("data_format", "NCHW").startswith("NC") else 0
-    return prelu(
-        x, xp.reshape(node["Alpha"], {"all": (), "channel": (-1, *[1] * trailing), "element": x.shape[1:]}[mode])
-    )
+    shapes: dict[str, dims.Shape] = {"all": (), "channel": (-1, *[1] * trailing), "element": x.shape[1:]}
+    return prelu(x, xp.reshape(node["Alpha"], node.choice("mode", shapes, "all")))
 
 
 @converts("dropout")

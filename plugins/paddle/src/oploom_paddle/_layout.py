@@ -15,7 +15,7 @@ _FLOAT32 = 5
 _NO_BOUND = 2**31 - 1
 
 
-@converts("assign", "share_data")
+@converts("assign", "share_data", "rnn_memory_helper")
 def _assign(node: Node) -> Results:
     return node["X"]
 
@@ -182,8 +182,10 @@ def _index_select(node: Node) -> Results:
 
 @converts("gather_nd")
 def _gather_nd(node: Node) -> Results:
-    index = node["Index"]
-    return node["X"][tuple(index[..., axis] for axis in range(min(int(index.shape[-1]), node["X"].ndim + 1)))]
+    x, index = node["X"], node["Index"]
+    if (count := int(index.shape[-1])) > x.ndim:
+        raise ol.OploomError(f"its index names {count} axes, but its input is {x.spec}")
+    return x[tuple(index[..., axis] for axis in range(count))]
 
 
 @converts("expand_v2")
@@ -216,4 +218,4 @@ def _pad3d(node: Node) -> Results:
     widths = [(0, 0), (front, back), (top, bottom), (left, right)]
     widths.insert(1 if node.attr("data_format", "NCDHW") == "NCDHW" else 4, (0, 0))
     modes: Any = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-    return xp.pad(node["X"], widths, modes[node.attr("mode", "constant")], constant_values=node.attr("value", 0.0))
+    return xp.pad(node["X"], widths, node.choice("mode", modes, "constant"), constant_values=node.attr("value", 0.0))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import oploom as ol
 
 from . import _proto
-from ._sizes import known_values
+from ._sizes import Folder
 
 Values: TypeAlias = dict[str, ol.Var]
 Results: TypeAlias = ol.Var | Mapping[str, ol.Var | Sequence[ol.Var]]
@@ -21,7 +21,7 @@ _REQUIRED: Any = object()
 class Node:
     op: Any
     values: Values
-    state: dict[str, ol.Array]
+    folder: Folder
     run_block: Callable[[int, Values], Values]
 
     def names(self, slot: str, *, output: bool = False) -> list[str]:
@@ -51,7 +51,7 @@ class Node:
             raise ol.OploomError(f"it lacks the attribute {name}")
         return default
 
-    def each(self, name: str, count: int, default: int) -> list[Any]:
+    def per_axis(self, name: str, count: int, default: int) -> list[Any]:
         """An attribute with one entry for each of `count` axes."""
         if not isinstance(values := self.attr(name, []) or [default] * count, list) or len(values) != count:
             raise ol.OploomError(f"its {name} must have {count} entries, got {values}")
@@ -78,7 +78,7 @@ class Node:
     def _known(self, names: Sequence[str], what: str) -> list[Any]:
         found = []
         for name in names:
-            if (values := known_values(self._value(name), self.state)) is None:
+            if (values := self.folder.known(self._value(name))) is None:
                 raise ol.OploomError(f"its {what}, {name!r}, must be whole-number arithmetic on shapes and constants")
             found += values
         return found

@@ -8,8 +8,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 import oploom as ol
 
 DENSE_TENSOR = 7
-_DTYPES = {0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 20: "uint8"}
-_DTYPES[21] = "int8"
+_DTYPES = dict(enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]))
+_DTYPES |= {20: "uint8", 21: "int8"}
 _OTHER_DTYPES = {22: "bfloat16", 23: "complex64", 24: "complex128"}
 
 # Each field is its name, its number and its type, with `*` for a repeated one.

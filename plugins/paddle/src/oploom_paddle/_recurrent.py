@@ -13,13 +13,14 @@ from ._node import Node, Results, converts
 
 Activation = Callable[[ol.Var], ol.Var]
 _ACTIVATIONS: dict[str, Activation] = {"identity": lambda x: x, "sigmoid": sigmoid, "tanh": xp.tanh, "relu": relu}
+_MODES: dict[str, Any] = {"GRU": "GRU", "LSTM": "LSTM", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
 @converts("rnn")
 def _rnn(node: Node) -> Results:
     """The weights of every layer and direction come first, then their biases. Gates are in PyTorch's order."""
     x, weights, before = node["Input"], node.inputs("WeightList"), node.inputs("PreState")
-    mode, directions = node.attr("mode"), 2 if node.attr("is_bidirec", False) else 1
+    mode, directions = node.choice("mode", _MODES), 2 if node.attr("is_bidirec", False) else 1
     cells, after = node.attr("num_layers", 1) * directions, []
     if len(weights) != 4 * cells:
         raise ol.OploomError(f"{cells} cells need {4 * cells} weights and biases, got {len(weights)}")
@@ -35,8 +36,7 @@ def _rnn(node: Node) -> Results:
             elif mode == "LSTM":
                 run = functools.partial(lstm, x, *matrices, bias + hidden_bias)
             else:
-                nonlinearity: Any = {"RNN_TANH": "tanh", "RNN_RELU": "relu"}[mode]
-                run = functools.partial(rnn, x, *matrices, bias + hidden_bias, nonlinearity=nonlinearity)
+                run = functools.partial(rnn, x, *matrices, bias + hidden_bias, nonlinearity=mode)
             output, *last = run(*initial, lengths=node.get("SequenceLength"), reverse=cell > first)
             outputs.append(output)
             after.append(last)
@@ -58,14 +58,9 @@ def _recurrent(node: Node) -> Results:
     return {"outputs": recurrent(step, inputs, initial, reverse=node.attr("reverse", False))[0]}
 
 
-@converts("rnn_memory_helper")
-def _memory(node: Node) -> Results:
-    return node["X"]
-
-
 def _activation(node: Node, attr: str, default: str) -> Activation:
-    chosen = node.attr(attr, default)
-    return list(_ACTIVATIONS.values())[chosen] if isinstance(chosen, int) else _ACTIVATIONS[chosen]
+    """Some ops give it by name, and others by number."""
+    return node.choice(attr, {**_ACTIVATIONS, **dict(enumerate(_ACTIVATIONS.values()))}, default)
 
 
 def _gru_step(node: Node, x: ol.Var, h: ol.Var) -> ol.Var:

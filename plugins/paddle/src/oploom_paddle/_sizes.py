@@ -1,8 +1,8 @@
 """Working out small tensors of sizes, such as a reshape's target, while the program is built."""
 
-import functools
 import operator
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,14 @@ _MOST_ELEMENTS = 256
 
 
 def _cast(x: Any, *, dtype: np.dtype[Any]) -> Any:
-    # A symbol stays whole, so a float that is computed from one is refused by the arithmetic below.
-    return np.frompyfunc(lambda n: n if isinstance(n, dims.Symbol) else np.array(n).astype(dtype).item(), 1, 1)(x)
+    def cast(n: Any) -> Any:
+        if not isinstance(n, dims.Symbol):
+            return np.array(n).astype(dtype).item()
+        if dtype.kind == "b":
+            raise LookupError
+        return n  # It stays whole, so a float that is computed from it is refused by the arithmetic below.
+
+    return np.frompyfunc(cast, 1, 1)(x)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Any:
@@ -61,22 +67,31 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def known_values(var: ol.Var, state: dict[str, ol.Array]) -> list[Any] | None:
-    """The elements of a variable, as numbers and symbols, if it depends only on shapes and constants."""
-    makers = {name: op for op in var.block.ops for name in op.output_vars}
+class Folder:
+    def __init__(self, state: Mapping[str, ol.Array]) -> None:
+        self._state = state
+        self._indexed = Counter[ol.BlockDesc]()
+        self._makers: dict[tuple[ol.BlockDesc, str], ol.OpDesc] = {}
+        self._values: dict[tuple[ol.BlockDesc, str], Any] = {}
 
-    @functools.cache
-    def value(name: str) -> Any:
-        count = dims.size(var.block.spec(name).shape)
+    def known(self, var: ol.Var) -> list[Any] | None:
+        """The elements of a variable, as numbers and symbols, if it depends only on shapes and constants."""
+        block = var.block
+        self._makers.update(((block, n), op) for op in block.ops[self._indexed[block] :] for n in op.output_vars)
+        self._indexed[block] = len(block.ops)
+        try:
+            return list(self._value(block, var.name).flat)
+        except LookupError:
+            return None
+
+    def _value(self, block: ol.BlockDesc, name: str) -> Any:
+        count = dims.size(block.spec(name).shape)
         if not isinstance(count, int) or count > _MOST_ELEMENTS:
             raise LookupError
-        if name not in makers:
-            return state[name].astype(object)
-        op = makers[name]
-        result = _RULES[op.type](*map(value, op.input_vars), **op.attrs)
-        return np.array(result[op.output_vars.index(name)] if isinstance(result, list) else result, object)
-
-    try:
-        return list(value(var.name).flat)
-    except LookupError:
-        return None
+        if (op := self._makers.get((block, name))) is None:
+            return self._state[name].astype(object)
+        if (block, name) not in self._values:
+            result = _RULES[op.type](*(self._value(block, n) for n in op.input_vars), **op.attrs)
+            result = result[op.output_vars.index(name)] if isinstance(result, list) else result
+            self._values[block, name] = np.array(result, object)
+        return self._values[block, name]

@@ -204,3 +204,25 @@ def test_local_functions_with_attributes_and_a_shared_weight(model, agrees, norm
     program.state[name] = normal(2, 2)
     ol.save(program, tmp_path / "m.onnx")
     np.testing.assert_allclose(peer(tmp_path / "m.onnx", feed)[0], ol.Executor("numpy").run(program, feed)["y"], 1e-5)
+
+
+def test_a_graph_that_is_passed_to_a_function_reads_its_callers_values(model):
+    text = """g (float[2] x, bool on) => (float[2] y) {
+        a = Neg(x)  y = own.OrElse<first = f () => (float[2] p) { p = Add(a, a) }>(on, x) }
+        <domain: "own", opset_import: ["": 17]>
+        OrElse <first> (c, a) => (b) {
+            b = If<then_branch: graph = @first, else_branch = e () => (float[2] q) { q = Abs(a) }>(c) }"""
+    program, executor = oploom_onnx.load(model(text)), ol.Executor("numpy")
+    results = [executor.run(program, {"x": [1, -2], "on": on})["y"].tolist() for on in (True, False)]
+    assert results == [[-2, 4], [1, 2]]
+
+
+def test_a_long_chain_of_ifs_on_dynamic_sizes(model, agrees, normal, monkeypatch):
+    monkeypatch.setattr("oploom_onnx._ops._DEEPEST_BRANCH", 2)
+    nodes = "y0 = Mul(x, w)"
+    for n in range(20):
+        nodes = f"""limit{n} = Constant<value_int={20 - n}>()  more{n} = Greater(size, limit{n})
+            y{n + 1} = If(more{n}) <then_branch = a () => (float[n,2] y{n}) {{ {nodes} }},
+                else_branch = b () => (float[n,2] q) {{ f = Cast<to=1>(limit{n})  q = Mul(x, f) }}>"""
+    made = model(f"g (float[n,2] x) => (float[n,2] y20) {{ size = Size(x)  {nodes} }}", w=normal(2))
+    agrees(made, {"x": normal(3, 2)}, {"x": normal(11, 2)})

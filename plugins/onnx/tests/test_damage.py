@@ -8,6 +8,7 @@ import oploom as ol
 import oploom_onnx
 
 HUGE = 10**9
+OWN = '<domain: "own", opset_import: ["": 17, "own": 1]>'
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_loops_in_loops_are_not_unrolled_without_end(model, monkeypatch):
     for n in range(5):
         body = f"g (int64 i{n}, bool c{n}, float[?] v{n}) => (bool c{n}, float[?] w{n}) {{ {nodes} }}"
         nodes = f'w{n + 1} = Loop (trips, "", {f"v{n + 1}" if n < 4 else "x"}) <body = {body}>'
-    with pytest.raises(ol.OploomError, match="over 20 copies"):
+    with pytest.raises(ol.OploomError, match=r"^converting .* over 20 copies"):
         oploom_onnx.load(model(f"g (float[1] x) => (float[?] w5) {{ {nodes} }}", trips=1000))
 
 
@@ -90,13 +91,63 @@ def test_a_size_that_is_squared_again_and_again_wraps_round(model):
     assert ol.Executor("numpy").run(oploom_onnx.load(model(text)), {"x": [0, 0], "n": [1]})["y"].shape == (0, 1)
 
 
-def test_a_graph_that_a_function_copies_counts_towards_the_limit_on_nodes(model, monkeypatch):
-    monkeypatch.setattr("oploom_onnx._import._graph._MOST_NODES", 500)
+def test_a_graph_that_a_function_copies_counts_towards_the_limit_on_nodes(model):
     nodes = "y0 = Constant <value_float = 1.0> ()"
     for n in range(20):
         call = f"own.Both <b = g () => (float y{n}) {{ {nodes} }}> (c{n})"
         nodes = f"c{n} = Constant <value = bool {{1}}> ()  y{n + 1} = {call}"
-    text = f"""g () => (float y20) {{ {nodes} }} <domain: "own", opset_import: ["": 17]>
+    text = f"""g () => (float y20) {{ {nodes} }} {OWN}
         Both <b> (c) => (y) {{ y = If <then_branch: graph = @b, else_branch: graph = @b> (c) }}"""
-    with pytest.raises(ol.OploomError, match="nodes once its functions are expanded"):
+    with pytest.raises(ol.OploomError, match="over 20000 nodes once its functions are expanded"):
         oploom_onnx.load(model(text))
+
+
+@pytest.mark.parametrize(
+    ("call", "first", "later"),
+    [
+        ("own.F17 (x)", "(a) => (y) { y = Neg (a) }", "(a) => (y) { b = own.PRIOR (a)  y = own.PRIOR (b) }"),
+        (  # The copies of the graph are squared at each level.
+            "own.F17 <b = g () => (bool y) { y = Not (x) }> (x)",
+            "<b> (a) => (y) { y = If <then_branch: graph = @b, else_branch: graph = @b> (a) }",
+            "<b> (a) => (y) { y = own.PRIOR <b = g () => (bool z) { z = own.PRIOR <b: graph = @b> (a) }> (a) }",
+        ),
+    ],
+)
+def test_functions_that_multiply_are_refused_before_they_are_expanded(model, call, first, later):
+    functions = [first, *(later.replace("PRIOR", f"F{n}") for n in range(17))]
+    text = f"g (bool x) => (bool y) {{ y = {call} }}" + "".join(f"{OWN} F{n} {f}" for n, f in enumerate(functions))
+    with pytest.raises(ol.OploomError, match=r"over 20000 nodes .* a model that stores 3\d"):
+        oploom_onnx.load(model(text))
+
+
+def test_loops_that_double_the_program_nest_only_so_deep(model, agrees):
+    def nested(depth):
+        nodes = "w0 = Neg (v0)"
+        for n in range(depth):
+            body = f"""g (int64 i{n}, bool c{n}, float v{n}) => (bool more{n}, float w{n}, float row{n}) {{
+                {nodes}  more{n} = Less (w{n}, nine)  row{n} = Neg (w{n}) }}"""
+            nodes = f"""last{n}, rows{n} = Loop (trips, yes, v{n + 1}) <body = {body}>
+                w{n + 1} = ReduceMax <keepdims = 0> (rows{n})"""
+        text = f"g (float v{depth}, int64 trips) => (float w{depth}) {{ {nodes} }}"
+        return model(text, yes=True, nine=np.float32(9))
+
+    agrees(nested(4), {"v4": np.array(2, "f"), "trips": np.array(1)})
+    with pytest.raises(ol.OploomError, match=r"'last4' has a condition and stacked outputs.* at most 4 deep"):
+        oploom_onnx.load(nested(25))
+
+
+def test_a_fault_deep_inside_loops_is_named(model, monkeypatch):
+    monkeypatch.setattr("oploom_onnx._converters._loops._MOST_ATTEMPTS", 2)
+    nodes = "w0 = Neg (v0, v0)"
+    for n in range(14):
+        body = f"g (int64 i{n}, bool c{n}, float v{n}) => (bool c{n}, float w{n}) {{ {nodes} }}"
+        nodes = f'w{n + 1} = Loop (trips, "", v{n + 1}) <body = {body}>'
+    with pytest.raises(ol.OploomError, match="Neg node 'w0': it has 2 inputs"):
+        oploom_onnx.load(model(f"g (float v14) => (float w14) {{ {nodes} }}", trips=3))
+
+
+def test_axes_whose_names_differ_only_in_punctuation(model):
+    made = model("g () => (float y) { y = Neg (w) }", w=np.float32(1))
+    names = ["a_2", *(f"a{'?' * n}" for n in range(3))]
+    made.graph.input.append(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, names))
+    assert str(oploom_onnx.load(made).inputs["x"]) == "float32[a_2,a,a_3,a_4]"

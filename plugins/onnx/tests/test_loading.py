@@ -9,6 +9,7 @@ import pytest
 
 import oploom as ol
 import oploom_onnx
+from oploom_onnx import backend
 
 LINEAR = "g (float[n,20] x) => (float[n,20] y) { h = MatMul(x, w)  y = Add(h, b) }"
 
@@ -113,7 +114,7 @@ def test_clear_errors(model, text, message):
 def test_functions_that_stand_for_too_many_nodes_are_refused(model):
     header = '<domain: "own", opset_import: ["own": 1]>'
     functions = " ".join(f"{header} F{i} (a) => (c) {{ b = own.F{i + 1}(a)  c = own.F{i + 1}(b) }}" for i in range(50))
-    with pytest.raises(ol.OploomError, match="over 1000000 nodes"):
+    with pytest.raises(ol.OploomError, match="over 20000 nodes"):
         oploom_onnx.load(model(f"g (float[2] x) => (float[2] y) {{ y = own.F0(x) }} {functions}"))
 
 
@@ -168,3 +169,18 @@ def test_a_plugin_adds_converters_and_a_broken_one_is_left_out(model, run_python
     result = run_python(code=code)
     assert result.stdout == "float32[n*n] [3. 6. 3. 6.]\n"
     assert "'bad' failed to load: ImportError: no such library" in result.stderr
+
+
+def test_a_constant_that_does_not_fit_its_input(model):
+    with pytest.raises(ol.OploomError, match="the constant for 'x' does not fit"):
+        oploom_onnx.load(model("g (float[2] x) => (float[2] y) { y = Neg(x) }"), constants={"x": "text"})
+
+
+def test_the_back_end_runs_a_node_whose_input_decides_its_rank():
+    node = onnx.helper.make_node("Unsqueeze", ["x", "axes"], ["y"])
+    assert backend.run_node(node, [np.ones(2), np.array([0])], "numpy").y.shape == (1, 2)
+
+
+def test_an_integer_stands_for_a_float_attribute(model):
+    program = oploom_onnx.load(model("g (float[1] x) => (float[1] y) { y = LeakyRelu<alpha=2>(x) }"))
+    assert ol.Executor("numpy").run(program, {"x": [-3]})["y"].tolist() == [-6]

@@ -1,5 +1,6 @@
 """The format `.onnx`."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,7 +31,9 @@ def load(
     """
     outputs = [outputs] if isinstance(outputs, str) else outputs
     try:
-        proto, external = (_copy(model), External()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
+        proto, external = (
+            (copy.deepcopy(model), External()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
+        )
         program = import_model(proto, inputs or {}, constants or {}, outputs)
     except ol.OploomError as error:
         if not isinstance(model, onnx.ModelProto):
@@ -41,12 +44,6 @@ def load(
         imported.outputs = {}
     program.source = Source(proto, external, imported)
     return program
-
-
-def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def save(program: ol.ProgramDesc, path: Path) -> None:

@@ -10,6 +10,10 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
+from ._nesting import nesting
+
+_DEEPEST_BRANCH = 8  # Shape inference tries out both sides of a branch, which doubles the work at each level.
+
 
 @ol.composite(
     samples=lambda rng: [(rng.normal(size=3), {"holds": 1, "reason": ""})], reference=lambda x, holds, reason: x
@@ -108,12 +112,15 @@ def _revealed(block: ol.BlockDesc, names: Sequence[str], sizes: Sequence[dims.Di
 def branch(
     predicate: ol.Var, then: Callable[[], Any], otherwise: Callable[[], Any], *, taken: dims.Dim | None
 ) -> list[ol.Var]:
-    """The results of one of two functions, which return lists of variables with the same specs."""
+    """The results of one of two functions, which return lists of variables with the same specs.
+
+    It is a plain `cond` if no size is dynamic, or if too many branches nest inside it.
+    """
     outs = xp.cond(predicate, then, otherwise)
     block = outs[0].block
     op = block.ops[-1]
     sizes = sorted(set().union(*(block.spec(name).symbols for name in [*op.input_vars, *op.output_vars])))
-    if not sizes:
+    if not sizes or any(nesting(op.attrs[side], branch_op.type) >= _DEEPEST_BRANCH for side in ("then", "otherwise")):
         return list(outs)
     own = {size: dims.stand_in() for size in sizes}
     attrs: dict[str, Any] = {side: op.attrs[side].specialize(own) for side in ("then", "otherwise")}

@@ -1,5 +1,6 @@
 """What a program remembers of the model that it came from, so that new weights can be put back there."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import onnx
 import oploom as ol
 
 from ._files import External
-from ._import._graph import Flattener
+from ._import._flattening import Flattener
 from ._import._tensors import store
 
 
@@ -29,8 +30,7 @@ class Source:
 
     def with_state(self, program: ol.ProgramDesc) -> onnx.ModelProto:
         """A copy of the model with the program's values for the state that they share."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
+        model = copy.deepcopy(self.model)
         constants = Flattener(model).constants
         for name, old in self.imported.state.items():
             new = program.state.get(name, old)

@@ -17,6 +17,7 @@ from .._import._tensors import as_dtype
 __all__ = ["Node", "Optional", "as_dtype", "converts"]
 
 Optional: TypeAlias = ol.Var | None
+ENDLESS = 2**31 - 1  # exporters write "no limit" and "to the end" as the largest int32 or int64
 
 
 def one_axis(axis: int, ndim: int) -> int:
@@ -29,6 +30,11 @@ def choice(node: Node, attribute: str, options: Sequence[str], default: str | No
     if (value := node.attrs.get(attribute, default)) not in options:
         raise ValueError(f"{attribute} must be one of {', '.join(options)}; got {value!r}")
     return str(value)
+
+
+def dtype_or(node: Node, attribute: str, default: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype that an attribute names, unless it is absent or 0."""
+    return as_dtype(code) if (code := node.attrs.get(attribute)) else default
 
 
 def scalar(x: ol.Var) -> ol.Var:

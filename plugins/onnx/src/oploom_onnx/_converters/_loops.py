@@ -10,12 +10,15 @@ import oploom_math as xp
 from oploom import dims
 
 from .._import._node import NotConstant
-from ._common import Node, Optional, check_results, converts, scalar
+from .._import._scope import PastLimit
+from .._nesting import nesting
+from ._common import ENDLESS, Node, Optional, check_results, converts, scalar
 from ._sequences import Growing, Stacked, Tensors
 
-_ENDLESS = 2**31 - 1  # exporters write "no limit" as the largest int32 or int64
 _MOST_UNROLLED = 1024
-_MOST_KEPT = 1024
+_MOST_KEPT = 1024  # steps whose state a gradient stores, where it would otherwise compute each again
+_DEEPEST_COUNTED = 4
+_MOST_ATTEMPTS = 16
 
 
 @converts("Loop")
@@ -23,9 +26,19 @@ def loop(node: Node, limit: Optional, condition: Optional = None, *init: Any) ->
     if limit is None and condition is None:
         raise ValueError("it has neither a trip count nor a condition, so it never ends")
     limit = xp.asarray(np.iinfo(np.int64).max) if limit is None else scalar(limit)
+    attempts = node.scope.shared.attempts
+    attempts[node.step] += 1
+    results = _rolled_or_unrolled(node, limit, condition, init)
+    del attempts[node.step]
+    return results
+
+
+def _rolled_or_unrolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any]) -> list[Any]:
     try:
         return _rolled(node, limit, None if condition is None else scalar(condition), init)
     except ol.OploomError as error:
+        if node.scope.shared.attempts[node.step] > _MOST_ATTEMPTS:
+            raise  # Each loop around a faulty node would double the attempts.
         if (results := _unrolled(node, node.known(limit), condition, list(init))) is not None:
             return results
         deciding = xp.stack([limit, xp.asarray(0) if condition is None else xp.astype(scalar(condition), np.int64)])
@@ -59,6 +72,12 @@ def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any])
     specs = [ol.Spec((), np.int64), *(x.spec for x in tensors)]
     block, captured = ol.trace_block(body, specs, loop=True)
     check_results(block)
+    stacks = len(block.results) > 1 + len(tensors)
+    if stacks and not steady and nesting(block, "math.while_loop") >= _DEEPEST_COUNTED:
+        raise PastLimit(
+            f"{node.step} has a condition and stacked outputs, so the program must hold its body twice. "
+            f"Loops with a condition can nest at most {_DEEPEST_COUNTED} deep from such a loop, itself included."
+        )
     draws = len(block.args) > len(specs) + len(captured)
 
     def step(carries: Sequence[ol.Var], trip: ol.Var) -> tuple[ol.Var, list[ol.Var], list[ol.Var]]:
@@ -74,8 +93,8 @@ def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any])
         bound = None if (most := node.known(limit)) is None or most > _MOST_KEPT else max(int(most), 0)
         start = np.int64(0), condition, tensors
         trips, _, last = xp.while_loop(lambda state: state[1] & (state[0] < limit), advance, start, max_steps=bound)
-    if steady or len(block.results) > 1 + len(tensors):  # The steps are counted first if their outputs need room.
-        if isinstance(count := node.size(trips), int) and count >= _ENDLESS:
+    if steady or stacks:  # The steps are counted first if their outputs need room.
+        if isinstance(count := node.size(trips), int) and count >= ENDLESS:
             raise ValueError("its condition is always true, so it never ends")
         last, rows = xp.scan(lambda carries, trip: step(carries, trip)[1:], tensors, xp.arange(count))
     scanned, counts = len(rows) - sum(map(bool, appended)), iter(appended)
@@ -105,8 +124,10 @@ def _extended(sequence: Tensors, run: ol.Var) -> Tensors:
 
 def _unrolled(node: Node, count: ol.Array | None, condition: Optional, state: list[Any]) -> list[Any] | None:
     """For a loop whose state changes its shape. It is None unless the number of steps is known now."""
+    if count is None or (condition is None and count > _MOST_UNROLLED):
+        return None
     rows: list[list[ol.Var]] = []
-    while count is not None and len(rows) <= _MOST_UNROLLED:
+    while len(rows) <= _MOST_UNROLLED:
         if (goes_on := np.True_ if condition is None else node.known(condition)) is None:
             break
         if len(rows) >= count or not goes_on:

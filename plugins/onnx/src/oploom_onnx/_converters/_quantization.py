@@ -6,7 +6,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._common import Node, Optional, along, as_dtype, converts, floats, part, scalar
+from ._common import Node, Optional, along, converts, dtype_or, floats, part, scalar
 from ._convolution import conv
 
 
@@ -28,8 +28,8 @@ def _saturated(steps: ol.Var, zero: ol.Var) -> ol.Var:
 
 @converts("QuantizeLinear")
 def quantize(node: Node, x: ol.Var, scale: ol.Var, zero: Optional = None) -> ol.Var:
-    dtype = as_dtype(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else np.uint8
-    precision = as_dtype(node.attrs["precision"]) if node.attrs.get("precision") else scale.dtype
+    dtype = dtype_or(node, "output_dtype", np.dtype(np.uint8))
+    precision = dtype_or(node, "precision", scale.dtype)
     steps = xp.astype(x, precision) / xp.astype(_spread(node, scale, x), precision)
     return _saturated(floats(steps), xp.zeros((), dtype=dtype) if zero is None else _spread(node, zero, x))
 
@@ -40,7 +40,7 @@ def _centred(x: ol.Var, zero: Optional) -> ol.Var:
 
 @converts("DequantizeLinear")
 def dequantize(node: Node, x: ol.Var, scale: ol.Var, zero: Optional = None) -> ol.Var:
-    dtype = as_dtype(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else scale.dtype
+    dtype = dtype_or(node, "output_dtype", scale.dtype)
     steps = xp.astype(_centred(x, None if zero is None else _spread(node, zero, x)), np.float32)
     return xp.astype(steps * _spread(node, scale, x), dtype)
 

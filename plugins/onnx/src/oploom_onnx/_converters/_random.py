@@ -5,7 +5,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ._common import Node, Optional, as_dtype, converts, floats, scalar
+from ._common import Node, Optional, as_dtype, converts, dtype_or, floats, scalar
 
 
 @converts("Dropout")
@@ -20,7 +20,7 @@ def dropout(node: Node, x: ol.Var, ratio: Optional = None, training: Optional = 
 @converts("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 def random(node: Node, like: Optional = None) -> ol.Var:
     shape = node.attrs["shape"] if like is None else like.shape
-    dtype = like.dtype if like is not None and "dtype" not in node.attrs else as_dtype(node.attrs["dtype"])
+    dtype = as_dtype(node.attrs["dtype"]) if like is None else dtype_or(node, "dtype", like.dtype)
     if "Uniform" in node.op_type:
         return xp.random.uniform(shape, node.attrs["low"], node.attrs["high"], dtype=dtype)
     return xp.random.normal(shape, node.attrs["mean"], node.attrs["scale"], dtype=dtype)
@@ -28,9 +28,7 @@ def random(node: Node, like: Optional = None) -> ol.Var:
 
 @converts("Bernoulli")
 def bernoulli(node: Node, p: ol.Var) -> ol.Var:
-    return xp.astype(
-        xp.random.bernoulli(p.shape, p), as_dtype(node.attrs["dtype"]) if "dtype" in node.attrs else p.dtype
-    )
+    return xp.astype(xp.random.bernoulli(p.shape, p), dtype_or(node, "dtype", p.dtype))
 
 
 @converts("Multinomial")

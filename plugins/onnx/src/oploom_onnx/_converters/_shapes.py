@@ -11,7 +11,7 @@ from oploom import dims
 from oploom.dims import Dim
 
 from .._import._arithmetic import Runtime
-from ._common import Node, Optional, along, as_dtype, converts, floats, one_axis, part, scalar, vector
+from ._common import Node, Optional, along, converts, dtype_or, floats, one_axis, part, scalar, vector
 
 
 @converts("Identity")
@@ -136,8 +136,7 @@ def arange(node: Node, *bounds: ol.Var) -> ol.Var:
 @converts("EyeLike")
 def eye_like(node: Node, x: ol.Var) -> ol.Var:
     rows, columns = x.shape
-    dtype = as_dtype(node.attrs["dtype"]) if "dtype" in node.attrs else x.dtype
-    return xp.eye(rows, columns, k=node.attrs["k"], dtype=dtype)
+    return xp.eye(rows, columns, k=node.attrs["k"], dtype=dtype_or(node, "dtype", x.dtype))
 
 
 @converts("Trilu")

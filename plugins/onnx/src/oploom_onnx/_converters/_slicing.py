@@ -10,9 +10,7 @@ from oploom import dims
 from oploom.dims import Dim
 
 from .._import._arithmetic import Arithmetic, Runtime
-from ._common import Node, Optional, choice, converts, cropped, one_axis, region, scalar
-
-_ENDLESS = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
+from ._common import ENDLESS, Node, Optional, choice, converts, cropped, one_axis, region, scalar
 
 
 @converts("Slice")
@@ -28,7 +26,7 @@ def slice_(
     for i, (axis, step) in enumerate(zip(listed, node.ints("steps", steps) or [1] * len(bounds), strict=True)):
         if not step:
             raise ValueError("a step cannot be 0")
-        step = max(min(step, _ENDLESS), -_ENDLESS)
+        step = max(min(step, ENDLESS), -ENDLESS)
         if any(isinstance(bound, Runtime) for bound in bounds[i]):
             x = xp.take(x, _indices(node, x.shape[axis], starts[i], ends[i], step), axis=axis)
             ranges[axis] = (0, x.shape[axis], 1)
@@ -42,7 +40,7 @@ def _range(facts: Arithmetic, size: Dim, start: Dim, end: Dim, step: int) -> tup
     """Start, count and step. With a negative step, the start counts along the flipped axis."""
 
     def position(bound: Dim) -> Dim:
-        if isinstance(bound, int) and isinstance(size, dims.Symbol) and abs(bound) >= _ENDLESS:
+        if isinstance(bound, int) and isinstance(size, dims.Symbol) and abs(bound) >= ENDLESS:
             return size if (bound > 0) == (step > 0) else 0
         bound = bound + facts.less(bound, 0) * size
         return facts.maximum(bound if step > 0 else size - 1 - bound, 0)
@@ -51,7 +49,7 @@ def _range(facts: Arithmetic, size: Dim, start: Dim, end: Dim, step: int) -> tup
     first = first if step > 0 else facts.minimum(first, facts.maximum(size - 1, 0))
     extent = facts.maximum(stop - first, 0)
     if step > 0 and isinstance(start, int) and start < 0 and dims.same(stop, size):
-        extent = facts.minimum(-start, size) if start > -_ENDLESS else extent
+        extent = facts.minimum(-start, size) if start > -ENDLESS else extent
     return facts.minimum(first, size), (extent + abs(step) - 1) // abs(step), abs(step)
 
 

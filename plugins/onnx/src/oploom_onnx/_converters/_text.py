@@ -15,12 +15,14 @@ def tf_idf(node: Node, x: ol.Var) -> ol.Var:
     pool, places = np.array(node.attrs["pool_int64s"]), np.array(node.attrs["ngram_indexes"])
     rows, counts = xp.reshape(x, (-1, x.shape[-1])), []
     skipped = node.attrs["max_skip_count"]
-    if (skipped := min(skipped, x.shape[-1]) if isinstance(x.shape[-1], int) else skipped) > _MOST_SKIPPED:
+    if isinstance(x.shape[-1], int):
+        skipped = min(skipped, x.shape[-1])
+    if skipped > _MOST_SKIPPED:
         raise ValueError(f"max_skip_count can be at most {_MOST_SKIPPED}, got {node.attrs['max_skip_count']}")
     for n, listed in enumerate(np.split(pool, node.attrs["ngram_counts"][1:]), 1):
         grams = listed.reshape(-1, n).astype(np.int64)
         total = xp.zeros((rows.shape[0], len(grams)), dtype=np.float32)
-        wanted = node.attrs["min_gram_length"] <= n <= node.attrs["max_gram_length"]
+        wanted = len(grams) > 0 and node.attrs["min_gram_length"] <= n <= node.attrs["max_gram_length"]
         for gap in range(1, skipped + 2 if n > 1 else 2) if wanted else ():
             starts = xp.arange(ol.dims.maximum(x.shape[-1] - (n - 1) * gap, 0))
             seen = xp.take(rows, starts[:, None] + np.arange(n) * gap, axis=1)

@@ -1,6 +1,5 @@
 """Activations as their ordinary ONNX ops, or in the form that runtimes recognise and fuse."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,18 +9,8 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ._dtypes import is_single_or_half
+from ._dtypes import for_single_or_half
 from ._use import Converter, ExportedOp
-
-
-def for_single_or_half(converter: Converter) -> Converter:
-    """Leaves the op to its expansion unless its inputs are all float32 or all float16."""
-
-    @functools.wraps(converter)
-    def convert(op: ExportedOp, *xs: ol.Var | None, **attrs: Any) -> Any:
-        return converter(op, *xs, **attrs) if is_single_or_half(*xs) else None
-
-    return convert
 
 
 def _as(op_type: str, **renamed: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """Stand-ins for the dtypes that an ONNX op, or its usual implementation, does not take."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ._use import node
+from ._use import Converter, ExportedOp, node
 
 _TOP_BIT = np.uint64(2**63)
 
@@ -42,3 +43,13 @@ def from_ordered(x: ol.Var, dtype: np.dtype[Any]) -> ol.Var:
 def is_single_or_half(*xs: ol.Var | None) -> bool:
     """Whether these are all float32 or all float16, the dtypes for which runtimes have the high-level ops."""
     return {x.dtype.name for x in xs if x is not None} in ({"float32"}, {"float16"})
+
+
+def for_single_or_half(converter: Converter) -> Converter:
+    """Leaves the op to its expansion unless its inputs are all float32 or all float16."""
+
+    @functools.wraps(converter)
+    def convert(op: ExportedOp, *xs: ol.Var | None, **attrs: Any) -> Any:
+        return converter(op, *xs, **attrs) if is_single_or_half(*xs) else None
+
+    return convert

@@ -70,7 +70,7 @@ def _atan2(y: ol.Var, x: ol.Var) -> ol.Var:
 
 def _erf(x: ol.Var) -> ol.Var:
     """`x / sqrt(pi)` times the integral of `exp(-(x t)**2)` from -1 to 1, by Gauss-Legendre. It is 1 from 6 on."""
-    points = np.polynomial.legendre.leggauss(48)[0][24:]  # Its weights would cost 20 ulps.
+    points = np.polynomial.legendre.leggauss(48)[0][24:]  # NumPy's own weights would make erf 20 ulps worse.
     weights = 2 / ((1 - points) * (1 + points) * np.polynomial.Legendre.basis(48).deriv()(points) ** 2)
     integral = xp.exp((x * x)[..., None] * -(points**2)) @ (weights * (2 / math.sqrt(math.pi)))
     return xp.where(abs(x) >= 6, xp.sign(x), xp.clip(x * integral, -1.0, 1.0))

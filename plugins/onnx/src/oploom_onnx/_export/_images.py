@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._activations import for_single_or_half
+from ._dtypes import for_single_or_half
 from ._use import Converter, ExportedOp
 
 _MOST_POOLED_AXES = 3

@@ -6,8 +6,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from ._activations import for_single_or_half
-from ._dtypes import is_single_or_half
+from ._dtypes import for_single_or_half, is_single_or_half
 from ._use import Converter, ExportedOp, node
 
 

@@ -22,7 +22,7 @@ from oploom import dims
 from ._arithmetic import SCALAR, Arithmetic, Runtime
 
 _LARGEST, _LARGEST_SYMBOLIC = 4096, 128
-_LONGEST_FORMULA = 3000
+_LONGEST_FORMULA = 1000  # One Slice can make it over ten times as long, and a size can have 20,000 characters.
 _MOVING_ONE = {f"math.{name}" for name in ("reshape", "permute_dims", "broadcast_to", "flip", "slice")}
 _REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -62,7 +62,11 @@ class Folder:
                     notes.values[output] = _completed(value, ol.Var(block, output))
         return notes.values[var.name]
 
-    def has_seen(self, block: ol.BlockDesc) -> int:
+    def constant(self, var: ol.Var) -> ol.Array | None:
+        known = self.known(var)
+        return None if known is None or known.dtype == object else known
+
+    def indexed(self, block: ol.BlockDesc) -> int:
         """How many of the block's ops are indexed, and so must keep their names."""
         return self._blocks[block].indexed
 
@@ -148,7 +152,7 @@ def _new_size(value: ol.Var) -> dims.Dim:
 
 
 def _is_cheap(op: ol.OpDesc, block: ol.BlockDesc) -> bool:
-    """A stored list of sizes takes no work, however long it is."""
+    """Whether its values are small, or it only passes on a list of sizes, which takes no work at any length."""
     specs = [block.spec(name) for name in (*op.input_vars, *op.output_vars)]
     stored = op.type in ("core.constant", "core.identity") and specs[0].dtype == np.int64 and specs[0].ndim == 1
     return stored or all(map(_is_small, specs))

@@ -1,8 +1,8 @@
 """The specs of a model's inputs."""
 
-import itertools
 import keyword
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import onnx
@@ -17,14 +17,18 @@ _UNNAMED = re.compile(r"[\W\d_]*|none|null|unk|unknown|dynamic", re.IGNORECASE)
 
 def input_specs(values: Iterable[onnx.ValueInfoProto]) -> dict[str, ol.Spec]:
     """Axes with one name have one size. A name such as `?` or `None` means nothing, so each such axis is its own."""
-    names: dict[object, str] = {}
+    names, taken, numbers = dict[object, str](), set[str](), Counter[str]()
 
     def symbol(key: object, text: str) -> str:
         if key not in names:
             stem = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")[:_LONGEST_NAME]
             stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"axis_{stem}"
-            numbered = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-            names[key] = next(name for name in numbered if name not in names.values())
+            name = stem
+            while name in taken:
+                numbers[stem] += 1
+                name = f"{stem}_{numbers[stem] + 1}"
+            names[key] = name
+            taken.add(name)
         return names[key]
 
     def size(value: onnx.ValueInfoProto, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int | str:

@@ -57,8 +57,7 @@ class Node:
 
     def constant(self, value: ol.Var) -> ol.Array:
         """The value of a small input that must not depend on the data."""
-        known = self._scope.folder.known(value)
-        if known is None or known.dtype == object:
+        if (known := self._scope.folder.constant(value)) is None:
             raise NotConstant(self, value)
         return known
 
@@ -105,8 +104,7 @@ class BuiltInNode(Node):
 
     def known(self, value: ol.Var) -> ol.Array | None:
         """The value, if it is small and constant."""
-        known = self._scope.folder.known(value)
-        return None if known is None or known.dtype == object else known
+        return self._scope.folder.constant(value)
 
     def size(self, value: ol.Var) -> Dim:
         (size,) = self.sizes(value)

@@ -9,12 +9,13 @@ import onnx
 import oploom as ol
 
 from .. import _converters as _converters
-from ._graph import Flattener, Graph
+from ._flattening import Flattener
+from ._graph import Graph
 from ._guesses import Guesses, first_fit
 from ._inputs import input_specs
-from ._scope import Import, Scope
+from ._scope import Import, PastLimit, Scope
 from ._table import check_supported
-from ._tensors import as_array, is_sparse
+from ._tensors import as_array, as_dtype, is_sparse
 from ._weights import find_state
 
 
@@ -37,10 +38,7 @@ def import_model(
     except (ValueError, TypeError, LookupError) as error:
         raise ol.OploomError(f"the model is damaged: {error}") from None
     state = find_state(graph, {name: array for name, array in arrays.items() if name not in constants})
-    for name, value in constants.items():
-        arrays[name] = np.asarray(
-            value, onnx.helper.tensor_dtype_to_np_dtype(declared[name].type.tensor_type.elem_type)
-        )
+    arrays |= {name: _fixed(declared[name], value) for name, value in constants.items()}
 
     def attempt(guesses: Guesses) -> ol.ProgramDesc:
         program = ol.ProgramDesc()
@@ -71,7 +69,19 @@ def import_model(
         )
         return all(len(t.shape.dim) == program.var(name).ndim for name, t in tensors if t.HasField("shape"))
 
-    return first_fit(attempt, has_declared_ranks)
+    try:
+        return first_fit(attempt, has_declared_ranks)
+    except PastLimit as error:
+        raise ol.OploomError(str(error)) from None
+
+
+def _fixed(declared: onnx.ValueInfoProto, value: Any) -> ol.Array:
+    """The value that the user gave an input, in its dtype if it has one."""
+    element_type = declared.type.tensor_type.elem_type
+    try:
+        return np.asarray(value, as_dtype(element_type) if element_type else None)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ol.OploomError(f"the constant for {declared.name!r} does not fit that input's type: {error}") from None
 
 
 def _cut(flat: Flattener, outputs: Sequence[str] | None) -> Graph:
@@ -84,8 +94,10 @@ def _cut(flat: Flattener, outputs: Sequence[str] | None) -> Graph:
 
 def _check_names(what: str, names: Iterable[str], known: Iterable[str]) -> None:
     listed = list(known)
-    for name in set(names).difference(listed):
-        raise ol.OploomError(f"the model has no {what} {name!r}; its last ones are: {', '.join(listed[-20:])}")
+    if unknown := set(names).difference(listed):
+        raise ol.OploomError(
+            f"the model has no {what} {min(unknown, key=str)!r}; its last ones are: {', '.join(listed[-20:])}"
+        )
 
 
 def _without_scaffolding(program: ol.ProgramDesc) -> ol.BlockDesc:

@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import onnx
-
 import oploom as ol
 import oploom_math as xp
 
+from ._definitions import definition
+from ._flattening import Flattener
 from ._folding import Folder
-from ._graph import Flattener, Graph, Step
+from ._graph import Graph, Step
 from ._guesses import Guesses
 from ._node import BuiltInNode
-from ._table import find_converter, schema
+from ._table import find_converter
 from ._tensors import as_array
-from ._validity import check_attribute_types, departure
+from ._validity import check_attribute_types, schema_mismatch
 
 _MOST_COPIES = 4096
+
+
+class PastLimit(Exception):
+    """Not an `OploomError` until it leaves the importer, which answers those by trying again in another way."""
 
 
 @dataclass
@@ -33,6 +37,8 @@ class Import:
     guesses: Guesses
     folder: Folder = field(default_factory=Folder)
     copies: Counter[Graph] = field(default_factory=Counter)
+    attempts: Counter[Step] = field(default_factory=Counter)
+    """For each Loop, the attempts to convert it since the last that succeeded."""
 
 
 class Scope:
@@ -49,7 +55,9 @@ class Scope:
         """Convert an inner graph, in whichever block is being traced now."""
         self.shared.copies[graph] += 1
         if self.shared.copies[graph] > _MOST_COPIES:  # Loops inside loops multiply.
-            raise ol.OploomError(f"unrolling its loops and sequences takes over {_MOST_COPIES} copies of one graph")
+            raise PastLimit(
+                f"converting its loops, branches and sequences takes over {_MOST_COPIES} copies of one graph"
+            )
         return Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
 
     def convert(self, graph: Graph) -> list[Any]:
@@ -89,7 +97,7 @@ class Scope:
             raise
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
             unexpected = f"it is not valid ({type(error).__name__}: {error})"
-            cause = error if type(error) is ValueError else departure(step) or unexpected
+            cause = error if type(error) is ValueError else schema_mismatch(step) or unexpected
             raise ol.OploomError(f"in {step}: {cause}") from error
         self.block.ops[first:] = [op.replace(origin=str(step)) for op in self.block.ops[first:]]
         for name, value in zip(step.outputs, results, strict=False):
@@ -99,7 +107,7 @@ class Scope:
 
     def _results(self, step: Step, inputs: list[Any]) -> list[Any]:
         if (converter := find_converter(step)) is None:
-            return self.run(self.shared.flat.call(_definition(step, inputs), step))
+            return self.run(self.shared.flat.call(definition(step, inputs), step))
         results = converter(BuiltInNode(step, self), *inputs)
         return list(results) if isinstance(results, list | tuple) else [results]
 
@@ -111,7 +119,7 @@ class Scope:
         if block is not self.shared.main or name in block.vars:
             return ol.Var(block, var.name)
         last = block.ops[-1]
-        free = is_new and var.name.startswith("%") and self.folder.has_seen(block) < len(block.ops)
+        free = is_new and var.name.startswith("%") and self.folder.indexed(block) < len(block.ops)
         if free and last.output_vars == [var.name] and last.type != "core.constant":
             block.ops[-1] = last.renamed({var.name: name})
             block.vars[name] = block.vars.pop(var.name)
@@ -119,41 +127,3 @@ class Scope:
         else:
             block.append(ol.OpDesc("core.identity", {"x": var.name}, {"out": name}, origin=last.origin))
         return ol.Var(block, name)
-
-
-def _definition(step: Step, inputs: Sequence[Any]) -> onnx.FunctionProto:
-    """The function that the onnx package defines an op as."""
-    found: Any = schema(step.op_type, step.domain, step.opset)
-    if found is None or not (found.has_function or found.has_context_dependent_function):
-        raise ValueError("there is no converter for it")
-    for name, attribute in found.attributes.items():
-        if attribute.default_value.type:
-            step.attributes.setdefault(name, attribute.default_value)
-    versions = found.function_opset_versions or found.context_dependent_function_opset_versions
-    version = max((version for version in versions if version <= step.opset), default=min(versions))
-    if found.has_function:
-        return _parsed(found.get_function_with_opset_version(version))
-    node = onnx.helper.make_node(step.op_type, step.inputs, step.outputs, domain=step.domain)
-    for name, attribute in step.attributes.items():
-        node.attribute.append(attribute)
-        node.attribute[-1].name = name
-    types = [_type(value).SerializeToString() for value in inputs]
-    try:
-        body = found.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
-        raise ValueError(str(error)) from None
-    return _parsed(body)
-
-
-def _parsed(body: bytes) -> onnx.FunctionProto:
-    function = onnx.FunctionProto()
-    if not function.ParseFromString(body):
-        raise ValueError("the onnx package cannot expand it for these inputs and attributes")
-    return function
-
-
-def _type(value: Any) -> onnx.TypeProto:
-    if not isinstance(value, ol.Var):
-        return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else None for size in value.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)

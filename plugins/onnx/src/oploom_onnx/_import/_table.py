@@ -74,7 +74,7 @@ def check_supported(graph: Graph) -> None:
     missing = Counter(
         f"{step.domain + '.' if step.domain else ''}{step.op_type} (opset {step.opset})"
         for step in graph.every_step()
-        if find_converter(step) is None and not _is_function(step)
+        if find_converter(step) is None and not is_function(step)
     )
     if missing:
         listed = "".join(f"\n  {op}: {count} node{'s' * (count > 1)}" for op, count in sorted(missing.items()))
@@ -85,6 +85,6 @@ def check_supported(graph: Graph) -> None:
         )
 
 
-def _is_function(step: Step) -> bool:
+def is_function(step: Step) -> bool:
     found = schema(step.op_type, step.domain, step.opset)
     return bool(found and (found.has_function or found.has_context_dependent_function))  # type: ignore[attr-defined]

@@ -3,7 +3,7 @@
 The onnx package's checker is too strict for this: it refuses much that exporters write and that converts well.
 """
 
-from typing import cast
+from typing import Any
 
 from onnx import AttributeProto
 from onnx.defs import OpSchema
@@ -11,23 +11,25 @@ from onnx.defs import OpSchema
 from ._graph import Step
 from ._table import schema
 
-_ALSO_TAKES = {AttributeProto.FLOAT: AttributeProto.INT, AttributeProto.FLOATS: AttributeProto.INTS}
+_ALSO_TAKES: dict[int, int] = {AttributeProto.FLOAT: AttributeProto.INT, AttributeProto.FLOATS: AttributeProto.INTS}
 
 
 def check_attribute_types(step: Step) -> None:
     """A converter computes with attributes, and a list in place of a number would be repeated, not multiplied."""
-    found = schema(step.op_type, step.domain, step.opset)
-    for name, formal in found.attributes.items() if found and step.attributes else ():
-        wanted, given = (
-            cast("AttributeProto.AttributeType", formal.type),
-            step.attributes.get(name, AttributeProto()).type,
-        )
-        if given and given not in (wanted, _ALSO_TAKES.get(wanted)):
-            kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (wanted, given)]
-            raise ValueError(f"the attribute {name!r} must be of type {kinds[0]}, not {kinds[1]}")
+    if not step.attributes or (found := schema(step.op_type, step.domain, step.opset)) is None:
+        return
+    types: dict[str, Any] = {name: formal.type for name, formal in found.attributes.items()}
+    for name, attribute in step.attributes.items():
+        given, wanted = attribute.type, types.get(name)
+        if given and wanted and given not in (wanted, _ALSO_TAKES.get(wanted)):
+            raise ValueError(f"the attribute {name!r} must be of type {_type_name(wanted)}, not {_type_name(given)}")
 
 
-def departure(step: Step) -> str | None:
+def _type_name(kind: Any) -> str:
+    return AttributeProto.AttributeType.Name(kind).lower()
+
+
+def schema_mismatch(step: Step) -> str | None:
     """What the node lacks or has too much of, which explains why its converter failed."""
     if (found := schema(step.op_type, step.domain, step.opset)) is None:
         return None

@@ -23,6 +23,13 @@ the [op reference](op-reference.md), and flags and variables in [Commands and fi
 three pages is [kept working](contributing.md#compatibility). A class that is shown with no parameters is one that only
 oploom makes.
 """
+_NOTES = {
+    "oploom": "`Array` is a NumPy array, and `Operand` whatever an op takes as an input. `Index` and `ShapeOnly` "
+    "[annotate inputs](writing-ops.md),\nand `hookimpl` [marks a hook](plugins.md#hooks).",
+    "oploom.dims": "`Dim` is an `int` or a `Symbol`, and `Shape` a tuple of those.",
+    "oploom.inputs": "`MODE` is the name of the input that tells training from evaluation: `training`.",
+    "oploom_compiler.kernels": "`Kernel` is any of the four kinds. `REDUCERS` has each reduction's scalar function.",
+}
 
 
 def _row(name: str, doc: str) -> str:
@@ -54,6 +61,7 @@ def api_sections(package: str) -> str:
             text += _row(entry.text, _first_paragraph(entry.doc) + notes)
         if others := _listed(name for name in plain if name.isidentifier()):
             text += f"\nOps, types, values and modules: {others}.\n"
+        text += f"\n{_NOTES[module]}\n" if module in _NOTES else ""
     return text
 
 

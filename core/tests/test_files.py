@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import json
 import pickle
@@ -119,9 +120,31 @@ def test_a_program_can_be_pickled(saved):
     assert [value.flags.writeable for value in copy.deepcopy(ol.load(saved)).state.values()].count(True) == 0
 
 
+def test_any_flipped_bit_is_refused_or_harmless(tmp_path):
+    program = ol.trace(lambda: ol.parameter("w", np.float32([1, 2])) * 0.25)
+    ol.save(program, path := tmp_path / "small.oploom")
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 3]) + whole[place + 1 :])
+        with contextlib.suppress(ol.OploomError):
+            loaded = ol.load(path)
+            assert (str(loaded), loaded.state["w"].tolist()) == (str(program), [1, 2])
+
+
+def test_saving_the_weights_from_before_training_gets_a_warning(tmp_path):
+    program, executor = ol.trace(lambda: ol.update(w := ol.parameter("w", 0.0), w + 1)), ol.Executor("numpy")
+    executor.run(program)
+    with pytest.warns(RuntimeWarning, match="pass executor.scope"):
+        ol.save(program.prune(), tmp_path / "first.oploom")
+    program.state |= executor.scope
+    ol.save(program, tmp_path / "later.oploom")
+    assert ol.load(tmp_path / "later.oploom").state == {"w": 1}
+
+
 def rewrite(path, change):
     with safetensors.safe_open(path, "numpy") as file:
         metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    del metadata["oploom.crc32"]
     change(data := json.loads(metadata["oploom.program"]), tensors)
     path.write_bytes(safetensors.numpy.save(tensors, metadata | {"oploom.program": json.dumps(data)}))
 

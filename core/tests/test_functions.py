@@ -69,6 +69,24 @@ def test_a_donated_buffer_is_spared_however_another_argument_came_to_share_it(al
         assert (mirrored(*(x, alias(x))[::order]) == 999).all()
 
 
+def test_trees_are_mapped_by_key():
+    assert ol.tree.map(max, {"a": 1, "b": [5, None]}, {"b": (2, None), "a": 3}) == {"a": 3, "b": [5, None]}
+    with pytest.raises(ol.OploomError, match="must be nested as"):
+        ol.tree.map(max, {"a": 1}, {"b": 1})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
+def test_a_python_integer_is_an_index_whatever_it_indexes(dtype, device):
+    @ol.composite
+    def pick(x, i: ol.Index[ol.Var], otherwise):
+        return xp.where(i < 0, otherwise, x[i])
+
+    x = (np.arange(400) % 7).astype(dtype)
+    picked = ol.jit(lambda x, i: [x[i], x[None][:, -i][0], xp.take(x, i + 1), pick(x, i, True)], device)(x, 300)
+    np.testing.assert_array_equal(picked, x[[300, -300, 301, 300]], strict=True)
+    assert xp.gather(x, [299]) == x[299]
+
+
 def test_gradients_of_nested_arguments(device):
     def loss(p, x, scale):
         return scale * xp.sum(p["w"] * x) + p["b"][0], {"x": x}

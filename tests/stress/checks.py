@@ -67,8 +67,15 @@ class Trial:
         return done
 
     def _runs(self, program, executor):
-        runs = [executor.run(program, feed) for feed in self.feeds]
-        return [*runs, {"w": executor.scope["w"]}] if self.case.updates else runs
+        """The results of each run, and then the state after each."""
+        runs, states = [], []
+        for feed in self.feeds:
+            runs.append(executor.run(program, feed))
+            if self.case.updates and (self.case.kind == "Smooth" or feed is self.feeds[-1]):
+                states.append({"w": executor.scope["w"]})
+                if executor is not self.numpy:  # Fed back, one run's rounding could grow without bound in the next.
+                    executor.scope.update(self.expected[len(self.feeds) + len(states) - 1])
+        return runs + states
 
     def _assert_agree(self, actual, expected, in_onnx_runtime=False):
         for run, wanted in zip(actual, expected, strict=True):
@@ -104,7 +111,7 @@ class Trial:
         return made
 
     def through_a_file(self, path):
-        ol.save(self.program, path)
+        ol.save(self.program, path, self.program.state)
         loaded = ol.load(path)
         assert str(loaded) == str(self.program)
         np.testing.assert_equal(ol.Executor("numpy").run(loaded, self.feeds[0]), self.expected[0])
@@ -149,7 +156,7 @@ class Trial:
         import onnxruntime
 
         program = self.program.prune(names, updates=False)
-        ol.save(program, path)
+        ol.save(program, path, program.state)
         onnx.checker.check_model(path, full_check=True)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -167,7 +167,7 @@ class Exact(Stepped):
 
     def draw(self, a):
         key = xp.random.key(xp.count_nonzero(a.x))
-        return Item(xp.random.integers(a.x.shape, -4, 5, dtype=np.int32, key=key), 4)
+        return Item(xp.random.integers(a.x.shape, low=-4, high=5, dtype=np.int32, key=key), 4)
 
     def selected(self, a):
         """A size that depends on the data."""

@@ -153,6 +153,7 @@ def case(samples, rng, folder, note):
         contents, what = damage_bytes(rng, path.read_bytes())
         note(what)
     else:
+        del metadata["oploom.crc32"]  # or it would catch everything
         key = "oploom.plugins" if roll < 0.06 else "oploom.program"
         root = [json.loads(metadata[key])]
         if roll < 0.065:

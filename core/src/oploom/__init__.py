@@ -21,7 +21,7 @@ from ._profile import Profile
 from ._program import ProgramDesc
 from ._randomness import draw_identity
 from ._registry import op
-from ._schema import ShapeOnly
+from ._schema import Index, ShapeOnly
 from ._scope import Scope
 from ._seed import get_seed, seed
 from ._selection import select_plugins
@@ -41,6 +41,7 @@ __all__ = [
     "EmptyGradOpMaker",
     "Executor",
     "GradOpDescMakerBase",
+    "Index",
     "Op",
     "OpDesc",
     "Operand",

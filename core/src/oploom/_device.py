@@ -149,7 +149,7 @@ def _named(name: str | None, selection: _selection.Selection) -> Device:
         known = ["numpy", *_services.available("devices")]
         raise OploomError(
             f"no installed plugin offers the device {name!r}. {suggest(name, known)} "
-            f"For another device, install its package, such as oploom-{kind}."
+            "Any other needs its plugin installed: see the extras in the manual."
         )
     return _instance(factory, name)
 

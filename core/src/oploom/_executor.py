@@ -101,6 +101,7 @@ class Executor:
         position = {name: index for index, name in enumerate(block.args)}
         for name, new in updates.items():
             program._check_update(name, block.spec(new))
+        program._trained_from |= {name: program.state[name] for name in program.parameters if name in updates}
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
         return _Step(make_plan(self.device, block.specialize(sizes), donate), inputs, state, updates)
 

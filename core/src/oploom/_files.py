@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +24,8 @@ from ._spec import Array, as_array
 FORMAT_VERSION = 1
 
 
-def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
-    """Write a program with its state: the values in `scope` where it has them, else the initial ones.
+def save(program: ProgramDesc, path: str | os.PathLike[str], state: Mapping[str, Any] | None = None) -> None:
+    """Write a program with the values in `state`, such as an executor's scope, and otherwise its initial ones.
 
     The suffix is `.oploom`, or that of an installed format. Each file is replaced whole or not at all, and a format
     that keeps its weights in a second file writes both before it replaces either.
@@ -31,15 +33,18 @@ def save(program: ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str,
     if not isinstance(program, ProgramDesc):
         raise OploomError(f"save takes a ProgramDesc and then a path, got {type(program).__name__} first")
     path = Path(path)
-    if not isinstance(scope, Mapping | None):
-        raise OploomError(f"scope must be a Scope, such as executor.scope, or a dict; got {type(scope).__name__}")
-    if isinstance(scope, dict) and scope and program.state and program.state.keys().isdisjoint(scope):
+    if not isinstance(state, Mapping | None):
+        raise OploomError(f"state must be a Scope, such as executor.scope, or a dict; got {type(state).__name__}")
+    if isinstance(state, dict) and state and program.state and program.state.keys().isdisjoint(state):
         raise OploomError(
             f"none of the values given is for the program's state, which has names such as "
-            f"{next(iter(program.state))!r}, not {next(iter(scope))!r}"
+            f"{next(iter(program.state))!r}, not {next(iter(state))!r}"
         )
-    program, scope = program.clone(), scope._snapshot() if isinstance(scope, Scope) else scope
-    program.state.update((name, as_array(scope[name])) for name in program.state if scope and name in scope)
+    if state is None and any(program.state.get(name) is value for name, value in program._trained_from.items()):
+        message = f"{path} gets the initial weights, not those that an executor has trained; pass executor.scope too"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    program, state = program.clone(), state._snapshot() if isinstance(state, Scope) else state
+    program.state.update((name, as_array(state[name])) for name in program.state if state and name in state)
     program.verify()
     format = _plugin_format(path)
     if format is None and path.suffix.lower() not in (".oploom", ""):
@@ -97,7 +102,15 @@ def _write(program: ProgramDesc, path: Path) -> None:
     packages = {name: _catalog.plugins()[name].package for name in sorted(encoder.plugins)}
     metadata = {"oploom.format": str(FORMAT_VERSION), "oploom.plugins": json.dumps(packages), "oploom.program": text}
     tensors = {name: np.asarray(value, order="C") for name, value in encoder.tensors.items()}
+    metadata["oploom.crc32"] = _checksum(text, tensors)
     path.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].data, crc)
+    return f"{crc:08x}"
 
 
 def _tensors_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
@@ -116,12 +129,15 @@ def _tensors_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]
 def _read(path: Path) -> ProgramDesc:
     tensors, metadata = _tensors_and_metadata(path)
     if "oploom.format" not in metadata:
-        raise OploomError(f"{path} is a safetensors file of arrays with no program in it, not an oploom model")
+        raise OploomError(f"{path} has arrays but no program, as data and checkpoints do. It is not a model.")
     if (version := metadata["oploom.format"]) != str(FORMAT_VERSION):
         raise OploomError(f"{path} has format {version!r}, and this oploom reads format {FORMAT_VERSION}; upgrade it")
+    text = metadata.get("oploom.program", "null")
+    if "oploom.crc32" in metadata and metadata["oploom.crc32"] != _checksum(text, tensors):
+        raise OploomError(f"cannot load {path}: it is damaged, as its contents do not match its checksum")
     try:
         _check_plugins(named_texts(json.loads(metadata.get("oploom.plugins", "null")), "the table of plugins"))
-        return decode_program(json.loads(metadata.get("oploom.program", "null")), tensors)
+        return decode_program(json.loads(text), tensors)
     except OploomError as error:
         raise OploomError(f"cannot load {path}: {error}") from None
     except (ValueError, RecursionError) as error:  # text that is not JSON or not a number, or endless brackets

@@ -72,7 +72,13 @@ def jit(
 def _array(leaf: Any, device: Device) -> Array:
     if isinstance(leaf, Var):
         raise _tracing.foreign(leaf)
-    return device.place(leaf) if is_remote(leaf) else as_array(leaf)
+    try:
+        return device.place(leaf) if is_remote(leaf) else as_array(leaf)
+    except OploomError as error:
+        raise OploomError(
+            f"cannot pass this argument: {error}. Arguments are arrays and numbers, in tuples, lists and dicts; "
+            "close over anything else."
+        ) from None
 
 
 def _compile(

@@ -156,10 +156,14 @@ class Op(Typed[P, R_co]):
         try:
             if not self.pure and (trace.role in ("op", "loop") or trace.parent is not None):
                 raise OploomError("an impure op cannot be inside a composite or a block: gradients run those again")
-            lifted = iter(trace.lift_operands([value for values in inputs.values() for value in values]))
+            operands = [value for slot in self.inputs if not slot._index for value in inputs[slot.name]]
+            promoted = iter(trace.lift_operands(operands))
+            names = {
+                slot.name: [(trace.lift(value) if slot._index else next(promoted)).name for value in inputs[slot.name]]
+                for slot in self.inputs
+            }
         except OploomError as error:
             raise located(error, self.type, user_line()) from None
-        names = {slot: [next(lifted).name for _ in values] for slot, values in inputs.items()}
         op = trace.block.append(OpDesc(self.type, names, {}, attrs))
         return {slot: [Var(trace.block, name) for name in held] for slot, held in op.outputs.items()}
 

@@ -33,6 +33,7 @@ class ProgramDesc:
         self.outputs: dict[str, str] = {}
         self.updates: dict[str, str] = {}
         self.source: object = None
+        self._trained_from: dict[str, Array] = {}  # the initial values of the parameters that a run has updated
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -146,6 +147,10 @@ class ProgramDesc:
     def __str__(self) -> str:
         return "\n".join(_text.program_lines(self))
 
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())
+        return f"<program ({inputs}) -> {list(self.outputs)}, with {len(self.parameters)} parameters>"
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """Pickling and `deepcopy` make arrays writable."""
         vars(self).update(fields)
@@ -155,5 +160,5 @@ class ProgramDesc:
         program = ProgramDesc()
         program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)
         program.state = {name: value for name, value in self.state.items() if name in block.vars}
-        program.source = self.source
+        program.source, program._trained_from = self.source, dict(self._trained_from)
         return program

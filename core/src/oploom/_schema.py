@@ -12,11 +12,14 @@ from . import _attrs
 from ._errors import OploomError, suggest
 
 GRAD = "@GRAD"
-_SHAPE_ONLY = "shape only"
+_SHAPE_ONLY, _INDEX = "shape only", "index"
 T = TypeVar("T")
 
 ShapeOnly: TypeAlias = Annotated[T, _SHAPE_ONLY]
 """Annotates an input whose shape and dtype matter but whose values do not. It keeps no buffer alive."""
+
+Index: TypeAlias = Annotated[T, _INDEX]
+"""Annotates an input such as indices or labels. A Python number given for it does not take the other inputs' dtype."""
 
 
 def slot_name(parameter: str) -> str:
@@ -33,6 +36,7 @@ class Slot:
     optional: bool = False
     shape_only: bool = False
     _starred: bool = False
+    _index: bool = False
 
     def __str__(self) -> str:
         return "*" * self.many + self.name + "=None" * self.optional
@@ -157,12 +161,14 @@ def _check_slot_names(given: Mapping[str, Any], known: set[str], role: str) -> N
 
 
 def _input_slot(function: Callable[..., Any], parameter: inspect.Parameter, hint: Any) -> Slot:
-    shape_only = _SHAPE_ONLY in getattr(hint, "__metadata__", ())
+    marks = getattr(hint, "__metadata__", ())
     starred = parameter.kind is parameter.VAR_POSITIONAL
-    many = starred or typing.get_origin(hint.__origin__ if shape_only else hint) in (Sequence, list, tuple)
+    many = starred or typing.get_origin(hint.__origin__ if marks else hint) in (Sequence, list, tuple)
     if parameter.default is not parameter.empty and parameter.default is not None and not many:
         raise OploomError(
             f"{function.__name__}: {parameter.name!r} is positional, so it is an input and can only default to None. "
             "To make it an attribute, put it after a `*`."
         )
-    return Slot(slot_name(parameter.name), many, parameter.default is None, shape_only, starred)
+    return Slot(
+        slot_name(parameter.name), many, parameter.default is None, _SHAPE_ONLY in marks, starred, _INDEX in marks
+    )

@@ -65,8 +65,9 @@ def _state(scope: Scope, name: str, initial: Array, device: Device, *, overwritt
     if known and known[0] is not initial and known[-1] is not initial:
         if not np.array_equal(known[0], initial, equal_nan=True):
             raise OploomError(
-                f"the scope holds {name!r} from another program, whose value for it differs. Give this program "
-                "its own Executor or Scope; or, to use the other's state, pass scope=Scope(executor.scope)."
+                f"the scope holds {name!r} from another program, whose value for it differs. To keep the two "
+                "apart, give that state another name, or this program its own Executor. To start from a copy of the "
+                "other's state, pass scope=Scope(executor.scope)."
             )
         known[1:] = [initial]
     if overwritten and name not in holder._unshared:

@@ -63,6 +63,11 @@ class Trace:
         """`value` as a variable of this block."""
         if isinstance(value, Var):
             return value if value.block is self.block else self._capture(value)
+        if isinstance(value, list | tuple) and any(isinstance(item, Var) for item in value):
+            raise OploomError(
+                "expected an array, got a list of variables. Join them with `xp.stack`. "
+                "`jit` traces each item of a list argument by itself, so pass an array instead."
+            )
         if isinstance(value, Symbol):
             op = self.block.append(OpDesc("core.dim_value", attrs={"value": value}))
         else:

@@ -108,11 +108,15 @@ class Var:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            hint = f"; use the function instead, as in `xp.{name}(x)`" if hasattr(np.ndarray, name) else ""
+            is_function = not name.startswith("_") and hasattr(np.ndarray, name) and hasattr(namespace(), name)
+            hint = f"; use the function instead, as in `xp.{name}(x)`" if is_function else ""
             raise AttributeError(f"a traced variable has no attribute {name!r}{hint}")
 
     def __repr__(self) -> str:
         return f"Var({self.name}: {self.spec})"
+
+    def __format__(self, how: str) -> str:
+        return self._has_no_value() if how else repr(self)
 
     def __hash__(self) -> int:
         return id(self)
@@ -120,11 +124,12 @@ class Var:
     def _has_no_value(self, *args: object, **kwargs: object) -> NoReturn:
         raise OploomError(
             f"{self!r} has no value while its function is traced, so Python cannot branch on it and NumPy cannot "
-            f"compute with it. Use the array namespace, as in `xp.sum` and `xp.where`.\n  at {user_line()}"
+            "compute with it. Use the array namespace, as in `xp.where`, `xp.cond` and `xp.scan`. If it is a count or "
+            f"an axis, close over it instead of passing it in.\n  at {user_line()}"
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise OploomError(f"{self!r} is assigned once and cannot be changed in place. Compute a new variable instead.")
+        raise OploomError(f"{self!r} is assigned once and cannot be changed in place. Use `xp.at(x)[key].set(values)`.")
 
     __bool__ = __int__ = __float__ = __index__ = __array__ = _has_no_value
     __neg__, __pos__, __abs__ = _unary("negative"), _unary("positive"), _unary("abs")

@@ -1,6 +1,6 @@
 """Nested tuples, lists and dicts of arrays, as a flat list and a hashable structure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ._errors import OploomError
 from ._limits import MAX_TREE_DEPTH, too_deep_a_tree
 
-__all__ = ["Structure", "flatten", "leaves_like", "unflatten"]
+__all__ = ["Structure", "flatten", "leaves_like", "map", "unflatten"]
 
 # None for a leaf, `(value,)` for None, a bool or text, and `(type, keys, children)` for a container.
 Structure: TypeAlias = tuple[Any, ...] | None
@@ -23,6 +23,13 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The tree of that structure with these leaves."""
     return _unflatten(structure, iter(leaves))
+
+
+def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """The tree of `function(leaf, *other_leaves)`. The other trees are nested alike, and dicts are matched by key."""
+    leaves, structure = flatten(tree)
+    rest = [leaves_like(other, tree, "each tree") for other in others]
+    return unflatten(structure, [function(*group) for group in zip(leaves, *rest, strict=True)])
 
 
 def leaves_like(tree: Any, like: Any, what: str) -> list[Any]:

@@ -23,7 +23,10 @@ def all_differ(*arrays):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_continuous_distributions(dtype):
-    uniform, normal = random.uniform(COUNT, -1, 3, dtype=dtype), random.normal(COUNT, 2, 0.5, dtype=dtype)
+    uniform, normal = (
+        random.uniform(COUNT, low=-1, high=3, dtype=dtype),
+        random.normal(COUNT, mean=2, std=0.5, dtype=dtype),
+    )
     assert uniform.dtype == normal.dtype == dtype
     assert -1 <= uniform.min() < uniform.max() < 3
     assert scipy.stats.kstest(uniform.astype(float), "uniform", (-1, 4)).pvalue > 1e-3
@@ -32,22 +35,22 @@ def test_continuous_distributions(dtype):
 
 
 def test_uniform_over_a_range_wider_than_the_dtype():
-    values = random.uniform(COUNT, -60_000, 60_000, dtype=np.float16).astype(float)
+    values = random.uniform(COUNT, low=-60_000, high=60_000, dtype=np.float16).astype(float)
     assert scipy.stats.kstest(values, "uniform", (-60_000, 120_000)).pvalue > 1e-3
 
 
 def test_discrete_distributions():
-    values, counts = np.unique(random.integers(COUNT, -3, 4, dtype=np.int8), return_counts=True)
+    values, counts = np.unique(random.integers(COUNT, low=-3, high=4, dtype=np.int8), return_counts=True)
     assert values.tolist() == list(range(-3, 4))
     assert scipy.stats.chisquare(counts).pvalue > 1e-3
-    shares = random.bernoulli((COUNT, 3), np.array([0, 0.3, 1])).mean(0)
+    shares = random.bernoulli((COUNT, 3), p=np.array([0, 0.3, 1])).mean(0)
     assert shares[0] == 0 and abs(shares[1] - 0.3) < 0.015 and shares[2] == 1
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.uint64])
 def test_integers_over_a_dtypes_whole_range(dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max + 1
-    values = random.integers(COUNT, low, high, dtype=dtype)
+    values = random.integers(COUNT, low=low, high=high, dtype=dtype)
     assert values.dtype == dtype
     assert abs(np.mean(values >= (low + high) // 2) - 0.5) < 0.02
 
@@ -55,8 +58,12 @@ def test_integers_over_a_dtypes_whole_range(dtype):
 def test_the_devices_draw_the_same():
     def draws(seed):
         key = random.key(seed)
-        exact = [random.bits(37, key=key), random.uniform((3, 11), key=key), random.integers(37, -5, 9, key=key)]
-        return [*exact, random.bernoulli(37, 0.3), random.uniform(37, dtype=np.float64)], random.normal(37, key=key)
+        exact = [
+            random.bits(37, key=key),
+            random.uniform((3, 11), key=key),
+            random.integers(37, low=-5, high=9, key=key),
+        ]
+        return [*exact, random.bernoulli(37, p=0.3), random.uniform(37, dtype=np.float64)], random.normal(37, key=key)
 
     results = []
     for device in ("numpy", "cpu"):
@@ -114,21 +121,22 @@ def test_a_gradient_sees_the_draws_of_the_forward_pass(max_steps):
 
 def test_draws_are_differentiable_in_their_parameters(same):
     key, one = random.key(3), np.float32(1)
-    grads = ol.grad(lambda m, s: xp.sum(random.normal(5, m, s, key=key)), (0, 1), "numpy")(one, one)
+    grads = ol.grad(lambda m, s: xp.sum(random.normal(5, mean=m, std=s, key=key)), (0, 1), "numpy")(one, one)
     same(grads, [np.float32(5), random.normal(5, key=key).sum()])
 
 
 BAD = {
     "integer uniform": lambda: random.uniform(2, dtype=np.int32),
     "unknown dtype": lambda: random.normal(2, dtype="float7"),
+    "a seed for a key": lambda: random.normal(2, key=1),
     "negative shape": lambda: random.normal(-1),
-    "reversed range": lambda: random.uniform(2, 1.0, 0.0),
-    "negative spread": lambda: random.normal(2, 0.0, -1.0),
-    "empty range": lambda: random.integers(2, 3, 3),
-    "empty range of NumPy's integers": lambda: random.integers(2, np.int64(3), np.int64(1)),
-    "wide range": lambda: random.integers(2, 0, 300, dtype=np.uint8),
-    "probability": lambda: random.bernoulli(2, 1.5),
-    "parameters of another shape": lambda: random.normal(2, np.zeros((3, 2))),
+    "reversed range": lambda: random.uniform(2, low=1.0, high=0.0),
+    "negative spread": lambda: random.normal(2, mean=0.0, std=-1.0),
+    "empty range": lambda: random.integers(2, low=3, high=3),
+    "empty range of NumPy's integers": lambda: random.integers(2, low=np.int64(3), high=np.int64(1)),
+    "wide range": lambda: random.integers(2, low=0, high=300, dtype=np.uint8),
+    "probability": lambda: random.bernoulli(2, p=1.5),
+    "parameters of another shape": lambda: random.normal(2, mean=np.zeros((3, 2))),
     "key": lambda: random.bits(2, key=0.5),
     "seed": lambda: ol.seed(-1),
 }

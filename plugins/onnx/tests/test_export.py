@@ -99,8 +99,8 @@ def test_a_key_gives_the_same_draws():
         n = x.shape[0]
         return [
             xp.random.bits(n, key=key),
-            xp.random.integers(n, -5, 1000, key=key),
-            xp.random.uniform(n, -1, 3, key=key),
+            xp.random.integers(n, low=-5, high=1000, key=key),
+            xp.random.uniform(n, low=-1, high=3, key=key),
             xp.random.normal((n, 2), key=key),
         ]
 

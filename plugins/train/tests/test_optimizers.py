@@ -106,3 +106,24 @@ def test_steps_too_small_for_float16_add_up(device):
     for _ in range(100):
         executor.run(program)
     assert executor.scope["w"].tolist() == [np.float16(0.99)] * 3
+
+
+def test_two_optimizers_keep_their_own_steps_or_are_refused():
+    def descending(*parameters, named=False):
+        def step():
+            loss = sum(ol.parameter(name, 0.0) for name in parameters)
+            for name in parameters:
+                others = [other for other in parameters if other != name]
+                Adam(0.1).minimize(loss, freeze=others, **{"name": f"for_{name}"} if named else {})
+
+        return ol.trace(step)
+
+    executor = ol.Executor("numpy")
+    for parameters in ("a", "b", "cd"):
+        executor.run(descending(*parameters, named=True))
+    assert [executor.scope[name] for name in "abcd"] == pytest.approx([-0.1] * 4)
+    executor.run(descending("e"))
+    with pytest.raises(ol.OploomError, match=r"'optimizer.owner' from another program.* another name"):
+        executor.run(descending("f"))
+    with pytest.raises(ol.OploomError, match="give the second another name="):
+        descending("g", "h")

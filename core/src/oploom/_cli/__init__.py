@@ -47,7 +47,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = {name: f"From the plugin {offered[0].name}." for name, offered in _catalog.offering("commands").items()}
+        rows = {
+            name: f"From the plugin {offered[0].name}: see `oploom {name} --help`."
+            for name, offered in _catalog.offering("commands").items()
+        }
         rows |= {name: command.get_short_help_str(70) for name, command in self.commands.items()}
         with formatter.section("Commands"):
             formatter.write_dl(sorted(rows.items()))

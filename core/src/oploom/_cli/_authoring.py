@@ -55,6 +55,8 @@ def check(names: tuple[str, ...], devices: tuple[str, ...]) -> None:
     """
     from ..testing._suite import cases, left_out
 
+    if paths := [name for name in names if name.endswith(".py") or Path(name).name != name]:
+        raise OploomError(f"{paths[0]} is a path. Install the package, and give the name that `oploom plugins` lists.")
     passed = failed = 0
     for (op, device), group in itertools.groupby(cases(names, devices), lambda case: (case.op, case.device)):
         problems = []

@@ -28,8 +28,9 @@ def schedule(
     Each result in `donate` ends up in that argument's buffer, which is written only after every step that can fail.
     `constants` has the arguments that will be the same arrays, unchanged, in every run.
     """
-    block = simplify(expand(block, target.device), target.device)
-    result = assign_buffers(optimize_scans(block, target.device), target, donate or {})
+    with ol.Profile():  # Folding constants is no part of a run that is being profiled.
+        block = simplify(expand(block, target.device), target.device)
+        result = assign_buffers(optimize_scans(block, target.device), target, donate or {})
     for position, array in (constants or {}).items():
         result.args[position].array = array
     hoist_invariants(result, sets_up=target.sets_up)

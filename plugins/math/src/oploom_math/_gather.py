@@ -48,7 +48,7 @@ def _indices(rng: Rng) -> list[ol.Array]:
     samples=lambda rng: [(rng.normal(size=shape), _indices(rng)) for shape in [(4, 2), (4, 2, 9)]],
     reference=lambda x, indices: np.array([x[at] for at in np.broadcast(*indices)]).reshape(3, 5, *x.shape[2:]),
 )
-def gather(x: ol.Array, indices: Sequence[ol.Array]) -> Any:
+def gather(x: ol.Array, indices: ol.Index[Sequence[ol.Array]]) -> Any:
     """`x[i, j, ...]`: integer arrays, broadcast together, index the leading axes. Negative ones count from the end."""
     return x[_checked(x, indices)]
 
@@ -93,7 +93,7 @@ def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Arr
     ],
     reference=_scatter_reference,
 )
-def scatter(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Array, *, mode: Mode) -> ol.Array:
+def scatter(x: ol.Array, indices: ol.Index[Sequence[ol.Array]], updates: ol.Array, *, mode: Mode) -> ol.Array:
     """`x` with `updates` added or set where `gather` would read. Of several that set one place, the last wins."""
     out = x.copy()
     if mode == "add":
@@ -111,7 +111,7 @@ def scatter(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Array, *, mode
     ],
     reference=np.take,
 )
-def take_op(x: ol.Var, indices: ol.Var, *, axis: int | None = None) -> ol.Var:
+def take_op(x: ol.Var, indices: ol.Index[ol.Var], *, axis: int | None = None) -> ol.Var:
     """The elements at `indices` along an axis, or of the flattened array."""
     x = reshape(x, -1) if axis is None else x
     axis = one_axis(axis or 0, x.ndim)
@@ -128,7 +128,7 @@ def take(x: ol.Operand, indices: ol.Operand | Sequence[int], /, *, axis: int | N
     samples=lambda rng: [(rng.normal(size=(3, 4, 2)), rng.integers(-4, 4, (3, 5, 1)), {"axis": -2})],
     reference=np.take_along_axis,
 )
-def take_along_axis(x: ol.Var, indices: ol.Var, *, axis: int = -1) -> ol.Var:
+def take_along_axis(x: ol.Var, indices: ol.Index[ol.Var], *, axis: int = -1) -> ol.Var:
     """For each line along an axis, the elements at that line's `indices`."""
     if indices.ndim != x.ndim:
         raise ValueError("the indices must have the same rank as the array")

@@ -52,6 +52,8 @@ _new_key = key
 
 def bits(shape: Size = (), *, key: ol.Operand | None = None) -> ol.Var:
     """Uniformly random uint64s."""
+    if isinstance(key, int) or (isinstance(key, ol.Var) and key.weak):
+        raise ol.OploomError("a number is a seed, not a key; pass key=random.key(seed)")
     counters = reshape(astype(arange(dims.size(as_shape(shape))), np.uint64), shape)
     return random_bits(_new_key() if key is None else _word(key), counters)  # type: ignore[no-any-return]
 
@@ -75,9 +77,9 @@ def _known(*values: Any) -> bool:
 
 def uniform(
     shape: Size = (),
+    *,
     low: ol.Operand = 0.0,
     high: ol.Operand = 1.0,
-    *,
     dtype: DTypeLike = np.float32,
     key: ol.Operand | None = None,
 ) -> ol.Var:
@@ -92,9 +94,9 @@ def uniform(
 
 def normal(
     shape: Size = (),
+    *,
     mean: ol.Operand = 0.0,
     std: ol.Operand = 1.0,
-    *,
     dtype: DTypeLike = np.float32,
     key: ol.Operand | None = None,
 ) -> ol.Var:
@@ -109,7 +111,12 @@ def normal(
 
 
 def integers(
-    shape: Size, low: ol.Operand, high: ol.Operand, *, dtype: DTypeLike = np.int64, key: ol.Operand | None = None
+    shape: Size = (),
+    *,
+    low: ol.Operand = 0,
+    high: ol.Operand,
+    dtype: DTypeLike = np.int64,
+    key: ol.Operand | None = None,
 ) -> ol.Var:
     """Uniform whole numbers from `low` up to, but not including, `high`. The bias is at most `(high - low) / 2**64`."""
     dtype = as_dtype(dtype)
@@ -128,7 +135,7 @@ def integers(
     return broadcast_to(astype(add(offsets, first), dtype), shape)
 
 
-def bernoulli(shape: Size = (), p: ol.Operand = 0.5, *, key: ol.Operand | None = None) -> ol.Var:
+def bernoulli(shape: Size = (), *, p: ol.Operand = 0.5, key: ol.Operand | None = None) -> ol.Var:
     """Bools that are true with probability `p`, to within `2**-24`."""
     if _known(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ol.OploomError(f"a probability is from 0 to 1, got {p}")

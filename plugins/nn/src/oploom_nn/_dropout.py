@@ -23,7 +23,7 @@ def dropout_op(x: ol.Var, key: ol.Var, training: ol.Var, *, rate: float) -> ol.V
     """In training, zero each element with probability `rate` and scale the others up to keep the mean."""
     if not 0 <= rate <= 1 or x.dtype.kind != "f":
         raise ValueError(f"dropout takes floats and a rate from 0 to 1, got {x.dtype} and {rate}")
-    kept = xp.random.bernoulli(x.shape, 1 - rate, key=key)
+    kept = xp.random.bernoulli(x.shape, p=1 - rate, key=key)
     return xp.where(training, xp.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), 0), x)
 
 

@@ -22,7 +22,7 @@ def linear(x: ol.Var, weight: ol.Var, bias: ol.Var | None = None) -> ol.Var:
     samples=lambda rng: [(rng.integers(0, 5, (2, 4)), rng.normal(size=(5, 9)))],
     reference=lambda indices, weight, padding_index=None: weight[indices],
 )
-def embedding(indices: ol.Var, weight: ol.Var, *, padding_index: int | None = None) -> ol.Var:
+def embedding(indices: ol.Index[ol.Var], weight: ol.Var, *, padding_index: int | None = None) -> ol.Var:
     """The rows of `weight` at `indices`. The row at `padding_index` gets no gradient."""
     rows = xp.take(weight, strict_index(indices, "indices"), axis=0)
     if padding_index is None:

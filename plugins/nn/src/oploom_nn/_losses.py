@@ -77,7 +77,7 @@ def _cross_entropy_reference(
 @ol.composite(samples=_cross_entropy_samples, reference=_cross_entropy_reference)
 def cross_entropy(
     logits: ol.Var,
-    labels: ol.Var,
+    labels: ol.Index[ol.Var],
     weight: ol.Var | None = None,
     *,
     axis: int = -1,

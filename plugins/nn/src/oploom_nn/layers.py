@@ -72,7 +72,7 @@ def linear(x: ol.Var, features: int, *, name: str, bias: bool = True) -> ol.Var:
 
 def conv(
     x: ol.Var,
-    filters: int,
+    features: int,
     size: Ints,
     *,
     name: str,
@@ -81,14 +81,14 @@ def conv(
     **geometry: Ints | str,
 ) -> ol.Var:
     """A convolution of `[batch, channels, ...]`. It passes on `stride`, `padding` and `dilation`."""
-    shape = (filters, _per_group(_fixed(x, 1, name), groups, name), *_window(x, size))
-    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias)
+    shape = (features, _per_group(_fixed(x, 1, name), groups, name), *_window(x, size))
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), features, bias)
     return _convolution.conv(x, *parameters, groups=groups, **geometry)
 
 
 def conv_transpose(
     x: ol.Var,
-    filters: int,
+    features: int,
     size: Ints,
     *,
     name: str,
@@ -97,8 +97,8 @@ def conv_transpose(
     **geometry: Ints,
 ) -> ol.Var:
     """A transposed convolution. It passes on `stride`, `padding`, `output_padding` and `dilation`."""
-    shape = (_fixed(x, 1, name), _per_group(filters, groups, name), *_window(x, size))
-    parameters = _affine(x, name, shape, math.prod(shape[1:]), filters, bias)
+    shape = (_fixed(x, 1, name), _per_group(features, groups, name), *_window(x, size))
+    parameters = _affine(x, name, shape, math.prod(shape[1:]), features, bias)
     return _convolution.conv_transpose(x, *parameters, groups=groups, **geometry)
 
 

@@ -53,7 +53,7 @@ def save(program: ol.ProgramDesc, path: Path) -> None:
         _files.write(export(program), path, External())
 
 
-def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], scope: Mapping[str, Any] | None = None) -> None:
+def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], state: Mapping[str, Any] | None = None) -> None:
     """Write the model that `program` was loaded from, with the program's weights, even if it has been cut or extended.
 
     Weights that it has dropped keep their old values, and those that it has gained are left out.
@@ -67,4 +67,4 @@ def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], scope: Map
         raise ol.OploomError(f"cannot write {path}: write_back needs a name that ends in .onnx")
     original = source.imported.clone()
     original.source = source
-    ol.save(original, path, {**program.state, **(scope or {})})
+    ol.save(original, path, {**program.state, **(state or {})})

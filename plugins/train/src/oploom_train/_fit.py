@@ -1,6 +1,7 @@
 """`fit`: from a model, its data and the options to a trained model."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from ._batches import Batches
 from ._examples import Data, Examples, as_arrays, fixed_batch_size
 from ._identity import Identity
 from ._loop import Loop
-from ._objective import Loss, with_loss
+from ._objective import TARGET, Loss, with_loss
 from ._optimizers import Adam, Optimizer, as_patterns
 from ._options import Options
 from ._ranks import Ranks, current_ranks
@@ -96,6 +97,8 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
     """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
     validation = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
     objective, sources = with_loss(model, data, validation, options.loss, options.prediction, options.target)
+    if options.progress and ranks.rank == 0 and options.target is None and TARGET in sources:
+        print(f"target {sources[TARGET]!r}", file=sys.stderr)  # It was a guess.
     training, held_out = _examples(objective, sources, data, validation, options)
     batches = _batches(objective, options, ranks)
     if options.checkpoint is not None or ranks.size > 1:

@@ -78,6 +78,8 @@ def with_loss(
         if classes:
             hits, counted = xp.argmax(prediction, axis=-1) == wanted, wanted >= 0
             program.outputs["accuracy"] = (xp.sum(hits) / xp.sum(counted)).name
+        elif loss == "cross_entropy":
+            program.outputs["accuracy"] = xp.mean(xp.argmax(prediction, axis=-1) == xp.argmax(wanted, axis=-1)).name
         elif loss == "binary_cross_entropy":
             program.outputs["accuracy"] = xp.mean((prediction > 0) == (wanted > 0.5)).name
     return program, sources | {TARGET: target}

@@ -1,5 +1,6 @@
 """Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
@@ -22,7 +23,7 @@ STATE = "optimizer."
 class Optimizer:
     """What `SGD`, `Adam`, `AdamW` and `RMSprop` share.
 
-    Its state is named `optimizer.*`. Setting `optimizer.learning_rate` in the scope needs no new plan.
+    Setting `optimizer.learning_rate` in the scope needs no new plan.
     """
 
     learning_rate: float = 1e-3
@@ -37,11 +38,22 @@ class Optimizer:
         if not (self.schedule is None or callable(self.schedule)):
             raise ol.OploomError(f"a schedule is a function such as schedules.cosine(steps), got {self.schedule!r}")
 
-    def minimize(self, loss: ol.Var, *, freeze: str | Sequence[str] = ()) -> None:
-        """Make each run take one step on the trainable parameters, but for those that match a pattern in `freeze`."""
+    def minimize(self, loss: ol.Var, *, freeze: str | Sequence[str] = (), name: str = "optimizer") -> None:
+        """Make each run take one step on the trainable parameters, but for those that match a pattern in `freeze`.
+
+        The optimizer's state is `name.*`, so two in one program or one scope need different names.
+        """
         if not isinstance(loss, ol.Var) or loss.ndim:
             raise ol.OploomError(f"minimize takes a scalar variable, inside `trace` or `program.edit()`; got {loss!r}")
-        self._descend(loss.block, self._gradients(loss, as_patterns(freeze)))
+        if f"{name}.owner" in loss.block.vars:
+            raise ol.OploomError(
+                f"this program already has an optimizer called {name!r}; give the second another name="
+            )
+        gradients = self._gradients(loss, as_patterns(freeze))
+        # A scope refuses programs that disagree on an initial value, so another optimizer cannot share the step count.
+        owner = ol.parameter(f"{name}.owner", np.uint32(zlib.crc32(repr(sorted(gradients)).encode())))
+        ol.update(owner, owner)
+        self._descend(loss.block, gradients, f"{name}.")
 
     def _gradients(self, loss: ol.Var, freeze: Sequence[str]) -> dict[str, ol.Var]:
         gradients = ol.append_backward(loss, _trained(loss.block, freeze))
@@ -49,12 +61,12 @@ class Optimizer:
             raise ol.OploomError("there is nothing to train: the loss depends on no parameter that is not frozen")
         return gradients
 
-    def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var]) -> None:
+    def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var], prefix: str = STATE) -> None:
         values = list(gradients.values())
         if self.max_grad_norm is not None:
             values, _ = _updates.clip_by_global_norm(values, max_norm=self.max_grad_norm)
-        taken = ol.parameter(f"{STATE}step", np.int64(0))
-        rate = ol.parameter(f"{STATE}learning_rate", np.float64(self.learning_rate), trainable=False)
+        taken = ol.parameter(f"{prefix}step", np.int64(0))
+        rate = ol.parameter(f"{prefix}learning_rate", np.float64(self.learning_rate), trainable=False)
         rate = rate if self.schedule is None else rate * self.schedule(taken)
         ol.update(taken, step := taken + 1)
         for name, gradient in zip(gradients, values, strict=True):
@@ -62,10 +74,10 @@ class Optimizer:
             wide = np.result_type(param.dtype, np.float32)  # float16 is too narrow for squared gradients
             zeros = np.zeros(tuple(map(int, param.shape)), wide)
             zeros.flags.writeable = False  # The program then keeps this one, whose pages take no memory, and no copy.
-            state = [ol.parameter(f"{STATE}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
+            state = [ol.parameter(f"{prefix}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
             exact, narrow = xp.astype(param, wide), param.dtype != wide
             if narrow:  # What rounding takes from a weight is kept, or small steps would never add up.
-                exact += (residue := ol.parameter(f"{STATE}residue.{name}", zeros, trainable=False))
+                exact += (residue := ol.parameter(f"{prefix}residue.{name}", zeros, trainable=False))
             new = self._step(exact, xp.astype(gradient, wide), state, step, rate)
             for var, value in zip([param, *state], new, strict=True):
                 ol.update(var, xp.astype(value, var.dtype))

@@ -45,5 +45,7 @@ class Options:
             raise ol.OploomError(f"validation is a share or a dict of arrays, got {type(self.validation).__name__}")
         if not isinstance(self.checkpoint, str | os.PathLike | None) or not isinstance(self.resume, bool):
             raise ol.OploomError("checkpoint is a path and resume is a bool, as in checkpoint='run.ckpt', resume=True")
+        if not isinstance(self.log, str | os.PathLike | None):
+            raise ol.OploomError(f"log is the path of a file for the metrics, got {self.log!r}")
         if self.checkpoint is None and (self.resume or self.checkpoint_every):
             raise ol.OploomError("to resume, or to save every so many steps, give the checkpoint's path")

@@ -41,12 +41,12 @@ def target_name(data: Data, taken: Set[str]) -> str:
     """Arrays of text or objects, such as the examples' file names, count only if they are named as a target is."""
     spare = [name for name in data if name not in taken]
     likely = [name for name in spare if is_numeric(data[name]) or name in _USUAL_TARGETS]
-    return sole(likely or spare, "target", _USUAL_TARGETS)
+    return sole(likely or spare, "target", _USUAL_TARGETS, "there is none to choose, as the model takes them all")
 
 
-def sole(names: list[str], what: str, usual: tuple[str, ...]) -> str:
+def sole(names: list[str], what: str, usual: tuple[str, ...], none: str = "there is none to choose") -> str:
     candidates = names if len(names) == 1 else [name for name in names if name in usual]
     if len(candidates) != 1:
-        choice = f"name it with --{what} or {what}=, from: {', '.join(names)}" if names else "there is none to choose"
+        choice = f"name it with --{what} or {what}=, from: {', '.join(names)}" if names else none
         raise ol.OploomError(f"cannot tell which array is the {what}; {choice}")
     return candidates[0]

@@ -70,7 +70,8 @@ class WholeSteps(Steps):
     def __init__(self, objective: ol.ProgramDesc, ranks: Ranks, options: Options) -> None:
         self._program = objective.clone()
         with self._program.edit():
-            options.optimizer.minimize(self._program.var("loss"), freeze=options.freeze)
+            gradients = options.optimizer._gradients(self._program.var("loss"), options.freeze)
+            options.optimizer._descend(self._program.block, gradients)
         super().__init__(objective, self._program, ranks, options)
 
     def take(self, share: Share) -> dict[str, float]:

@@ -24,16 +24,18 @@ def _arrays(rng: Any, count: int) -> list[Any]:
 
 @ol.composite(
     samples=lambda rng: [(*_arrays(rng, 2), np.array(0.1), {"weight_decay": 0.2})],
-    reference=lambda param, gradient, rate, weight_decay: param * (1 - rate * weight_decay) - rate * gradient,
+    reference=lambda param, gradient, learning_rate, weight_decay: (
+        param * (1 - learning_rate * weight_decay) - learning_rate * gradient
+    ),
 )
-def sgd(param: ol.Var, gradient: ol.Var, rate: ol.Var, *, weight_decay: float = 0.0) -> ol.Var:
+def sgd(param: ol.Var, gradient: ol.Var, learning_rate: ol.Var, *, weight_decay: float = 0.0) -> ol.Var:
     """A step of plain gradient descent."""
-    return param - xp.astype(rate, param.dtype) * _decayed(param, gradient, weight_decay)
+    return param - xp.astype(learning_rate, param.dtype) * _decayed(param, gradient, weight_decay)
 
 
-def _momentum_reference(param: Any, gradient: Any, velocity: Any, rate: Any, nesterov: bool) -> Any:
+def _momentum_reference(param: Any, gradient: Any, velocity: Any, learning_rate: Any, nesterov: bool) -> Any:
     step = 0.81 * velocity + 1.9 * gradient if nesterov else 0.9 * velocity + gradient
-    return param - rate * step, 0.9 * velocity + gradient
+    return param - learning_rate * step, 0.9 * velocity + gradient
 
 
 @ol.composite(
@@ -45,7 +47,7 @@ def sgd_momentum(
     param: ol.Var,
     gradient: ol.Var,
     velocity: ol.Var,
-    rate: ol.Var,
+    learning_rate: ol.Var,
     *,
     momentum: float = 0.9,
     nesterov: bool = False,
@@ -55,15 +57,17 @@ def sgd_momentum(
     _check_fractions(momentum=momentum)
     gradient = _decayed(param, gradient, weight_decay)
     velocity = momentum * velocity + gradient
-    return sgd(param, gradient + momentum * velocity if nesterov else velocity, rate), velocity
+    return sgd(param, gradient + momentum * velocity if nesterov else velocity, learning_rate), velocity
 
 
-def _adam_reference(param: Any, gradient: Any, mean: Any, square: Any, step: Any, rate: Any, **attrs: Any) -> Any:
+def _adam_reference(
+    param: Any, gradient: Any, mean: Any, square: Any, step: Any, learning_rate: Any, **attrs: Any
+) -> Any:
     decay = attrs["weight_decay"] * param
     gradient = gradient if attrs["decoupled"] else gradient + decay
     mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
     change = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-    return param - rate * (change + decay * attrs["decoupled"]), mean, square
+    return param - learning_rate * (change + decay * attrs["decoupled"]), mean, square
 
 
 @ol.composite(
@@ -80,7 +84,7 @@ def adam(
     mean: ol.Var,
     square: ol.Var,
     step: ol.Var,
-    rate: ol.Var,
+    learning_rate: ol.Var,
     *,
     beta1: float = 0.9,
     beta2: float = 0.999,
@@ -93,17 +97,17 @@ def adam(
     if not decoupled:
         gradient = _decayed(param, gradient, weight_decay)
     elif weight_decay:
-        param = param * xp.astype(1 - rate * weight_decay, param.dtype)
+        param = param * xp.astype(1 - learning_rate * weight_decay, param.dtype)
     mean = beta1 * mean + (1 - beta1) * gradient
     square = beta2 * square + (1 - beta2) * gradient * gradient
     count = xp.astype(step, xp.float64)
     unbias = xp.astype(1 / xp.sqrt(1 - beta2**count), param.dtype)
-    return sgd(param, mean / (xp.sqrt(square) * unbias + eps), rate / (1 - beta1**count)), mean, square
+    return sgd(param, mean / (xp.sqrt(square) * unbias + eps), learning_rate / (1 - beta1**count)), mean, square
 
 
-def _rmsprop_reference(param: Any, gradient: Any, square: Any, rate: Any) -> Any:
+def _rmsprop_reference(param: Any, gradient: Any, square: Any, learning_rate: Any) -> Any:
     square = square + 0.01 * (gradient**2 - square)
-    return param - rate * gradient / (np.sqrt(square) + 1e-8), square
+    return param - learning_rate * gradient / (np.sqrt(square) + 1e-8), square
 
 
 @ol.composite(
@@ -115,7 +119,7 @@ def rmsprop(
     param: ol.Var,
     gradient: ol.Var,
     square: ol.Var,
-    rate: ol.Var,
+    learning_rate: ol.Var,
     *,
     alpha: float = 0.99,
     eps: float = 1e-8,
@@ -125,7 +129,7 @@ def rmsprop(
     _check_fractions(alpha=alpha)
     gradient = _decayed(param, gradient, weight_decay)
     square = alpha * square + (1 - alpha) * gradient * gradient
-    return sgd(param, gradient / (xp.sqrt(square) + eps), rate), square
+    return sgd(param, gradient / (xp.sqrt(square) + eps), learning_rate), square
 
 
 @ol.composite(

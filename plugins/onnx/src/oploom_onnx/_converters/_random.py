@@ -13,7 +13,7 @@ def dropout(node: Node, x: ol.Var, ratio: Optional = None, training: Optional = 
     if training is None or ((known := node.known(training)) is not None and not known):
         return [x, xp.ones_like(x, dtype=bool if node.opset >= 10 else x.dtype)][: node.output_count]
     rate = xp.where(scalar(training), np.float32(0.5) if ratio is None else floats(scalar(ratio)), 0)
-    kept = xp.random.bernoulli(x.shape, 1 - rate)
+    kept = xp.random.bernoulli(x.shape, p=1 - rate)
     return [xp.where(kept, x * xp.astype(1 / (1 - rate), x.dtype), 0), kept]
 
 
@@ -22,13 +22,13 @@ def random(node: Node, like: Optional = None) -> ol.Var:
     shape = node.attrs["shape"] if like is None else like.shape
     dtype = as_dtype(node.attrs["dtype"]) if like is None else dtype_or(node, "dtype", like.dtype)
     if "Uniform" in node.op_type:
-        return xp.random.uniform(shape, node.attrs["low"], node.attrs["high"], dtype=dtype)
-    return xp.random.normal(shape, node.attrs["mean"], node.attrs["scale"], dtype=dtype)
+        return xp.random.uniform(shape, low=node.attrs["low"], high=node.attrs["high"], dtype=dtype)
+    return xp.random.normal(shape, mean=node.attrs["mean"], std=node.attrs["scale"], dtype=dtype)
 
 
 @converts("Bernoulli")
 def bernoulli(node: Node, p: ol.Var) -> ol.Var:
-    return xp.astype(xp.random.bernoulli(p.shape, p), dtype_or(node, "dtype", p.dtype))
+    return xp.astype(xp.random.bernoulli(p.shape, p=p), dtype_or(node, "dtype", p.dtype))
 
 
 @converts("Multinomial")

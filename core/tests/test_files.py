@@ -100,6 +100,7 @@ def test_an_inconsistent_file_is_refused(saved, key, old, new, message):
     with safetensors.safe_open(saved, "numpy") as file:
         metadata = file.metadata()
     assert old in metadata[f"oploom.{key}"]
+    del metadata["oploom.crc32"]
     metadata[f"oploom.{key}"] = metadata[f"oploom.{key}"].replace(old, new)
     saved.write_bytes(safetensors.numpy.save(safetensors.numpy.load(saved.read_bytes()), metadata))
     with pytest.raises(ol.OploomError, match=message):

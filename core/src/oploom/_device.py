@@ -149,7 +149,7 @@ def _named(name: str | None, selection: _selection.Selection) -> Device:
         known = ["numpy", *_services.available("devices")]
         raise OploomError(
             f"no installed plugin offers the device {name!r}. {suggest(name, known)} "
-            "Any other needs its plugin installed: see the extras in the manual."
+            f"If it comes from a plugin, install that; its usual name would be oploom-{kind}."
         )
     return _instance(factory, name)
 

@@ -129,7 +129,7 @@ def _tensors_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]
 def _read(path: Path) -> ProgramDesc:
     tensors, metadata = _tensors_and_metadata(path)
     if "oploom.format" not in metadata:
-        raise OploomError(f"{path} has arrays but no program, as data and checkpoints do. It is not a model.")
+        raise OploomError(f"{path} is not a model: like data or a checkpoint, it has no program in it")
     if (version := metadata["oploom.format"]) != str(FORMAT_VERSION):
         raise OploomError(f"{path} has format {version!r}, and this oploom reads format {FORMAT_VERSION}; upgrade it")
     text = metadata.get("oploom.program", "null")

@@ -124,7 +124,7 @@ class Var:
     def _has_no_value(self, *args: object, **kwargs: object) -> NoReturn:
         raise OploomError(
             f"{self!r} has no value while its function is traced, so Python cannot branch on it and NumPy cannot "
-            "compute with it. Use the array namespace, as in `xp.where`, `xp.cond` and `xp.scan`. If it is a count or "
+            "compute with it. Use the array namespace, as in `xp.sum`, `xp.where` and `xp.cond`. If it is a count or "
             f"an axis, close over it instead of passing it in.\n  at {user_line()}"
         )
 

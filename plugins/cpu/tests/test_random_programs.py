@@ -40,7 +40,8 @@ def item(x, bound):
 
 def tamed(a):
     x = xp.astype(a.x, "float32") if a.x.dtype.kind != "f" else a.x
-    return Item(xp.where(xp.abs(x) < 1000, xp.floor(x) - 4 * xp.floor(x / 4), 1), 4)
+    whole = xp.floor(x)
+    return Item(xp.where(xp.abs(x) < 1000, whole - 4 * xp.floor(whole / 4), 1), 4)
 
 
 def summable(a, terms):

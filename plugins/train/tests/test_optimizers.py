@@ -76,7 +76,7 @@ def test_the_rate_changes_with_no_new_plan(schedule, factors, device):
 
 def test_frozen_parameters_get_no_update_and_no_state():
     program = training(Adam(), freeze="a*")
-    assert set(program.updates) == {"b", "optimizer.step", "optimizer.mean.b", "optimizer.square.b"}
+    assert set(program.updates) == {"b", *(f"optimizer.{name}" for name in ("owner", "step", "mean.b", "square.b"))}
     with pytest.raises(ol.OploomError, match="nothing to train"):
         training(Adam(), freeze=["a", "b"])
 

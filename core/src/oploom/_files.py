@@ -75,7 +75,9 @@ def written_atomically(path: Path) -> Iterator[Path]:
 
     try:
         with tempfile.TemporaryDirectory(prefix=".oploom-", dir=path.parent, ignore_cleanup_errors=True) as folder:
-            yield Path(folder, path.name)
+            (temporary := Path(folder, path.name)).touch()  # A name that cannot be stored fails before any work.
+            temporary.unlink()
+            yield temporary
             files = sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name)
             for file in files:
                 if (target := path.parent / file.name).is_dir():

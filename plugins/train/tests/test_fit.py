@@ -157,3 +157,8 @@ def test_a_loss_may_be_an_object_with_no_hash():
     data, options = {"x": X, "y": X[:, :1]}, {"epochs": 1, "batch_size": 50, "device": "numpy"}
     scaled, plain = (fit(line, data, loss=loss, **options).history[0]["loss"] for loss in (Scaled(3), "mse"))
     assert scaled == pytest.approx(3 * plain)
+
+
+def test_a_target_that_is_only_a_guess_is_named(capsys):
+    fit(line, {"x": X, "ids": np.arange(50)}, loss="mse", epochs=1, progress=True, device="numpy")
+    assert "the target is 'ids'" in capsys.readouterr().err

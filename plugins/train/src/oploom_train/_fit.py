@@ -20,7 +20,7 @@ from ._optimizers import Adam, Optimizer, as_patterns
 from ._options import Options
 from ._ranks import Ranks, current_ranks
 from ._saving import FileSaver, Saver
-from ._sources import Model, traced
+from ._sources import USUAL_TARGETS, Model, traced
 from ._steps import SplitSteps, WholeSteps
 
 
@@ -97,8 +97,8 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
     """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
     validation = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
     objective, sources = with_loss(model, data, validation, options.loss, options.prediction, options.target)
-    if options.progress and ranks.rank == 0 and options.target is None and TARGET in sources:
-        print(f"target {sources[TARGET]!r}", file=sys.stderr)  # It was a guess.
+    if options.progress and ranks.rank == 0 and sources.get(TARGET) not in (None, options.target, *USUAL_TARGETS):
+        print(f"the target is {sources[TARGET]!r}, as no other array is left over", file=sys.stderr)
     training, held_out = _examples(objective, sources, data, validation, options)
     batches = _batches(objective, options, ranks)
     if options.checkpoint is not None or ranks.size > 1:

@@ -12,7 +12,7 @@ from oploom.inputs import MODE, as_program, match_inputs
 from ._examples import Data, is_numeric
 
 Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
-_USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
+USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 
 
 def traced(model: Model, data: Data, target: str | None, declared: Sequence[str] = ()) -> ol.ProgramDesc:
@@ -32,7 +32,7 @@ def traced(model: Model, data: Data, target: str | None, declared: Sequence[str]
 
 def input_sources(model: ol.ProgramDesc, data: Data, target: str | None) -> dict[str, str]:
     """The array behind each input. One that has none keeps its name, for the message that it is missing."""
-    inputs, targets = [name for name in model.inputs if name != MODE], [target] if target else _USUAL_TARGETS
+    inputs, targets = [name for name in model.inputs if name != MODE], [target] if target else USUAL_TARGETS
     found = match_inputs(inputs, [name for name in data if name not in targets or name in inputs])
     return {name: found.get(name, name) for name in inputs}
 
@@ -40,8 +40,8 @@ def input_sources(model: ol.ProgramDesc, data: Data, target: str | None) -> dict
 def target_name(data: Data, taken: Set[str]) -> str:
     """Arrays of text or objects, such as the examples' file names, count only if they are named as a target is."""
     spare = [name for name in data if name not in taken]
-    likely = [name for name in spare if is_numeric(data[name]) or name in _USUAL_TARGETS]
-    return sole(likely or spare, "target", _USUAL_TARGETS, "there is none to choose, as the model takes them all")
+    likely = [name for name in spare if is_numeric(data[name]) or name in USUAL_TARGETS]
+    return sole(likely or spare, "target", USUAL_TARGETS, "there is none to choose, as the model takes them all")
 
 
 def sole(names: list[str], what: str, usual: tuple[str, ...], none: str = "there is none to choose") -> str:

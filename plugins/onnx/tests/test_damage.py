@@ -74,12 +74,17 @@ def test_one_element_of_a_long_sequence_takes_few_ops(model, position):
     assert ol.Executor("numpy").run(program, {"x": np.arange(5000, dtype="f")})["y"].tolist() == [4999]
 
 
+def inside_loops(nodes, depth, carried, start):
+    """`nodes`, from `v0` to `w0`, inside so many Loops. The outermost takes `start`, and gives `w<depth>`."""
+    for n in range(depth):
+        body = f"g (int64 i{n}, bool c{n}, {carried} v{n}) => (bool c{n}, {carried} w{n}) {{ {nodes} }}"
+        nodes = f'w{n + 1} = Loop (trips, "", {f"v{n + 1}" if n + 1 < depth else start}) <body = {body}>'
+    return nodes
+
+
 def test_loops_in_loops_are_not_unrolled_without_end(model, monkeypatch):
     monkeypatch.setattr("oploom_onnx._import._scope._MOST_COPIES", 20)
-    nodes = "w0 = Concat <axis = 0> (v0, x)"
-    for n in range(5):
-        body = f"g (int64 i{n}, bool c{n}, float[?] v{n}) => (bool c{n}, float[?] w{n}) {{ {nodes} }}"
-        nodes = f'w{n + 1} = Loop (trips, "", {f"v{n + 1}" if n < 4 else "x"}) <body = {body}>'
+    nodes = inside_loops("w0 = Concat <axis = 0> (v0, x)", 5, "float[?]", "x")
     with pytest.raises(ol.OploomError, match=r"^converting .* over 20 copies"):
         oploom_onnx.load(model(f"g (float[1] x) => (float[?] w5) {{ {nodes} }}", trips=1000))
 
@@ -138,10 +143,7 @@ def test_loops_that_double_the_program_nest_only_so_deep(model, agrees):
 
 def test_a_fault_deep_inside_loops_is_named(model, monkeypatch):
     monkeypatch.setattr("oploom_onnx._converters._loops._MOST_ATTEMPTS", 2)
-    nodes = "w0 = Neg (v0, v0)"
-    for n in range(14):
-        body = f"g (int64 i{n}, bool c{n}, float v{n}) => (bool c{n}, float w{n}) {{ {nodes} }}"
-        nodes = f'w{n + 1} = Loop (trips, "", v{n + 1}) <body = {body}>'
+    nodes = inside_loops("w0 = Neg (v0, v0)", 14, "float", "v14")
     with pytest.raises(ol.OploomError, match="Neg node 'w0': it has 2 inputs"):
         oploom_onnx.load(model(f"g (float v14) => (float w14) {{ {nodes} }}", trips=3))
 

@@ -95,7 +95,7 @@ class Elements:
                 pointer.store(value.lane(lane), lane * stride)
 
     def _in_registers(self, loaded: Value, dtype: DType, picks: list[int]) -> Value:
-        value = loaded.shuffle(picks + picks[:1] * (self._lanes - len(picks)) if len(picks) > 1 else picks)
+        value = loaded.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
         return value.differs(0) if dtype.kind == "b" else value.convert("fpext", register_type(dtype))
 
     def _pointer(self, access: Access, dtype: DType, lane: int = 0) -> Value:

@@ -106,7 +106,10 @@ def _shared(name: str, program: ProgramDesc, owner: ProgramDesc) -> Var:
             f"the state {name!r} is already declared with another value. "
             "Keep two models apart with `program.prefixed('first.')`."
         )
-    return parameter(name, value, trainable=not program.block.vars[name].stop_gradient)
+    declared = program.block.vars[name]
+    if known is None:
+        owner.add_state(name, value, trainable=not declared.stop_gradient, reason=declared.reason)
+    return parameter(name, value)
 
 
 def _random_state() -> dict[str, Any]:

@@ -24,11 +24,11 @@ def decode_program(data: Any, tensors: Mapping[str, Array]) -> ProgramDesc:
     decoder, program = _Decoder(tensors), ProgramDesc()
     main, state, outputs, updates = _fields(data, "the program", "block", "state", "outputs", "updates")
     program.block = decoder.block(main, ChainMap())
-    args = set(program.block.args)
+    args, reasons = set(program.block.args), named_texts(data.get("reasons", {}), "the reasons")
     for name in _names(state, "the state"):
         if name not in args:
             raise damaged(f"the state {name!r} is no argument of the program")
-        program.block.vars[name].persistable = True
+        program.block.vars[name].persistable, program.block.vars[name].reason = True, reasons.get(name, "")
         program.state[name] = decoder.tensor(name)
     program.outputs, program.updates = named_texts(outputs, "the outputs"), named_texts(updates, "the updates")
     program.verify()

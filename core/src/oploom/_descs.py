@@ -16,7 +16,10 @@ Slots: TypeAlias = Mapping[str, str | Sequence[str]]
 
 @dataclass(slots=True)
 class VarDesc:
-    """A variable. It is assigned once, by an op or as an argument of its block."""
+    """A variable. It is assigned once, by an op or as an argument of its block.
+
+    For state that an importer found in a file, `reason` says why it is trained or left alone.
+    """
 
     name: str
     spec: Spec
@@ -24,6 +27,7 @@ class VarDesc:
     persistable: bool = False
     stop_gradient: bool = False
     gradient_of: str | None = None
+    reason: str = ""
 
     def _copy(self) -> VarDesc:
         return VarDesc(
@@ -32,6 +36,7 @@ class VarDesc:
             persistable=self.persistable,
             stop_gradient=self.stop_gradient,
             gradient_of=self.gradient_of,
+            reason=self.reason,
         )
 
 

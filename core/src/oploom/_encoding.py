@@ -32,7 +32,9 @@ class Encoder:
         self.tensors.update(state)
         block = self._block(program.block)
         self.plugins.discard(CORE)
-        return {"block": block, "state": list(state), "outputs": program.outputs, "updates": program.updates}
+        fields = {"block": block, "state": list(state), "outputs": program.outputs, "updates": program.updates}
+        reasons = {name: reason for name in state if (reason := program.block.vars[name].reason)}
+        return fields | ({"reasons": reasons} if reasons else {})
 
     def _block(self, block: BlockDesc) -> dict[str, Any]:
         block = _without_local_ops(block)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _catalog, _selection, _services
+from ._atomic import written_atomically
 from ._decoding import damaged, decode_program, named_texts
 from ._encoding import Encoder
 from ._errors import OploomError
@@ -63,31 +63,6 @@ def load(path: str | os.PathLike[str]) -> ProgramDesc:
     format = _plugin_format(path)
     program: ProgramDesc = _read(path) if format is None else format.load(path)
     return program
-
-
-@contextlib.contextmanager
-def written_atomically(path: Path) -> Iterator[Path]:
-    """A path of the same name in a temporary folder, which replaces `path` if the context ends well.
-
-    Files that are written beside it come along, and are in place before it is.
-    """
-    import tempfile  # slow to import, and `import oploom` does not need it
-
-    try:
-        with tempfile.TemporaryDirectory(prefix=".oploom-", dir=path.parent, ignore_cleanup_errors=True) as folder:
-            (temporary := Path(folder, path.name)).touch()  # A name that cannot be stored fails before any work.
-            temporary.unlink()
-            yield temporary
-            files = sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name)
-            for file in files:
-                if (target := path.parent / file.name).is_dir():
-                    raise OploomError(f"cannot write {target}: it is a folder")
-                with file.open("r+b") as opened:
-                    os.fsync(opened.fileno())
-            for file in files:
-                file.replace(path.parent / file.name)
-    except OSError as error:
-        raise OploomError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _plugin_format(path: Path) -> Any:

@@ -50,13 +50,16 @@ class ProgramDesc:
         check_name(name)
         return Var(self.block, self.block.add_arg(Spec.of(spec), name))
 
-    def add_state(self, name: str, init: ArrayLike, *, trainable: bool = True) -> Var:
-        """Declare a persistable variable. Only floating-point state can be trained."""
+    def add_state(self, name: str, init: ArrayLike, *, trainable: bool = True, reason: str = "") -> Var:
+        """Declare a persistable variable. Only floating-point state can be trained.
+
+        An importer gives the `reason` for `trainable`, which `oploom show --parameters` prints.
+        """
         check_name(name)
         value = _attrs.checked(as_array(init), np.ndarray)
         var = self.block.vars[self.block.add_arg(Spec.of(value), name)]
         var.persistable, var.stop_gradient = True, not trainable or value.dtype.kind != "f"
-        self.state[name] = value
+        self.state[name], var.reason = value, reason
         return Var(self.block, name)
 
     def var(self, name: str) -> Var:

@@ -8,13 +8,14 @@ from pathlib import Path
 import click
 import numpy as np
 
+from .._atomic import written_atomically
 from .._backward import append_backward
 from .._data_arrays import cast, matched
 from .._device import get_device
 from .._errors import OploomError, printable
 from .._executor import Executor
 from .._feeds import bind_sizes
-from .._files import save, written_atomically
+from .._files import save
 from .._profile import Profile
 from .._program import ProgramDesc
 from .._spec import Array, Spec

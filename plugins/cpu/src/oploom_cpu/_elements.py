@@ -36,7 +36,7 @@ def wide_lanes(kernel: LoopKernel, lanes: int, size: int) -> int:
 class Elements:
     """Evaluates the kernel at `counters` and the next `count - 1` steps of the loop `along`.
 
-    Values have `lanes` lanes, of which the spare ones repeat the first, or one lane if they do not vary along it.
+    Values have `lanes` lanes, of which the spare ones repeat the others, or one lane if they do not vary along it.
     """
 
     def __init__(
@@ -95,6 +95,7 @@ class Elements:
                 pointer.store(value.lane(lane), lane * stride)
 
     def _in_registers(self, loaded: Value, dtype: DType, picks: list[int]) -> Value:
+        # Filling the spare lanes from one element makes LLVM 22 drop the second of two 64-bit lanes, on AVX-512.
         value = loaded.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
         return value.differs(0) if dtype.kind == "b" else value.convert("fpext", register_type(dtype))
 

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 def test_a_signal_ends_any_loop_and_spares_the_state(run_python, threads):
     done = run_python(Path(__file__).parent / "children" / "signals.py", 10 if FULL else 1, OPLOOM_NUM_THREADS=threads)
     print(done.stdout)
-    assert len(json.loads(done.stdout)) == 11
+    assert len(json.loads(done.stdout)) == 16
     assert not done.stderr
 
 

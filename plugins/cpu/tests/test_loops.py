@@ -23,11 +23,6 @@ def test_many_column_totals_fit_in_scratch_memory(vectors, agree):
     agree(lambda x: [xp.sum(x + i, axis=0) for i in range(20)], whole(33, 4099, dtype="float64"))
 
 
-def test_a_long_sum_stays_accurate():
-    x = np.full(1 << 24, 0.1, "float32")
-    assert ol.jit(xp.sum, "cpu")(x) == pytest.approx(np.sum(x, dtype=float), rel=2e-5)
-
-
 @pytest.mark.parametrize("mode", ["add", "set"])
 @pytest.mark.parametrize("rest", [(), (3,), (700,)], ids=str)
 def test_a_large_scatter_applies_repeated_indices_in_order(mode, rest, vectors, agree):

@@ -4,7 +4,7 @@ import dataclasses
 import weakref
 
 from oploom_compiler import _formulas, _fuse, _lower_views, _slabs, _storage
-from oploom_cpu import _blocking, _codegen, _device, _lines, _machine, _tiling
+from oploom_cpu import _blocking, _codegen, _device, _lines, _loops, _machine, _nesting, _tiling
 
 VECTORS = {"host": None, "avx512": (64, 32), "neon": (16, 32), "sse": (16, 16)}
 """The bytes in a vector register, and the number of registers."""
@@ -29,8 +29,10 @@ def resize_vectors(monkeypatch, layout):
 def lower_limits(monkeypatch, seed):
     """Small arrays then take the paths of large ones, and short formulas those of long ones."""
     limits = {
-        _tiling: {"_WORK_PER_CHUNK": 20, "_LONGEST_CHAIN": 2, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
+        _tiling: {"_WORK_PER_CHUNK": 20, "_SHORTEST_RUN": 1, "_MOST_ROWS_IN_REGISTERS": 2},
         _blocking: {"_CYCLES_PER_CHUNK": 2, "_CYCLES_PER_TASK": 0, "_CYCLES_PER_LAUNCH": 0, "_DEEPEST_BLOCK": 5},
+        _loops: {"_LONGEST_CHAIN": 4},
+        _nesting: {"BUDGET": 40 << seed % 8},
         _lines: {"_ELEMENTS_PER_CHUNK": 16},
         _lower_views: {"_LARGEST_FILLED_WHOLE": 0},
         _slabs: {"_FEWEST_SLABS": 2, "_FEWEST_ROWS": 1, "_FEWEST_ROWS_IN_A_LOOP": 1, "_LEAST_WORK": seed % 2 * 100},

@@ -45,7 +45,23 @@ def recurrent(x):
     return xp.tanh(x @ WEIGHTS)
 
 
+def pairs(x):
+    return xp.exp(-((x[:, None] - x) ** 2))
+
+
+def correlated(x):
+    def windows(x, size):
+        return xp.windows(x, axes=(0,), sizes=(size,), steps=(1,), dilations=(1,))
+
+    return xp.max(windows(x, 2**21 - 2**16) @ windows(x[: 2**21 - 2**16 + 63], 64))
+
+
 LOOPS = {
+    "one long sum": ((10**6,), lambda x, go: if_told(go, lambda x: x + xp.sum(pairs(x)), x)),
+    "long rows": ((10**6,), lambda x, go: if_told(go, lambda x: xp.sum(pairs(x), axis=1), x)),
+    "long columns": ((10**6,), lambda x, go: if_told(go, lambda x: xp.max(pairs(x), axis=0), x)),
+    "one long product": ((2**21,), lambda x, go: if_told(go, lambda x: x + correlated(x), x)),
+    "long sorts": ((2**22,), lambda x, go: repeated(lambda x: xp.sort(x + 1), x, go)),
     "nanoseconds": ((), lambda x, go: repeated(lambda x: x + 1, x, go)),
     "milliseconds": ((700, 700), lambda x, go: repeated(lambda x: chain(x, 1), x, go)),
     "many kernels": ((700, 700), lambda x, go: repeated(lambda x: chain(x, 100 if ROUNDS > 1 else 3), x, go)),

@@ -156,6 +156,11 @@ class RunningKernel(NamedTuple):
     inner: int
 
     @property
+    def total_dtype(self) -> DType:
+        """What the total is kept in between steps. A narrow sum would drift, and at last stop growing."""
+        return np.dtype(np.float64) if self.mode == "sum" and self.dtype.kind == "f" else self.dtype
+
+    @property
     def outputs(self) -> set[int]:
         return {1}
 

@@ -11,7 +11,7 @@ import numpy as np
 import oploom as ol
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
 
-from . import _frame, _work
+from . import _frame
 from ._arrays import ALIGNMENT
 from ._codegen import compile_kernels
 from ._entry import runtime_addresses
@@ -38,7 +38,6 @@ class Assembly:
         self._device = device
         self._slots = _frame.FIRST_FREE + len(outside)
         self._calls: dict[int, Any] = {}
-        self._unspent = 0  # work since the last jump
         donated = set(schedule.args).intersection(schedule.results)
         self._first_overwrite = next((step for step in schedule.steps if not donated.isdisjoint(step.outputs)), None)
         self._steps(schedule, [(_frame.FIRST_FREE + i, 0) for i in range(len(outside))], (_frame.ARENA, 0))
@@ -62,8 +61,6 @@ class Assembly:
                 elif buffer.offset is not None:
                     addresses[buffer] = arena[0], arena[1] + buffer.offset
             operands = [addresses[buffer] for buffer in step.buffers]
-            if self._unspent >= _work.BUDGET:
-                self._spend_work()
             if step is self._first_overwrite:  # Every loop, and every step that can fail, comes before it.
                 self.code += [ADD, _frame.STOPPABLE, _frame.ZERO, 0]
             match step:
@@ -72,7 +69,6 @@ class Assembly:
                         self.sources[len(self.code)] = step.source
                         self._calls[len(self.code)], shifts = rebased(step.kernel)
                         self._call(0, [(slot, offset + shifts.get(i, 0)) for i, (slot, offset) in enumerate(operands)])
-                    self._unspent += _work.of_launch(step)
                 case Slabs():
                     self._slabs(step, operands)
                 case HostCall():
@@ -104,22 +100,16 @@ class Assembly:
 
     def _slabs(self, slabs: Slabs, operands: Sequence[Address]) -> None:
         body = Assembly(slabs.body, self._device)
-        assert body.workspace_bytes - _frame.SCRATCH_BYTES <= 2 * _frame.SLAB_BYTES, (
+        assert body.workspace_bytes - _frame.SCRATCH_BYTES <= _frame.SCRATCH_BYTES - _frame.SLAB_SLOTS, (
             "a slab must fit a thread's scratch"
         )
         strides = np.array(slabs.strides + [0] * len(slabs.captured), np.int64)
         self.kept_alive += [body, strides]
         tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
         self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)
-        self._unspent += _work.BUDGET
 
     def _jump_unless_zero(self, slot: int, target: int) -> None:
-        self.code += [JUMP_UNLESS_ZERO, slot, target, min(self._unspent + _work.LEAST, 2 * _work.BUDGET)]
-        self._unspent = 0
-
-    def _spend_work(self) -> None:
-        """A jump that is never taken, since only a jump checks for signals."""
-        self._jump_unless_zero(_frame.ZERO, 0)
+        self.code += [JUMP_UNLESS_ZERO, slot, target]
 
     def _new_slot(self, start: Address) -> int:
         self._slots += 1
@@ -140,7 +130,6 @@ class Assembly:
 
         carries, captured = ([addresses[buffer] for buffer in part] for part in (scan.carries, scan.captured))
         outside = [*carries, *map(moving, scan.xs), *captured, *carries, *map(moving, scan.ys)]
-        self._spend_work()
         top = len(self.code)
         self._steps(scan.body, outside, addresses[scan.workspace])
         for slot, step in steps.items():
@@ -171,6 +160,6 @@ class Assembly:
     @contextlib.contextmanager
     def _skipped_unless_zero(self, slot: int) -> Iterator[None]:
         self._jump_unless_zero(slot, 0)
-        target = len(self.code) - 2
+        target = len(self.code) - 1
         yield
         self.code[target] = len(self.code)

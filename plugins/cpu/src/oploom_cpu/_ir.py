@@ -255,6 +255,11 @@ class Function:
     def jump(self, label: str) -> None:
         self.line(f"br label %{label}")
 
+    def leave(self, result: Value | None = None) -> None:
+        """Return from the middle of the function."""
+        self.line(f"ret {result or VOID}")
+        self.begin(self.label())
+
     def branch(self, condition: Value, then: str, otherwise: str, *, rare: bool = False) -> None:
         weights = ', !prof !{!"branch_weights", i32 1, i32 10000}' if rare else ""
         self.line(f"br {condition}, label %{then}, label %{otherwise}{weights}")

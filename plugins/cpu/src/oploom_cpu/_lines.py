@@ -4,12 +4,13 @@ from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, R
 
 from ._elements import Elements, vector_loop
 from ._frame import Frame
-from ._functions import FUNCTIONS, memory_type, register_type, rounded
+from ._functions import FUNCTIONS, cast, memory_type, register_type, rounded
 from ._indexing import ceil_div
 from ._ir import I64, Function, Index, Type, Value
 from ._machine import Machine
 
 _ELEMENTS_PER_CHUNK = 8192
+_MERGE_WORK = 12
 
 
 def _rows_of_chunk(frame: Frame, rows: int, row_size: int) -> tuple[Value, Value, int]:
@@ -22,19 +23,20 @@ def running_function(name: str, kernel: RunningKernel, machine: Machine) -> tupl
     strides = length * inner, inner, 1
     load, store = Instruction("load", dtype, (), Access(0, 0, strides)), Store(0, Access(1, 0, strides))
     copy = LoopKernel((outer, length, inner), (load,), (store,))
-    lanes = min(2 * machine.vector_bytes // max(dtype.itemsize, 4), 1 << (inner - 1).bit_length())
+    wide = kernel.total_dtype
+    lanes = min(2 * machine.vector_bytes // max(wide.itemsize, 4), 1 << (inner - 1).bit_length())
     identity = -0.0 if mode == "sum" else neutral(mode, dtype)  # The first total is the first element, even -0.0.
     start, stop, chunks = _rows_of_chunk(frame, outer, length * inner)
     with frame.function.loop(start, stop) as row:
 
         def line(column: Index, count: int, _: list[Value]) -> list[Value]:
-            first = frame.function.constant(identity, Type(register_type(dtype), lanes))
-            with frame.function.loop(0, length, 1, [first]) as step:
+            first = frame.function.constant(identity, Type(register_type(wide), lanes))
+            with frame.paced_loop(0, length, lanes * copy.cost, [first]) as step:
                 elements = Elements(frame, copy, [row.index, step.index, column], 2, lanes, count)
-                step.values = [
-                    rounded(FUNCTIONS[REDUCERS[mode]](dtype.kind, *step.values, *elements.evaluate()), dtype)
-                ]
-                elements.store(step.values)
+                term = cast(elements.evaluate()[0], dtype, wide)
+                total = rounded(FUNCTIONS[REDUCERS[mode]](dtype.kind, *step.values, term), wide)
+                elements.store([cast(total, wide, dtype)])
+                step.values = [total]
             return []
 
         vector_loop(frame, 0, inner, inner, lanes, line)
@@ -49,14 +51,14 @@ def sort_function(name: str, kernel: SortKernel) -> tuple[Function, int]:
     with f.loop(start, stop) as row:
         keys = frame.buffers[0].at(element, row.index * length)
         sides = [frame.buffers[1 + (side + passes) % 2].at("i64", row.index * length) for side in (0, 1)]
-        with f.loop(0, length) as item:
+        with frame.paced_loop(0, length, 1) as item:
             sides[0].store(item.index, item.index)
         with f.loop(0, passes, 1, sides) as merging:
             (source, target), width = merging.values, f.index(1) << merging.index
             with f.loop(0, (width * 2 + (length - 1)) // (width * 2)) as pair:
                 low = pair.index * width * 2
                 middle, high = f.minimum(low + width, length), f.minimum(low + width * 2, length)
-                with f.loop(low, high, 1, [low, middle]) as item:
+                with frame.paced_loop(low, high, _MERGE_WORK, [low, middle]) as item:
                     left, right = item.values
                     a, b = (source.load(I64, f.minimum(side, high - 1)) for side in (left, right))
                     x, y = (keys.load(Type(element), index) for index in (a, b))

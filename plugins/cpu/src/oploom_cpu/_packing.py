@@ -35,7 +35,8 @@ def packing_function(name: str, kernel: Packing) -> tuple[Function, int]:
     together = min(all_panels, ceil_div(256, panels.width)) if along_rows else 1
     groups = ceil_div(all_panels, together)
     counts = (matrices, blocks, groups) if along_rows else (matrices, groups, blocks)
-    each = ceil_div(_ELEMENTS_PER_CHUNK, together * panels.width * panels.depth)
+    each = ceil_div(_ELEMENTS_PER_CHUNK, task_size := together * panels.width * panels.depth)
+    frame.spend(each * task_size)
     with function.loop(frame.chunk * each, function.minimum((frame.chunk + 1) * each, math.prod(counts))) as task:
         batch, block, group = map(function.index, digits(task.index, counts))
         block, group = (block, group) if along_rows else (group, block)

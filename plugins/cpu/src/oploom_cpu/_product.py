@@ -65,12 +65,14 @@ class _Task:
     def emit(self) -> None:
         function, blocking, (first, last) = self._function, self._blocking, self._depth_range
         single_block = blocking.part_depth == blocking.block_depth
+        strip_work = blocking.tile_rows * blocking.block_columns * (blocking.block_depth + self._kernel.epilogue.cost)
         with function.loop(first, last, blocking.block_depth) as block:
             start, stop = self._range(block.index, blocking.block_depth, self._depth)
             depth = function.index(blocking.block_depth) if self._depth % blocking.block_depth == 0 else stop - start
             left_strip = self._left_block(start, depth)
             right_panel = self._right_block(start, depth)
             with function.loop(*self._row_range, blocking.tile_rows) as strip:
+                self._frame.spend(strip_work)
                 top = strip.index
                 if blocking.left == "direct":  # The last tile moves up and repeats a few rows, instead of overrunning.
                     top = function.minimum(top, self._rows - blocking.tile_rows)

@@ -1,8 +1,8 @@
 """The native runtime: an interpreter for a plan's instructions."""
 
-from . import _frame, _pool, _python, _work
+from . import _frame, _pool, _python
 from ._imports import call
-from ._ir import I64, PTR, VOID, Function, Type, Value
+from ._ir import BOOL, I64, PTR, VOID, Function, Type, Value
 from ._machine import Machine
 
 CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)
@@ -11,13 +11,13 @@ CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)
 - `CALL, kernel, chunks, number of operands, *operands`
 - `ADD, target slot, source slot, number`
 - `LOAD_FLAG, target slot, slot, offset`
-- `JUMP_UNLESS_ZERO, slot, instruction, work since the last one`, where a run may also be interrupted
+- `JUMP_UNLESS_ZERO, slot, instruction`
 - `RETURN`
 """
 
 
 def runtime_functions(machine: Machine) -> list[Function]:
-    entering_python = [_python.callback_kernel(), _python.watch_function()]
+    entering_python = [_python.callback_kernel(), _python.watch_function(), _pause()]
     return [_interpret(machine), _execute(), _slab(), _pool.worker_function(machine), *entering_python]
 
 
@@ -42,11 +42,25 @@ def _execute() -> Function:
     return f
 
 
+def _pause() -> Function:
+    """`pause(slots, scratch)` is for a thread that has spent its budget. It says whether the run has failed."""
+    f = Function("pause", [PTR, PTR], BOOL)
+    slots, scratch = f.args
+    run = slots.load(PTR, _frame.RUN)
+    f.call(VOID, Value(f, PTR, "@watch"), run)
+    with f.when(run.load_atomic(_frame.FAILED).differs(0)):  # The budget stays spent, so the next chunks end at once.
+        slots.store(f.index(1), _frame.FAILED)
+        f.leave(f.constant(1, BOOL))
+    scratch.at("i8", _frame.SPENT).store(f.index(0))
+    f.line(f"ret {f.constant(0, BOOL)}")
+    return f
+
+
 def _slab() -> Function:
     """A kernel that runs other code on one thread. Its operands are that code, its strides, and its arguments."""
     frame = _frame.Frame("slab", 2)
     f, outer, scratch, (code, strides) = frame.function, frame.slots, frame.scratch, frame.buffers
-    slots = scratch.at("i8", _frame.KERNEL_BYTES)
+    slots = scratch.at("i8", _frame.SLAB_SLOTS)
     with f.loop(0, code.load(I64)) as loop:
         moved = frame.operand(loop.index + 2).at("i8", strides.load(I64, loop.index) * frame.chunk)
         slots.store(moved, loop.index + _frame.FIRST_FREE)
@@ -62,8 +76,10 @@ def _interpret(machine: Machine) -> Function:
     slots.store(slots.at("i8", code.load(I64, 1)), _frame.ARENA)
     for slot in (_frame.ZERO, _frame.FAILED):
         slots.store(f.index(0), slot)
-    with f.forever(f.index(2), f.index(_work.BUDGET)) as state:
-        here, budget = state
+    slots.store(run, _frame.RUN)
+    slots.store(Value(f, PTR, "@pause"), _frame.PAUSE)
+    with f.forever(f.index(2)) as state:
+        (here,) = state
         opcode, a, b, c = (code.load(I64, here + field) for field in range(4))
         _return_if(opcode.equals(RETURN), f.index(-1))
         with f.when(opcode.equals(ADD), [here]) as after_add:
@@ -72,23 +88,18 @@ def _interpret(machine: Machine) -> Function:
         with f.when(opcode.equals(LOAD_FLAG), after_add) as after_load:
             slots.store(slots.load(PTR, b).load(Type("i8"), c).convert("zext", "i64"), a)
             after_load[0] = here + 4
-        with f.when(opcode.equals(JUMP_UNLESS_ZERO), [*after_load, budget]) as after_jump:
-            with f.when(budget < c, [budget - c], rare=True) as left:
-                f.call(VOID, Value(f, PTR, "@watch"), run)
-                _return_if(run.load_atomic(_frame.FAILED).differs(0), here)
-                left[0] = f.index(_work.BUDGET)
-            after_jump[:] = slots.load(I64, a).equals(0).select(here + 4, b), left[0]
-        with f.when(opcode.equals(CALL), after_jump[:1]) as after_call:
+        with f.when(opcode.equals(JUMP_UNLESS_ZERO), after_load) as after_jump:
+            with _frame.spending(slots, scratch, _frame.LEAST_WORK):
+                f.leave(here)
+            after_jump[0] = slots.load(I64, a).equals(0).select(here + 3, b)
+        with f.when(opcode.equals(CALL), after_jump) as after_call:
             _pool.launch(machine, pool, a.convert("inttoptr", "ptr"), b, slots, code.at("i64", here + 4), scratch)
             _return_if(slots.load(I64, _frame.FAILED).differs(0), here)
             after_call[0] = here + 4 + c * 2
-        state[:] = after_call[0], after_jump[1]
+        state[:] = after_call
     return f
 
 
 def _return_if(condition: Value, result: Value) -> None:
-    f = condition.function
-    f.branch(condition, leave := f.label(), stay := f.label(), rare=True)
-    f.begin(leave)
-    f.line(f"ret {result}")
-    f.begin(stay)
+    with condition.function.when(condition, rare=True):
+        condition.function.leave(result)

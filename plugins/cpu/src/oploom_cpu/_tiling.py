@@ -8,12 +8,12 @@ from typing import NamedTuple
 from oploom_compiler.kernels import LoopKernel
 
 from ._elements import natural_lanes, wide_lanes
+from ._frame import KERNEL_BYTES
 from ._indexing import ceil_div
 from ._machine import Machine
 
 _WORK_PER_CHUNK = 80_000  # element instructions: a few microseconds, well above the cost of a handover
 _MOST_CHUNKS = 64
-_LONGEST_CHAIN = 2048  # additions into one accumulator lane, which bounds the rounding error of a long row
 _SHORTEST_RUN = 128
 _WIDEST_COLUMN_TILE = 2048
 _MOST_ROWS_IN_REGISTERS = 32
@@ -55,12 +55,13 @@ def tile(kernel: LoopKernel, machine: Machine, serial: bool = False) -> Tiling:
     wanted = 1 if serial else min(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS)
     wanted = _cut(tiles, outer, wanted, along, lanes)
     if reduces:
-        chains = ceil_div(depth, _LONGEST_CHAIN * lanes) if along in ordered else 1
-        parts = max(min(wanted, depth // 64), chains)
+        parts = max(min(wanted, depth // 64), 1)
         wanted = wanted * _cut(tiles, ordered, parts, along, lanes) // parts
     _cut(tiles, inner, wanted, along, lanes)
     if in_memory:
-        tiles[along] = min(tiles[along], _WIDEST_COLUMN_TILE)
+        # Each reduction has a row of totals for each level of a long sum, and a level takes two bits of it or more.
+        rows = sum(store.reduces for store in kernel.stores) * (2 + depth.bit_length() // 2)
+        tiles[along] = min(tiles[along], _WIDEST_COLUMN_TILE, (KERNEL_BYTES // (8 * rows) // lanes - 2) * lanes)
     return Tiling(along, lanes, tuple(tiles), tuple(independent), tuple(ordered), in_memory)
 
 

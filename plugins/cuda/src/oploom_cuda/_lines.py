@@ -6,7 +6,7 @@ import numpy as np
 
 from oploom_compiler.kernels import RunningKernel, SortKernel
 
-from ._scalars import combined, constant, loaded, memory_type, register_type, stored
+from ._scalars import cast, combined, constant, loaded, memory_type, register_type, stored
 from ._tasks import RESIDENT_THREADS, THREADS, Code, Operand, Tasks, ceil_div, own_index, preamble
 
 _LONGEST_WALK = 1024
@@ -18,7 +18,7 @@ _INT64 = np.dtype(np.int64)
 def add_running(tasks: Tasks, kernel: RunningKernel, operands: Sequence[Operand]) -> None:
     """A thread walks each line. Few long lines are cut into chunks, each of which starts from the total before it."""
     mode, dtype, outer, length, inner = kernel
-    # In another order a product of floats can overflow, and a float16 sum stops growing elsewhere.
+    # In another order a product of floats can overflow, and so can the total of a chunk in float16.
     in_order = dtype == np.float16 or (dtype.kind == "f" and mode == "prod")
     if in_order or length <= _LONGEST_WALK or outer * inner >= RESIDENT_THREADS // 8:
         tasks.append(_walk(kernel, length, operands))
@@ -34,21 +34,23 @@ def _walk(kernel: RunningKernel, chunk: int, operands: Sequence[Operand], totals
     """A third operand has the running totals of the chunks."""
     mode, dtype, outer, length, inner = kernel
     chunks, element = ceil_div(length, chunk), memory_type(dtype)
-    identity = constant(1 if mode == "prod" else -0.0, dtype)  # The first total is the first element, even -0.0.
+    wide = kernel.total_dtype
+    term, result = loaded(f"source[line + step * {inner}]", dtype), stored(cast("total", wide, dtype), dtype)
+    identity = constant(1 if mode == "prod" else -0.0, wide)  # The first total is the first element, even -0.0.
     body = f"""{preamble(dict.fromkeys(range(len(operands)), dtype), outer * length * inner)}
         const {element}* __restrict__ const source = b0;
         {element}* __restrict__ const target = b1;
         {own_index(outer * chunks * inner)}
         const U start = i / {inner} % {chunks} * {chunk}, stop = smaller<U>(start + {chunk}, {length});
         const U line = i / {chunks * inner} * {length * inner} + i % {inner};
-        {register_type(dtype)} total = {identity};
+        {register_type(wide)} total = {identity};
         {f"if (start) total = {loaded(f'b2[i - {inner}]', dtype)};" if len(operands) > 2 else ""}
         #pragma unroll 8
         for (U step = start; step < stop; step++) {{
-            total = {combined(mode, dtype, "total", loaded(f"source[line + step * {inner}]", dtype))};
-            {"" if totals_only else f"target[line + step * {inner}] = {stored('total', dtype)};"}
+            total = {combined(mode, wide, "total", term)};
+            {"" if totals_only else f"target[line + step * {inner}] = {result};"}
         }}
-        {f"target[i] = {stored('total', dtype)};" if totals_only else ""}"""
+        {f"target[i] = {result};" if totals_only else ""}"""
     return Code(body, operands, [1], ceil_div(outer * chunks * inner, THREADS))
 
 

@@ -1,5 +1,6 @@
 """Code for loop kernels in which every iteration stores to its own element or joins a reduction."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -88,6 +89,13 @@ def add_reduction(tasks: Tasks, kernel: LoopKernel, operands: Sequence[Operand])
     groups = ceil_div(outputs, side_by_side)
     totals = [(f"t{n}", store, elements.dtype(store)) for n, store in enumerate(kernel.stores) if store.reduces]
 
+    # A thread adds its terms up in runs, since one long chain of additions would drift.
+    apart = parts * sharers
+    span = min(apart * max(_LONGEST_CHAIN, math.isqrt(length // apart)), length)
+
+    def declared(prefix: str) -> str:
+        return " ".join(f"{register_type(t)} {prefix}{n} = {constant(neutral(s.mode, t), t)};" for n, s, t in totals)
+
     own, finish = list(operands), []
     for total, store, dtype in totals:
         step = 1 if neighbours else side_by_side
@@ -118,14 +126,19 @@ def add_reduction(tasks: Tasks, kernel: LoopKernel, operands: Sequence[Operand])
         const u32 sharer = {sharer};
         const U part = block / {groups}, output = (U)(block % {groups}) * {side_by_side} + {neighbour};
         {elements.counters("output", kept)}
-        {" ".join(f"{register_type(t)} {total} = {constant(neutral(s.mode, t), t)};" for total, s, t in totals)}
+        {declared("")}
         if (output < {outputs}) {{
-            #pragma unroll {_UNROLL if len(kernel.instructions) <= _SHORT_FORMULA else 1}
-            for (U i = part * {sharers} + sharer; i < {length}; i += {parts * sharers}) {{
-                {elements.counters("i", reduced)}
-                {elements.evaluate()}
-                {elements.stores()}
-                {" ".join(f"{total} = {combined(s.mode, t, total, f'v{s.value}')};" for total, s, t in totals)}
+            for (U first = part * {sharers} + sharer; first < {length}; first += {span}) {{
+                const U stop = first + smaller<U>({length} - first, {span});
+                {declared("run_")}
+                #pragma unroll {_UNROLL if len(kernel.instructions) <= _SHORT_FORMULA else 1}
+                for (U i = first; i < stop; i += {apart}) {{
+                    {elements.counters("i", reduced)}
+                    {elements.evaluate()}
+                    {elements.stores()}
+                    {" ".join(f"run_{n} = {combined(s.mode, t, f'run_{n}', f'v{s.value}')};" for n, s, t in totals)}
+                }}
+                {" ".join(f"{n} = {combined(s.mode, t, n, f'run_{n}')};" for n, s, t in totals)}
             }}
         }}
         {" ".join(finish)}

@@ -43,7 +43,10 @@ def softmax(x: ol.Var, *, axis: int = -1) -> ol.Var:
 def log_softmax(x: ol.Var, *, axis: int = -1) -> ol.Var:
     """The logarithm of the softmax, without overflow."""
     shifted = _shifted(x, axis)
-    return like(shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True)), x)
+    # The largest terms are exactly 1. Left in the sum, they would round a log-probability near 0 to 0.
+    ones = xp.astype(shifted == 0, shifted.dtype)
+    rest, count = (xp.sum(terms, axis=axis, keepdims=True) for terms in (xp.exp(shifted) - ones, ones))
+    return like(shifted - xp.log1p(rest + (count - 1)), x)
 
 
 @ol.composite(

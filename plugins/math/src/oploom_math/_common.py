@@ -18,6 +18,11 @@ def operand(x: Any) -> ol.Var:
     return x if isinstance(x, ol.Var) else array(x)  # type: ignore[return-value]
 
 
+def unchanged(x: ol.Var) -> ol.Var:
+    """The result of a function that has nothing to do. As an op's would be, an array's is in new memory."""
+    return x if isinstance(x, ol.Var) else np.array(x, order="C")
+
+
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     """A supported dtype. None is float64, as in NumPy."""
     return ol.Spec((), np.float64 if dtype is None else dtype).dtype

@@ -13,6 +13,8 @@ from oploom import dims
 from ._scalar import astype
 from ._views import broadcast_to
 
+_DEEPEST_NARROW_PRODUCT = 1 << 14  # terms, past which the sums of BLAS drift
+
 
 def _labels(subscripts: str) -> tuple[str, str, str]:
     if match := re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", subscripts):
@@ -61,12 +63,15 @@ def contract(x1: ol.Array, x2: ol.Array, *, subscripts: str) -> Any:
     batch = [c for c in out if c in left and c in right]
     rows, columns = [c for c in out if c not in right], [c for c in out if c not in left]
     summed = [c for c in left if c not in out]
+    drifts = x1.dtype.kind == "f" and math.prod(sizes[c] for c in summed) > _DEEPEST_NARROW_PRODUCT
 
     def grouped(x: ol.Array, labels: str, *groups: list[str]) -> ol.Array:
         ordered = x.transpose([labels.index(c) for group in groups for c in group])
-        return ordered.reshape([math.prod(sizes[c] for c in group) for group in groups])
+        matrices = ordered.reshape([math.prod(sizes[c] for c in group) for group in groups])
+        return matrices.astype(np.float64, copy=False) if drifts else matrices
 
     product = grouped(x1, left, batch, rows, summed) @ grouped(x2, right, batch, summed, columns)
+    product = product.astype(x1.dtype, copy=False)
     order = batch + rows + columns
     return product.reshape([sizes[c] for c in order]).transpose([order.index(c) for c in out])
 

@@ -60,7 +60,9 @@ def _cumulate_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function,
 )
 def cumulate(x: ol.Array, *, function: Function, axis: int) -> ol.Array:
     """The running sum or product along an axis, in the same dtype."""
-    return (np.cumsum if function == "sum" else np.cumprod)(x, axis, x.dtype)
+    if function == "prod":
+        return np.cumprod(x, axis, x.dtype)
+    return np.cumsum(x, axis, np.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
 
 
 def product_of_others(x: ol.Var, axes: Sequence[int]) -> ol.Var:

@@ -7,7 +7,7 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import operand
+from ._common import operand, unchanged
 from ._creation import zeros_like
 
 __array_api_version__ = "2025.12"
@@ -52,13 +52,13 @@ def broadcast_shapes(*shapes: dims.Shape) -> dims.Shape:
 
 
 def real(x: ol.Operand, /) -> ol.Var:
-    """`x` itself, as every dtype is real."""
-    return operand(x)
+    """The values of `x`, as every dtype is real."""
+    return unchanged(operand(x))
 
 
 def conj(x: ol.Operand, /) -> ol.Var:
-    """`x` itself, as every dtype is real."""
-    return operand(x)
+    """The values of `x`, as every dtype is real."""
+    return unchanged(operand(x))
 
 
 def imag(x: ol.Operand, /) -> ol.Var:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -12,15 +13,16 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import Axes, all_axes, check_axes, one_axis, operand
+from ._common import Axes, all_axes, check_axes, one_axis, operand, unchanged
 from ._creation import arange
 from ._elementwise import floating, isfinite, isnan
 from ._samples import Draw, Rng, Sample, inside_unit, logical, real, whole
-from ._scalar import astype, exp, log, sqrt, where
+from ._scalar import astype, exp, log1p, sqrt, where
 from ._views import broadcast_to, reshape
 
 Function = Literal["sum", "prod", "max", "min"]
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_LONGEST_NARROW_SUM = 32
 
 
 def _reduced(x: ol.Spec, *, function: Function, axes: tuple[int, ...]) -> ol.Spec:
@@ -60,6 +62,8 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
 def reduce(x: ol.Array, *, function: Function, axes: tuple[int, ...]) -> Any:
     """Combine the elements along `axes`, which are removed. The dtype stays; on bools, a sum is `any`."""
     wide = np.float32 if x.dtype == np.float16 else x.dtype
+    if function == "sum" and x.dtype.kind == "f" and math.prod(x.shape[axis] for axis in axes) > _LONGEST_NARROW_SUM:
+        wide = np.float64  # Across rows NumPy adds one term after another, which drifts.
     return _UFUNCS[function].reduce(x, axes, wide).astype(x.dtype, copy=False)
 
 
@@ -118,7 +122,10 @@ def logsumexp(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var
     x, dtype = _for_statistics(floating(x))
     shift = sum(x, axis=axis, keepdims=True) if dims.same(x.size, 0) else max(x, axis=axis, keepdims=True)
     shift = where(isfinite(shift), shift, 0)
-    total = log(sum(exp(x - shift), axis=axis, keepdims=keepdims))
+    # The largest terms are exactly 1. Left in the sum, they would round away what the tiny ones add.
+    ones = astype(x - shift == 0, x.dtype)
+    rest, count = (sum(terms, axis=axis, keepdims=keepdims) for terms in (exp(x - shift) - ones, ones))
+    total = log1p(rest + (count - 1))
     return astype(total + reshape(shift, total.shape), dtype)
 
 
@@ -241,4 +248,4 @@ def sum_to_op(x: ol.Var, *, shape: tuple[Dim, ...]) -> ol.Var:
 def sum_to(x: ol.Operand, /, shape: Sequence[Dim]) -> ol.Var:
     """Sum `x` down to a shape that broadcasts to its own, as the gradient of a broadcast operand needs."""
     x = operand(x)
-    return x if dims.same(x.shape, tuple(shape)) else sum_to_op(x, shape=tuple(shape))
+    return unchanged(x) if dims.same(x.shape, tuple(shape)) else sum_to_op(x, shape=tuple(shape))

@@ -8,7 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from ._common import as_size, integer, one_axis, operand, replaced
+from ._common import as_size, integer, one_axis, operand, replaced, unchanged
 from ._creation import arange
 from ._cumulative import cumulative_sum
 from ._gather import take
@@ -68,7 +68,7 @@ def roll(x: ol.Operand, /, shift: int | Sequence[int], *, axis: int | Sequence[i
         size, by = x.shape[along := one_axis(along, x.ndim)], integer(by, "a shift")
         kept = size - by + dims.maximum(size, 1) * (by // dims.maximum(size, 1))
         x = concat([slice_axis(x, along, kept, size - kept), slice_axis(x, along, 0, kept)], axis=along)
-    return x
+    return unchanged(x)
 
 
 def diff(
@@ -106,11 +106,13 @@ def pad(
         ) from None
     widths = [[as_size(width, "padding") for width in pair] for pair in widths]
     padded = [axis for axis, pair in enumerate(widths) if not dims.same(tuple(pair), (0, 0))]
-    if mode == "constant":
-        low, high = zip(*widths, strict=True) if padded else ((), ())
-        return pad_op(x, low=low, high=high, steps=(1,) * x.ndim, value=constant_values) if padded else x
-    if mode not in ("edge", "reflect", "symmetric", "wrap"):
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise ol.OploomError(f"the mode of pad is constant, edge, reflect, symmetric or wrap; got {mode!r}")
+    if not padded:
+        return unchanged(x)
+    if mode == "constant":
+        low, high = zip(*widths, strict=True)
+        return pad_op(x, low=low, high=high, steps=(1,) * x.ndim, value=constant_values)  # type: ignore[no-any-return]
     for axis in padded:
         (before, after), n = widths[axis], x.shape[axis]
         period = {"reflect": dims.maximum(2 * n - 2, 1), "symmetric": 2 * n}.get(mode, n)

@@ -8,7 +8,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from ._common import all_axes, as_shape, check_axes, operand
+from ._common import all_axes, as_shape, check_axes, operand, unchanged
 
 
 def _reshaped(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
@@ -39,7 +39,7 @@ def reshape(x: ol.Operand, /, shape: Dim | Sequence[Dim], *, copy: bool | None =
         if isinstance(extra := x.size % rest, int) and extra:
             raise ol.OploomError(f"cannot reshape {ol.Spec.of(x)} to {dims.format_shape(shape)}: {rest} is no factor")
         shape = tuple(dim if any(dim is k for k in known) else x.size // rest for dim in shape)
-    return x if dims.same(shape, x.shape) else reshape_op(x, shape=shape)
+    return unchanged(x) if dims.same(shape, x.shape) else reshape_op(x, shape=shape)
 
 
 def _permuted(x: ol.Spec, *, axes: tuple[int, ...]) -> ol.Spec:
@@ -64,7 +64,7 @@ def permute_dims(x: ol.Operand, /, axes: Sequence[int]) -> ol.Var:
     """The axes in another order."""
     x = operand(x)
     axes = all_axes(axes, x.ndim)
-    return x if axes == tuple(range(x.ndim)) else permute_dims_op(x, axes=axes)
+    return unchanged(x) if axes == tuple(range(x.ndim)) else permute_dims_op(x, axes=axes)
 
 
 def _broadcast(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
@@ -95,7 +95,7 @@ def broadcast_to_op(x: ol.Array, *, shape: tuple[Dim, ...]) -> ol.Array:
 def broadcast_to(x: ol.Operand, /, shape: Dim | Sequence[Dim]) -> ol.Var:
     """`x` repeated along new leading axes and along axes of size 1."""
     x, shape = operand(x), as_shape(shape)
-    return x if dims.same(shape, x.shape) else broadcast_to_op(x, shape=shape)
+    return unchanged(x) if dims.same(shape, x.shape) else broadcast_to_op(x, shape=shape)
 
 
 def _flipped(x: ol.Spec, *, axes: tuple[int, ...]) -> ol.Spec:
@@ -118,4 +118,4 @@ def flip_op(x: ol.Array, *, axes: tuple[int, ...]) -> ol.Array:
 def flip(x: ol.Operand, /, *, axis: int | Sequence[int] | None = None) -> ol.Var:
     """The elements in reverse order along the given axes, or all of them."""
     x = operand(x)
-    return flip_op(x, axes=axes) if (axes := all_axes(axis, x.ndim)) else x
+    return flip_op(x, axes=axes) if (axes := all_axes(axis, x.ndim)) else unchanged(x)

@@ -110,7 +110,7 @@ def test_prune_keeps_an_input_that_gives_only_a_size():
         (lambda p: setattr(p.block.vars[p.var("y").name], "spec", ol.Spec([1])), "is declared as"),
         (lambda p: p.updates.update(x="x"), "only state can be updated"),
         (lambda p: p.updates.update(w="x"), "cannot be updated with"),
-        (lambda p: p.state.update(w=np.ones(4)), "its value is"),
+        (lambda p: p.state._declare("w", np.ones(4)), "its value is"),
     ],
 )
 def test_the_verifier_finds_damage(damage, message):

@@ -132,16 +132,6 @@ def test_any_flipped_bit_is_refused_or_harmless(tmp_path):
             assert (str(loaded), loaded.state["w"].tolist()) == (str(program), [1, 2])
 
 
-def test_saving_the_weights_from_before_training_gets_a_warning(tmp_path):
-    program, executor = ol.trace(lambda: ol.update(w := ol.parameter("w", 0.0), w + 1)), ol.Executor("numpy")
-    executor.run(program)
-    with pytest.warns(RuntimeWarning, match="pass executor.scope"):
-        ol.save(program.prune(), tmp_path / "first.oploom")
-    program.state |= executor.scope
-    ol.save(program, tmp_path / "later.oploom")
-    assert ol.load(tmp_path / "later.oploom").state == {"w": 1}
-
-
 def rewrite(path, change):
     with safetensors.safe_open(path, "numpy") as file:
         metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

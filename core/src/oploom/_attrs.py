@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Union
 import numpy as np
 
 from . import _limits
-from ._spec import as_array, as_dtype
+from ._frozen import frozen
+from ._spec import as_dtype
 from ._symbol import Symbol
 
 _SCALARS: dict[type, tuple[type, ...]] = {
@@ -64,13 +65,7 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_canonical, value))
     if isinstance(value, np.ndarray):
-        if value.flags.writeable or not value.flags.owndata or not value.dtype.isnative:
-            _limits.check_copy(value)
-            value = np.array(as_array(value), order="C")
-            if value.dtype == bool:  # A file can hold any byte there, and generated code counts on 0 or 1.
-                value[...] = value.view(np.uint8) != 0
-            value.flags.writeable = False
-        return value
+        return frozen(value)
     if isinstance(value, type) and issubclass(value, np.generic):
         return as_dtype(value)
     if value is None or isinstance(value, bool | int | float | str | np.dtype | Symbol | AttrValue):

@@ -9,6 +9,7 @@ import numpy as np
 from . import _tracing
 from ._errors import OploomError, suggest
 from ._feeds import MODE
+from ._initial_state import InitialState
 from ._program import ProgramDesc
 from ._randomness import SEED, STEP, draw_identity
 from ._services import namespace
@@ -55,7 +56,7 @@ def prefixed(program: ProgramDesc, prefix: str) -> ProgramDesc:
     block.args = list(map(renamed, block.args))
     block.vars = {renamed(name): dataclasses.replace(var, name=renamed(name)) for name, var in block.vars.items()}
     block.ops = [op.renamed(new) for op in block.ops]
-    copy.state = {renamed(name): value for name, value in copy.state.items()}
+    copy._state = InitialState({renamed(name): value for name, value in copy.state.items()})
     copy.outputs = {name: renamed(held) for name, held in copy.outputs.items()}
     copy.updates = {renamed(name): renamed(held) for name, held in copy.updates.items()}
     copy.source = None  # the file knows the weights by their old names

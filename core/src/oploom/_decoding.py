@@ -7,13 +7,12 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from . import _attrs, _limits
+from . import _limits
 from ._block import BlockDesc
 from ._catalog import LOCAL
 from ._descs import OpDesc
 from ._errors import OploomError
+from ._frozen import frozen
 from ._program import ProgramDesc
 from ._shape_text import parse_dim
 from ._spec import Array, Spec, as_dtype
@@ -29,7 +28,7 @@ def decode_program(data: Any, tensors: Mapping[str, Array]) -> ProgramDesc:
         if name not in args:
             raise damaged(f"the state {name!r} is no argument of the program")
         program.block.vars[name].persistable, program.block.vars[name].reason = True, reasons.get(name, "")
-        program.state[name] = decoder.tensor(name)
+        program._state._declare(name, decoder.tensor(name))
     program.outputs, program.updates = named_texts(outputs, "the outputs"), named_texts(updates, "the updates")
     program.verify()
     return program
@@ -43,7 +42,7 @@ class _Decoder:
         """Copied once, however many ops refer to it."""
         if name not in self._tensors:
             raise damaged(f"it lacks the tensor {name!r}")
-        self._tensors[name] = _attrs.checked(self._tensors[name], np.ndarray)
+        self._tensors[name] = frozen(self._tensors[name])
         return self._tensors[name]
 
     def block(self, data: Any, outer: ChainMap[str, None]) -> BlockDesc:

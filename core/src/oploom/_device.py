@@ -15,6 +15,7 @@ from ._descs import OpDesc
 from ._environment import setting
 from ._errors import OploomError, suggest
 from ._forking import once
+from ._frozen import is_frozen
 from ._interpreter import Interpreter
 from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase
@@ -40,6 +41,11 @@ class Device:
         With `copy` it is a new one, in C order. It has a NumPy `dtype`, `shape`, `ndim`, `astype` and DLPack's methods.
         """
         return np.array(as_array(array), order="C") if copy else as_array(array)
+
+    @staticmethod
+    def never_changes(array: Array) -> bool:
+        """Whether an argument of a plan is a program's initial state, which a device may therefore compile in."""
+        return type(array) is np.ndarray and is_frozen(array)
 
     def compile(self, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
         """A function from the arguments to the results of a block whose shapes are all known.

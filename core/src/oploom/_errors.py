@@ -29,6 +29,10 @@ class OploomError(Exception):
         return "\n".join(map(printable, [first, *(line if line[:1] in " " else f"  {line}" for line in rest)]))
 
 
+class UnknownName(OploomError, KeyError):
+    """From a mapping, whose own methods expect a KeyError."""
+
+
 def printable(text: str) -> str:
     """`text` with escapes for what a terminal would act on or not show. A name from a file can hold anything."""
     if text.isprintable():

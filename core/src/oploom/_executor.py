@@ -71,6 +71,9 @@ class Executor:
         if (plans := self._plans.get(program)) is None:
             plans = self._plans.setdefault(program, PlanCache("a program"))
         step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), updates))
+        if scope._unchecked or scope.parent is not None:
+            scope._check_names(program.state, (n for n in program.state if not program.block.vars[n].stop_gradient))
+        program._note_run(scope)
         args, device = [arrays[name] for name in step.inputs], self.device
         results = run_with_state(scope, step.plan, args, step.state, program.state, device, step.updated)
         if not device.on_host:
@@ -101,7 +104,6 @@ class Executor:
         position = {name: index for index, name in enumerate(block.args)}
         for name, new in updates.items():
             program._check_update(name, block.spec(new))
-        program._trained_from |= {name: program.state[name] for name in program.parameters if name in updates}
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
         return _Step(make_plan(self.device, block.specialize(sizes), donate), inputs, state, updates)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,14 +17,13 @@ from ._decoding import damaged, decode_program, named_texts
 from ._encoding import Encoder
 from ._errors import OploomError
 from ._program import ProgramDesc
-from ._scope import Scope
-from ._spec import Array, as_array
+from ._spec import Array
 
 FORMAT_VERSION = 1
 
 
 def save(program: ProgramDesc, path: str | os.PathLike[str], state: Mapping[str, Any] | None = None) -> None:
-    """Write a program with the values in `state`, such as an executor's scope, and otherwise its initial ones.
+    """Write a program with the values in `state`, such as an executor's scope; see `ProgramDesc.with_state`.
 
     The suffix is `.oploom`, or that of an installed format. Each file is replaced whole or not at all, and a format
     that keeps its weights in a second file writes both before it replaces either.
@@ -33,18 +31,7 @@ def save(program: ProgramDesc, path: str | os.PathLike[str], state: Mapping[str,
     if not isinstance(program, ProgramDesc):
         raise OploomError(f"save takes a ProgramDesc and then a path, got {type(program).__name__} first")
     path = Path(path)
-    if not isinstance(state, Mapping | None):
-        raise OploomError(f"state must be a Scope, such as executor.scope, or a dict; got {type(state).__name__}")
-    if isinstance(state, dict) and state and program.state and program.state.keys().isdisjoint(state):
-        raise OploomError(
-            f"none of the values given is for the program's state, which has names such as "
-            f"{next(iter(program.state))!r}, not {next(iter(state))!r}"
-        )
-    if state is None and any(program.state.get(name) is value for name, value in program._trained_from.items()):
-        message = f"{path} gets the initial weights, not those that an executor has trained; pass executor.scope too"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    program, state = program.clone(), state._snapshot() if isinstance(state, Scope) else state
-    program.state.update((name, as_array(state[name])) for name in program.state if state and name in state)
+    program = program.with_state(state)
     program.verify()
     format = _plugin_format(path)
     if format is None and path.suffix.lower() not in (".oploom", ""):

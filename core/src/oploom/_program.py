@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from . import _attrs, _text, _tracing
+from . import _text, _tracing
 from ._block import BlockDesc
 from ._errors import OploomError, check_name, suggest
+from ._frozen import is_superseded
+from ._initial_state import InitialState, check_names
+from ._scope import History, Scope
 from ._spec import Array, Spec, as_array
 from ._var import Var
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 class ProgramDesc:
     """What an `Executor` runs and `save` writes. `trace` makes one from a Python function.
 
-    The main block's arguments are the inputs and the state. `state` holds each persistable variable's initial value.
+    The main block's arguments are the inputs and the state. `state` holds each persistable variable's initial value;
+    what is assigned there is copied, and must have a name, shape and dtype that the program has declared.
     `outputs` maps public names to variables, and `updates` maps state to the variables that replace it after a run.
     `source` is for a format's `load` to keep what its `save` needs to write the original file back. Copies share
     it, and `.oploom` files do not store it.
@@ -29,11 +31,20 @@ class ProgramDesc:
 
     def __init__(self) -> None:
         self.block = BlockDesc()
-        self.state: dict[str, Array] = {}
+        self._state = InitialState()
         self.outputs: dict[str, str] = {}
         self.updates: dict[str, str] = {}
         self.source: object = None
-        self._trained_from: dict[str, Array] = {}  # the initial values of the parameters that a run has updated
+        self._ran_in: dict[History, dict[str, Array]] = {}  # each scope that it has run in, and its state at that time
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """The initial value of each persistable variable. Runs change a scope's values, never these."""
+        return self._state
+
+    @state.setter
+    def state(self, values: Mapping[str, Array]) -> None:
+        self._state.update(values)
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -56,10 +67,11 @@ class ProgramDesc:
         An importer gives the `reason` for `trainable`, which `oploom show --parameters` prints.
         """
         check_name(name)
-        value = _attrs.checked(as_array(init), np.ndarray)
+        value = as_array(init)
         var = self.block.vars[self.block.add_arg(Spec.of(value), name)]
         var.persistable, var.stop_gradient = True, not trainable or value.dtype.kind != "f"
-        self.state[name], var.reason = value, reason
+        var.reason = reason
+        self._state._declare(name, value)
         return Var(self.block, name)
 
     def var(self, name: str) -> Var:
@@ -75,14 +87,14 @@ class ProgramDesc:
         block = self.block
         args, ops, variables = list(block.args), list(block.ops), dict(block.vars)
         extent = block._nested_ops, block._nesting
-        state, outputs, updates = dict(self.state), dict(self.outputs), dict(self.updates)
+        state, outputs, updates = InitialState(self.state), dict(self.outputs), dict(self.updates)
         try:
             with _tracing.Trace(block, program=self):
                 yield
         except BaseException:
             block.args, block.ops, block.vars = args, ops, variables
             block._nested_ops, block._nesting = extent
-            self.state, self.outputs, self.updates = state, outputs, updates
+            self._state, self.outputs, self.updates = state, outputs, updates
             raise
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Var]:
@@ -104,6 +116,31 @@ class ProgramDesc:
     def clone(self) -> ProgramDesc:
         """A separate copy."""
         return self._with_block(self.block.clone(), self.outputs, self.updates)
+
+    def with_state(self, state: Mapping[str, Any] | None = None) -> ProgramDesc:
+        """A copy whose initial state has the values in `state`, such as an executor's scope.
+
+        With none, it has those of the scope in which this program has run and its parameters have been trained, if
+        there is one. If they were trained elsewhere, that is an error.
+        """
+        if not isinstance(state, Mapping | None):
+            raise OploomError(f"state must be a Scope, such as executor.scope, or a dict; got {type(state).__name__}")
+        if state is None:
+            state = self._trained_state()
+        elif isinstance(state, Scope):
+            state._check_names(self.state, self.parameters)
+            state = state._snapshot()
+        elif state and self.state and self.state.keys().isdisjoint(state):
+            raise OploomError(
+                f"none of the values given is for the program's state, as {(first := next(iter(state)))!r} is not. "
+                + suggest(str(first), self.state)
+            )
+        elif not isinstance(state, InitialState):
+            check_names(state, self.state, self.parameters)
+        program = self.clone()
+        program._ran_in = {}
+        program.state.update({name: state.get(name, value) for name, value in self.state.items()})
+        return program
 
     def prune(self, outputs: Iterable[str] | None = None, *, updates: bool = True) -> ProgramDesc:
         """A copy that computes only the given outputs or variables, and the updates unless they are turned off.
@@ -141,6 +178,26 @@ class ProgramDesc:
         for name, new in self.updates.items():
             self._check_update(name, self.block.spec(new))
 
+    def _note_run(self, scope: Scope) -> None:
+        if len(self._ran_in.get(history := scope._history(), ())) != len(self.state):
+            live = {known: initial for known, initial in self._ran_in.items() if known.scope() is not None}
+            self._ran_in = live | {history: dict(self.state)}
+
+    def _trained_state(self) -> dict[str, Array]:
+        parameters, found = self.parameters, []
+        for history, initial in self._ran_in.items():
+            untouched = {name for name, value in self.state.items() if initial.get(name) is value}
+            if any(name in untouched and history.has_updated(name) for name in parameters):
+                found.append((history.scope(), untouched))
+        if len(found) == 1 and (scope := found[0][0]) is not None:
+            return {name: value for name, value in scope._snapshot().items() if name in found[0][1]}
+        if found or any(is_superseded(self.state[name]) for name in parameters):
+            raise OploomError(
+                "this program holds initial weights, which have since been trained somewhere else. Pass the values to "
+                "keep: `executor.scope`, `result.program.state` after `fit`, or `program.state` for the initial ones."
+            )
+        return {}
+
     def _check_update(self, name: str, spec: Spec) -> None:
         if name not in self.state:
             raise OploomError(f"only state can be updated, and {name!r} is not declared with `parameter`")
@@ -154,14 +211,12 @@ class ProgramDesc:
         inputs = ", ".join(f"{name!r}: {spec}" for name, spec in self.inputs.items())
         return f"<program ({inputs}) -> {list(self.outputs)}, with {len(self.parameters)} parameters>"
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        """Pickling and `deepcopy` make arrays writable."""
-        vars(self).update(fields)
-        self.state = {name: _attrs.checked(value, np.ndarray) for name, value in self.state.items()}
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ran_in": {}}
 
     def _with_block(self, block: BlockDesc, outputs: dict[str, str], updates: dict[str, str]) -> ProgramDesc:
         program = ProgramDesc()
         program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)
-        program.state = {name: value for name, value in self.state.items() if name in block.vars}
-        program.source, program._trained_from = self.source, dict(self._trained_from)
+        program._state = InitialState({name: value for name, value in self.state.items() if name in block.vars})
+        program.source, program._ran_in = self.source, self._ran_in
         return program

@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping, MutableMapping
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
+from ._errors import OploomError, UnknownName, suggest
 from ._forking import PerProcess
+from ._frozen import is_frozen
+from ._initial_state import InitialState, check_names, is_declared, misspelling_of
 from ._spec import Array, as_array, is_remote
 
 _NO_LOCK = contextlib.nullcontext()
@@ -24,11 +28,22 @@ class _Runs:
         self.reading: set[int] = set()
 
 
+class History:
+    """The names that runs have updated in a scope. It outlives the scope, to tell that trained weights have gone."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.updated = weakref.ref(scope), set[str]()
+        self._parent = None if scope.parent is None else scope.parent._history()
+
+    def has_updated(self, name: str) -> bool:
+        return name in self.updated or (self._parent is not None and self._parent.has_updated(name))
+
+
 class Scope(MutableMapping[str, Array]):
     """Arrays by name. A name that is missing here is looked up in the parent; assignment is always local.
 
     An array that you put in or take out stays yours: later runs never write to it. State stays on the device that
-    last used it, and reading it gives a NumPy array.
+    last used it, and reading it gives a NumPy array. A mistyped name is refused, at the latest by the next run.
 
     Threads may share a scope. Runs that update it, or any scope with the same root, take turns. Other runs go side by
     side, and each sees the whole state as one update left it.
@@ -40,7 +55,14 @@ class Scope(MutableMapping[str, Array]):
         self._unshared: set[str] = set()  # arrays that nobody else has seen, which a run may update in place
         self._initial: dict[str, list[Array]] = {}  # for state that a program brought, what it started as
         self._runs: PerProcess[_Runs] = PerProcess(_Runs) if parent is None else parent._runs
+        self._past: History | None = None
+        self._unchecked: set[str] = set()  # names that have been assigned since the last run
         self.update(values._snapshot() if isinstance(values, Scope) else values or {})
+        if isinstance(values, Scope):
+            self._unchecked = set(values._unchecked)
+            self._history().updated.update(filter(values._history().has_updated, self._values))
+        elif isinstance(values, InitialState):
+            self._unchecked.clear()
 
     @property
     def parent(self) -> Scope | None:
@@ -48,7 +70,8 @@ class Scope(MutableMapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         holder = self._holder(name)
-        value = holder._values[name]
+        if (value := holder._values.get(name)) is None:
+            raise UnknownName(f"the scope has no {name!r}. {suggest(str(name), self)}")
         if not self._runs.made:  # No executor has used it, as with the scopes of operators.
             return value if type(value) is np.ndarray else as_array(value)
         with self._runs.get().lock:
@@ -58,20 +81,21 @@ class Scope(MutableMapping[str, Array]):
             return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if (
-            not (is_remote(value) and isinstance(value.dtype, np.dtype))
-            and not (value := as_array(value)).flags.writeable
-        ):
-            value = value.view()  # A device takes a read-only array that owns its memory for one that never changes.
+        if not (is_remote(value) and isinstance(value.dtype, np.dtype)) and is_frozen(value := as_array(value)):
+            value = value.view()  # Only a program's own initial state is compiled into its plans.
+        if self._runs.made and name not in self and not is_declared(name) and (near := misspelling_of(name, self)):
+            raise OploomError(f"no program has the state {name!r}. Did you mean {near!r}?")
         with self._runs.get().lock if self._runs.made else _NO_LOCK:
             self._unshared.discard(name)
             self._initial.pop(name, None)
             self._values[name] = value
+            self._unchecked.add(name)
 
     def __delitem__(self, name: str) -> None:
         with self._runs.get().lock if self._runs.made else _NO_LOCK:
             self._unshared.discard(name)
             self._initial.pop(name, None)
+            self._unchecked.discard(name)
             del self._values[name]
 
     def __contains__(self, name: object) -> bool:
@@ -89,7 +113,20 @@ class Scope(MutableMapping[str, Array]):
     def __reduce__(self) -> Any:
         """A copy shares no bookkeeping, and never writes to the arrays that it starts with."""
         with self._runs.get().lock:
-            return functools.partial(Scope, parent=self._parent), ({name: self[name] for name in self._values},)
+            values = {name: self[name] for name in self._values}
+            return functools.partial(Scope, parent=self._parent), (values,), {"_unchecked": set(self._unchecked)}
+
+    def _history(self) -> History:
+        self._past = self._past or History(self)
+        return self._past
+
+    def _check_names(self, state: Collection[str], parameters: Iterable[str]) -> None:
+        """Refuse what was assigned under a mistyped name, now that there is a program to compare it with."""
+        with self._runs.get().lock:
+            check_names(self._unchecked, state, parameters, " Delete it from the scope to go on.")
+            self._unchecked.clear()
+        if self._parent is not None:
+            self._parent._check_names(state, parameters)
 
     def _held(self, name: str) -> Array:
         """The value, on whichever device it is."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from ._device import Device, Plan
 from ._errors import OploomError
+from ._frozen import supersede
 from ._scope import Scope
 from ._spec import Array, Spec
 
@@ -74,6 +75,8 @@ def _state(scope: Scope, name: str, initial: Array, device: Device, *, overwritt
         # The copy is kept now, so that a plan which works in place changes all of the state or none.
         value = holder._values[name] = device.place(value, copy=True)
         holder._unshared.add(name)
+        holder._history().updated.add(name)
+        supersede(initial)
     elif not device.on_host or type(value) is not np.ndarray:
         value = holder._values[name] = device.place(value)
     return value

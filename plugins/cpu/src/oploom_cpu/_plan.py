@@ -47,7 +47,7 @@ class NativePlan:
         return results
 
     def _variant(self, args: Sequence[ol.Array], timed: bool) -> Assembly:
-        constants = {i: args[i] for i in self._state if not (flags := args[i].flags).writeable and flags.owndata}
+        constants = {i: args[i] for i in self._state if ol.Device.never_changes(args[i])}
         key = (timed, *constants, *map(id, constants.values()))
         if (assembly := self._variants.get(key)) is None:
             with self._making.setdefault(os.getpid(), threading.RLock()):

@@ -32,9 +32,7 @@ def data_parallel(program: ol.ProgramDesc, *, batch: str = "batch") -> ol.Progra
         return program
     ranks.check_same(program)
     shared = _Rewrite(program, ranks, batch).result()
-    for name, value in ranks.first(shared.state, "the initial weights").items():
-        shared.state[name] = value.copy()
-        shared.state[name].flags.writeable = False  # as a program's state is, so that every rank makes the same plans
+    shared.state.update(ranks.first(shared.state, "the initial weights"))
     return shared
 
 

@@ -140,10 +140,7 @@ def _batches(objective: ol.ProgramDesc, options: Options, ranks: Ranks) -> Batch
 
 
 def _with_state(model: ol.ProgramDesc, state: Data) -> ol.ProgramDesc:
-    trained = model.clone()
-    for name in trained.state.keys() & state.keys():
-        trained.state[name] = state[name].copy()
-        trained.state[name].flags.writeable = False  # as a program's state is, so that a device may compile it in
+    trained = model.with_state({name: state.get(name, value) for name, value in model.state.items()})
     for name in trained.parameters:
         if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
             raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")

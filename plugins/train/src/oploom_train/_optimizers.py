@@ -72,8 +72,7 @@ class Optimizer:
         for name, gradient in zip(gradients, values, strict=True):
             param = ol.Var(block, name)
             wide = np.result_type(param.dtype, np.float32)  # float16 is too narrow for squared gradients
-            zeros = np.zeros(tuple(map(int, param.shape)), wide)
-            zeros.flags.writeable = False  # The program then keeps this one, whose pages take no memory, and no copy.
+            zeros = np.broadcast_to(np.zeros((), wide), tuple(map(int, param.shape)))  # These take no memory.
             state = [ol.parameter(f"{prefix}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
             exact, narrow = xp.astype(param, wide), param.dtype != wide
             if narrow:  # What rounding takes from a weight is kept, or small steps would never add up.

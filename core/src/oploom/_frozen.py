@@ -1,0 +1,48 @@
+"""Arrays that nothing can write to. A read-only flag promises less: it can be undone, and earlier views ignore it."""
+
+import numpy as np
+
+from . import _limits
+from ._spec import Array, as_array
+
+
+class _Seal:
+    """The only owner of its memory. NumPy makes no array of it writable."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], True)}
+        self.superseded = False
+
+
+def frozen(value: Array) -> Array:
+    """A copy in C order that will never change, unless `value` is one."""
+    if is_frozen(value):
+        return value
+    _limits.check_copy(value := as_array(value))
+    if value.size and not any(value.strides) and not any(value.flat[0].tobytes()):
+        copy = np.zeros(value.shape, value.dtype)  # Its pages take no memory, as an optimizer's first state should not.
+    else:
+        copy = np.array(value, order="C")
+    if copy.dtype == bool:  # A file can hold any byte there, and generated code counts on 0 or 1.
+        copy[...] = copy.view(np.uint8) != 0
+    return np.asarray(_Seal(copy))
+
+
+def is_frozen(array: Array) -> bool:
+    return type(array.base) is _Seal
+
+
+def supersede(initial: Array) -> None:
+    """Note that a run has updated state which started as this array. Every program that shares it can tell."""
+    if isinstance(seal := initial.base, _Seal):
+        seal.superseded = True
+
+
+def meant(array: Array) -> Array:
+    """A frozen array that someone has chosen as initial state, whatever has become of other state that began so."""
+    return np.asarray(_Seal(array)) if is_superseded(array) else frozen(array)
+
+
+def is_superseded(initial: Array) -> bool:
+    return isinstance(seal := initial.base, _Seal) and seal.superseded

@@ -16,13 +16,57 @@ import oploom_math as xp
 from .amount import FULL
 
 SCRIPT = Path(__file__).parent / "children" / "forks.py"
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+SLOW_PLUGIN = """
+import gate, logging, oploom as ol
+import oploom_slow.early
+
+gate.reached.set()
+{waiting}
+
+@ol.kernel("x[] -> out[]")
+def twice(x):
+    return x + x
+
+@ol.hookimpl
+def oploom_register_ops(register):
+    register(twice)
+
+gate.finished.set()
+"""
+UNTIL_THE_FORK = "while not ol._forking._waiting_to_fork: gate.opened.wait(0.01)\nlogging.getLogger('slow')"
 
 
 def test_workers_take_and_return_functions_ops_programs_and_errors(run_python):
     assert not run_python(SCRIPT, "pools", 50 if FULL else 1, OPLOOM_NUM_THREADS="3").stderr
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
+@pytest.mark.parametrize(
+    ("waiting", "patience", "through_oploom", "finished"),
+    [(UNTIL_THE_FORK, "60", 1, True), ("gate.opened.wait()", "0.1", 1, False), ("gate.opened.wait()", "60", 0, False)],
+    ids=["needs logging's lock", "slow", "imported by the user"],
+)
+def test_fork_while_another_thread_imports_a_plugin(run_python, tmp_path, waiting, patience, through_oploom, finished):
+    for name, text in {
+        "gate.py": "from threading import Event\nreached, opened, finished = Event(), Event(), Event()",
+        "oploom_slow/__init__.py": SLOW_PLUGIN.format(waiting=waiting),
+        "oploom_slow/early.py": "import oploom_slow as plugin",
+        "oploom_slow-1.dist-info/METADATA": "Name: oploom-slow\nVersion: 1",
+        "oploom_slow-1.dist-info/entry_points.txt": "[oploom]\nslow = oploom_slow",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    done = run_python(SCRIPT, "importing", through_oploom, PATIENCE=patience)
+    assert (done.stdout.strip(), done.stderr) == (str(finished), "")
+
+
+@needs_fork
+def test_a_child_finishes_loading_the_installed_plugins(run_python):
+    assert not run_python(SCRIPT, "loading", 20 if FULL else 4).stderr
+
+
+@needs_fork
 def test_fork_while_other_threads_compile_and_run(run_python):
     assert not run_python(SCRIPT, "busy", 200 if FULL else 4, OPLOOM_NUM_THREADS="2", OPLOOM_CACHE_MB="0").stderr
 

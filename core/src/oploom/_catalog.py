@@ -17,7 +17,7 @@ import pluggy
 
 from . import _hooks
 from ._errors import OploomError
-from ._forking import loading, once
+from ._forking import PerProcess, loaded, once
 
 if TYPE_CHECKING:
     from importlib_metadata import Distribution
@@ -26,7 +26,7 @@ CORE = "core"
 LOCAL = "local"
 API_VERSION = 1
 _KINDS = ("commands", "devices", "extends", "formats", "namespace")
-_lock = threading.RLock()
+_lock = PerProcess(threading.RLock)
 
 
 def normalized(name: str) -> str:
@@ -62,7 +62,7 @@ class Plugin:
         """What one hook registers, through `register(table, ...)`. It is kept only if the whole hook succeeds."""
         if hook not in self._tables and self.fault is None:
             try:
-                contextvars.Context().run(self._load, hook, register)  # clear of the trace that first needs it
+                contextvars.Context().run(loaded, self._load, hook, register)  # clear of the trace that first needs it
             except (Exception, SystemExit) as error:
                 self.fault = str(error) if isinstance(error, OploomError) else f"{type(error).__name__}: {error}"
                 raise self._broken() from error
@@ -71,11 +71,10 @@ class Plugin:
         return self._tables[hook]  # type: ignore[no-any-return]
 
     def _load(self, hook: str, register: Callable[..., None]) -> None:
-        with loading():
-            module = self._imported()  # Another thread may be importing it, and need the lock to finish.
-            with _lock:
-                if hook not in self._tables and self.fault is None:
-                    self._tables[hook] = self._registered(module, hook, register)
+        module = self._imported()  # Another thread may be importing it, and need the lock to finish.
+        with _lock.get():
+            if hook not in self._tables and self.fault is None:
+                self._tables[hook] = self._registered(module, hook, register)
 
     def _registered(self, module: ModuleType, hook: str, register: Callable[..., None]) -> dict[Any, Any]:
         staged: dict[Any, Any] = {}

@@ -1,22 +1,35 @@
-"""Keeping `fork` clear of other threads. A child has only the thread that forked, so it cannot wait for another."""
+"""Keeping `fork` clear of other threads. A child has only the thread that forked, so it cannot wait for another.
 
-import contextlib
+So a fork waits for the tasks that are in progress, and new ones wait for it. If one takes too long, the fork goes
+ahead and the child makes up for that.
+"""
+
 import functools
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+import time
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ._orphans import adopt_imports
 
 T = TypeVar("T")
 
-_PATIENCE = 10
-"""Seconds that a fork waits. A load may itself need a lock that an earlier fork handler took, such as `logging`'s."""
+_NAP = 0.001
 
-_lock = threading.RLock()
-_finished = threading.Condition(_lock)
-_loading: dict[object, int] = {}  # the thread of each load in progress
+
+class Task(NamedTuple):
+    """Work that a fork waits for, up to `patience` seconds. A child that has only a part of it calls `if_cut`."""
+
+    patience: float
+    if_cut: Callable[[], None] | None = None
+
+
+_LOAD = Task(1.0)  # It costs a child little to load a plugin again.
+_tasks: dict[object, tuple[int, Task]] = {}  # with the thread of each
 _waiting_to_fork: set[int] = set()
-_forks = 0
+_forks = _modules_seen = 0
 
 
 class PerProcess(Generic[T]):
@@ -35,54 +48,93 @@ class PerProcess(Generic[T]):
             return self.made.setdefault(_forks, self._make())
 
 
-@contextlib.contextmanager
-def loading() -> Iterator[None]:
-    """Other threads wait to fork until this ends. Their child would otherwise hang on a half-imported module.
-
-    The fork then goes first, because it began too early to run the fork handlers of what has just been loaded.
-    """
-    token, thread = object(), threading.get_ident()
+def between_forks(task: Task, work: Callable[..., T], *args: Any) -> T:
+    """`work(*args)`, as a task. It takes no lock, because every step of training comes through here."""
+    token, entry = object(), (threading.get_ident(), task)
     try:
-        with _lock:
-            _loading[token] = thread
-        yield
+        _tasks[token] = entry
+        while _waiting_to_fork and _must_wait(token):
+            del _tasks[token]
+            time.sleep(_NAP)
+            _tasks[token] = entry
+        return work(*args)
     finally:
-        with _lock:
-            _loading.pop(token, None)
-            _finished.notify_all()
-            _finished.wait_for(lambda: not _waiting_to_fork or thread in _loading.values())
+        _tasks.pop(token, None)
+
+
+def _must_wait(token: object) -> bool:
+    """Not inside a task that the fork is waiting for, nor in a handler of the fork."""
+    busy = {thread for other, (thread, _) in _tasks.copy().items() if other is not token}
+    return threading.get_ident() not in busy | _waiting_to_fork
+
+
+def loaded(load: Callable[..., T], *args: Any) -> T:
+    """`load(*args)`, which may import modules."""
+    try:
+        return between_forks(_LOAD, lambda: _with_first_handler(load, *args))
+    finally:  # A fork that has waited goes first, as it began too early to run the handlers of what was just loaded.
+        between_forks(_LOAD, bool)
+
+
+def _with_first_handler(load: Callable[..., T], *args: Any) -> T:
+    """A task may need the locks that other fork handlers take, such as LLVM's, and the newest handler runs first."""
+    import logging  # noqa: F401 - Many imports need its lock, so its handler must be older from the start.
+
+    _register_again()
+    try:
+        return load(*args)
+    finally:
+        _register_again()
+
+
+def _register_again() -> None:
+    global _modules_seen
+    if hasattr(os, "register_at_fork") and _modules_seen != len(sys.modules):
+        _modules_seen = len(sys.modules)
+        os.register_at_fork(before=_before_fork)
 
 
 def once(load: Callable[..., T]) -> Callable[..., T]:
     """As `functools.cache`, but threads that ask at the same time share one call."""
-    cached, lock = functools.cache(load), threading.RLock()
+    cached, lock = functools.cache(load), PerProcess(threading.RLock)
+
+    def in_turn(*args: Any) -> T:
+        with lock.get():
+            return cached(*args)
 
     @functools.wraps(load)
     def shared(*args: Any) -> T:
-        with loading(), lock:
-            return cached(*args)
+        return loaded(in_turn, *args)
 
     return functools.cache(shared)
 
 
 def _before_fork() -> None:
-    _lock.acquire()
-    _waiting_to_fork.add(threading.get_ident())
-    _finished.wait_for(lambda: _waiting_to_fork.issuperset(_loading.values()), _PATIENCE)
+    if (me := threading.get_ident()) in _waiting_to_fork:  # It is registered several times.
+        return
+    _waiting_to_fork.add(me)
+    start = time.monotonic()
+    while any(
+        thread not in _waiting_to_fork and time.monotonic() < start + task.patience
+        for thread, task in _tasks.copy().values()
+    ):
+        time.sleep(_NAP)
 
 
 def _in_parent() -> None:
     _waiting_to_fork.discard(threading.get_ident())
-    _finished.notify_all()
-    _lock.release()
 
 
 def _in_child() -> None:
-    global _forks, _lock, _finished
-    _forks, _lock = _forks + 1, threading.RLock()
-    _finished = threading.Condition(_lock)
+    global _forks
+    _forks += 1
     _waiting_to_fork.clear()
-    _loading.clear()
+    adopt_imports()
+    for token, (thread, task) in _tasks.copy().items():
+        if thread != threading.get_ident():
+            del _tasks[token]
+            if task.if_cut:
+                task.if_cut()
 
 
 if hasattr(os, "register_at_fork"):

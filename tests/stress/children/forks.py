@@ -1,6 +1,7 @@
 """Starts other processes, or ends this one, at awkward moments. The arguments are a scenario and a count."""
 
 import contextlib
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -71,6 +72,20 @@ def in_background(*works):
         threading.Thread(target=lambda work=work: all(work(n) or 1 for n in itertools.count(1)), daemon=True).start()
 
 
+@contextlib.contextmanager
+def in_child(wait=True):
+    """Forks, and gives true in the child, which ends with the context. The parent then checks that it ended well."""
+    if not (child := os.fork()):
+        signal.alarm(120)
+        with contextlib.ExitStack() as stack:
+            stack.callback(os._exit, 1)
+            stack.push(lambda *error: sys.excepthook(*error))
+            yield True
+            os._exit(0)
+    yield False
+    assert not wait or os.waitpid(child, 0)[1] == 0
+
+
 def busy(count):
     """Forks while other threads load plugins, compile, run on the pool, and update a scope."""
     summed, executor, x = ol.jit(xp.sum, "cpu"), ol.Executor("numpy"), np.ones((200, 200))
@@ -79,16 +94,39 @@ def busy(count):
         lambda n: summed(np.ones(n)), lambda n: squared(x).size, lambda n: executor.run(program, {"x": [1.0]})
     )
     for turn in range(count):
-        if not (child := os.fork()):
-            signal.alarm(30)
-            with contextlib.ExitStack() as stack:
-                stack.callback(os._exit, 1)
-                stack.push(lambda *error: sys.excepthook(*error))
+        with in_child() as child:
+            if child:
                 assert summed(np.ones(10**4 + turn)) == 10**4 + turn
                 assert (squared(x) == 200).all()
                 assert executor.run(program, {"x": [0.0]})["out"] + 1 == executor.scope["count"]
-                os._exit(0)
-        assert os.waitpid(child, 0)[1] == 0
+
+
+def importing(through_oploom):
+    """Forks while another thread is inside the import of the test's plugin, which waits for `gate`."""
+    import gate
+
+    ol._forking._LOAD = ol._forking.Task(float(os.environ["PATIENCE"]))
+    load = (lambda: ol.op("slow.twice")) if through_oploom else (lambda: importlib.import_module("oploom_slow"))
+    (thread := threading.Thread(target=load)).start()
+    gate.reached.wait()
+    with in_child() as child:
+        if child:
+            print(gate.finished.is_set(), flush=True)
+        gate.opened.set()
+        module = importlib.import_module("oploom_slow")
+        assert ol.op("slow.twice")(2.0) == module.twice(2.0) == module.early.plugin.twice(2.0) == 4
+    thread.join()
+
+
+def loading(count):
+    """Forks that do not wait, all through another thread's first use of the installed plugins."""
+    ol._forking._LOAD = ol._forking.Task(0)
+    (thread := threading.Thread(target=squared, args=[np.ones((2, 2))])).start()
+    for _ in range(count):
+        with in_child(wait=False) as child:
+            assert not child or (squared(np.ones((2, 2))) == 2).all()
+        thread.join(0.1)
+    assert [os.wait()[1] for _ in range(count)] == [0] * count
 
 
 def leave(count):

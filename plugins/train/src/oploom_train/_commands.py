@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 import oploom as ol
+from oploom.outputs import written_atomically
 
 from ._ranks import Ranks, current_ranks
 
@@ -34,10 +35,10 @@ def on_every_rank(distributed: bool = True) -> Iterator[Ranks]:
 def check_folders(*paths: Path | None) -> None:
     """No run is to be lost for want of a folder."""
     for path in filter(None, paths):
-        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        if not path.parent.is_dir():
             raise ol.OploomError(f"cannot write {path}: {path.parent} is not a folder that can be written to")
-        with contextlib.suppress(FileNotFoundError):
-            path.stat()  # It raises for a name that the file system cannot hold.
+        with written_atomically(path):
+            pass
 
 
 def check_can_save(program: ol.ProgramDesc, path: Path) -> None:

@@ -13,6 +13,7 @@ import safetensors.numpy
 import oploom as ol
 import oploom_nn as nn
 from oploom_train import _checkpoint, fit
+from oploom_train._saving import DivergedError
 
 from .amount import COUNT
 from .damage import damage_bytes, damage_json, json_places
@@ -38,8 +39,8 @@ def samples():
     """Every checkpoint that one run writes."""
     written, write = [], _checkpoint.write
 
-    def keep(path, checkpoint):
-        write(path, checkpoint)
+    def keep(path, *args):
+        write(path, *args)
         written.append(path.read_bytes())
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(_checkpoint, "write", keep):
@@ -75,7 +76,7 @@ def case(samples, rng, folder, note):
         result = attempt(train, path, rng.choice(["numpy", "cpu"]), resume=resume, progress=rng.random() < 0.3)
     if isinstance(result, ol.OploomError):
         note(f"refused: {result}")
-        assert "loss became" in str(result) or (path.name in str(result) and path.read_bytes() == contents), result
+        assert isinstance(result, DivergedError) or (path.name in str(result) and path.read_bytes() == contents), result
         return "refused"
     assert [row["epoch"] for row in result.history] == list(range(1, EPOCHS + 1))
     assert all(type(value) in (int, float) for row in result.history for value in row.values())

@@ -14,12 +14,12 @@ import safetensors.numpy
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom_train import SGD, Adam, _checkpoint, fit, schedules
+from oploom_train import SGD, Adam, _checkpoint, _facts, _resuming, fit, schedules
 
 X = np.random.default_rng(0).normal(size=(45, 4)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}
 NET = """
-import os, signal, time
+import glob, os, signal, time
 import oploom_nn as nn
 
 def model(x, training):
@@ -27,7 +27,7 @@ def model(x, training):
     return nn.layers.linear(x, 3, name="fc")
 
 def half_written(file, calls=[]):
-    calls += [file] * os.path.exists(".trained.oploom.ckpt.partial")
+    calls += [file] * bool(glob.glob(".oploom-*/*.ckpt"))
     if len(calls) == int(os.environ["DIE_IN_WRITE"]):
         os.ftruncate(file, os.fstat(file).st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -108,7 +108,7 @@ def test_the_command_resumes_after_kill_9_and_ctrl_c(command, cli, run_python, t
 
     for write in ("1", "9"):  # The first leaves no checkpoint at all.
         assert run_python("-m", "oploom", *command, "--resume", check=False, DIE_IN_WRITE=write).returncode == -9
-        assert (tmp_path / ".trained.oploom.ckpt.partial").exists()
+        assert len(list(tmp_path.glob(".oploom-*/*.ckpt"))) == 1  # Killed runs do not fill the disk with them.
     for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130)]:
         before = (tmp_path / "trained.oploom.ckpt").read_bytes()
         arguments = [sys.executable, "-m", "oploom", *command, "--resume"]
@@ -215,13 +215,143 @@ def test_a_file_that_is_damaged_or_something_else_is_refused_and_kept(path):
         train(checkpoint=path)
 
 
-def test_forgetting_to_resume_keeps_the_unfinished_run(path):
+def stopped(path, stop_at, **options):
     with pytest.raises(KeyboardInterrupt):
-        train(checkpoint=path, stop_at=3)
-    unfinished = path.read_bytes()
-    for _ in range(2):
-        train(checkpoint=path, epochs=1, checkpoint_every=2)
-    assert path.with_name("run.ckpt.previous").read_bytes() == unfinished
+        train(checkpoint=path, stop_at=stop_at, **options)
+    return path.read_bytes()
+
+
+def kept(path):
+    return {file.read_bytes() for file in path.parent.glob("*.previous*")}
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same run", "another run"])
+def test_a_run_survives_fresh_starts_and_resuming_finds_it(path, seed, capsys):
+    unfinished = stopped(path, 13)
+    for _ in range(6):
+        stopped(path, 2, seed=seed)
+        assert unfinished in kept(path)
+    assert len(list(path.parent.iterdir())) == 4
+    assert "run.ckpt.previous. To go on with it" in (said := capsys.readouterr().err) and "is dropped" in said
+    result = train(checkpoint=path, resume=True)
+    assert interrupt["calls"] == 24 - 13
+    assert bits(*result) == bits(*train())
+    assert len(list(path.parent.iterdir())) == 3 + seed
+
+
+def test_a_fresh_start_is_refused_before_it_costs_a_long_run(path, monkeypatch):
+    monkeypatch.setattr(_resuming, "_BRIEF_SECONDS", 0)
+    runs = [stopped(path, 2, seed=seed) for seed in range(4)]
+    with pytest.raises(ol.OploomError, match="each hold a run that has not finished"):
+        train(checkpoint=path)
+    assert {*kept(path), path.read_bytes()} == set(runs)
+
+
+def test_a_checkpoint_is_as_private_as_the_last_one_or_else_as_its_model(path):
+    path.with_suffix("").touch(0o600)
+    stopped(path, 2)
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    train(checkpoint=path, epochs=1)
+    assert [file.stat().st_mode & 0o777 for file in path.parent.glob("*.ckpt*")] == [0o640] * 2
+
+
+@pytest.mark.parametrize("shared", ["checkpoint", "log"])
+def test_a_second_run_on_the_same_file_is_refused_at_once(path, shared):
+    def untouched(x):
+        pytest.fail("the second run was traced")
+
+    def start_another(*_):
+        before = {file: file.read_bytes() for file in path.parent.iterdir()}
+        with pytest.raises(ol.OploomError, match=r"another run is writing .*run\.ckpt"):
+            fit(untouched, DATA, **{shared: link})
+        assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+    (link := path.with_name("link")).symlink_to(path)
+    usual = signal.signal(signal.SIGUSR1, start_another)
+    try:
+        every = {"checkpoint_every": 1} if shared == "checkpoint" else {}
+        result = train(stop_at=11, stop_with=signal.SIGUSR1, **{shared: path}, **every)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert bits(*result) == bits(*train())
+    assert sorted(path.parent.iterdir()) == [link, path]
+
+
+def test_a_killed_run_holds_no_lock_even_if_its_worker_lives_on(command, cli, tmp_path):
+    waiting = "\nif not os.fork(): input(); os._exit(0)\nprint('running', flush=True)\ntime.sleep(300)"
+    (tmp_path / "waiting.py").write_text(NET + waiting)
+    arguments = [sys.executable, "-m", "oploom", "train", "waiting.py:model", *command[2:]]
+    with subprocess.Popen(arguments, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"running\n"
+            cli(*command, fails="another run is writing")
+            cli(*TRAIN.split(), "--no-checkpoint", fails="trained.oploom. Wait for it")
+        finally:
+            process.kill()
+        process.wait()
+        cli(*command, "--epochs", 1, "--device", "numpy")
+        process.communicate(b"\n")
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_log_never_replaces_data_or_weights(cli, command, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name, array in DATA.items():
+        np.save(tmp_path / "data" / name, array)
+    (tmp_path / "same.npz").hardlink_to("data.npz")
+    (tmp_path / "m.onnx.data").write_bytes(X.tobytes())
+    files = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
+    cli(*command[:2], "data", *command[3:], "--log", "data/x.npy", fails="must differ")
+    for name in ("same.npz", "m.onnx.data"):
+        cli(*command, "--log", name, fails="is not a log")
+    assert {file: file.read_bytes() for file in files} == files
+
+
+def descending(x):
+    """Each clipped step lowers `w` by the learning rate. Below 0 the loss is finite, but its gradient is NaN."""
+    w = ol.parameter("w", np.float32(3))
+    return {"loss": xp.mean(x) * w + xp.where(w > 0, xp.sqrt(w), 0)}
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_state_with_nan_is_never_saved_and_the_run_goes_on_with_a_lower_rate(path, device, every):
+    def run(rate):
+        options = {"epochs": 1, "batch_size": 1, "device": device, "checkpoint_every": every, "resume": True}
+        return fit(descending, {"x": np.ones(6)}, optimizer=SGD(rate, max_grad_norm=1.0), checkpoint=path, **options)
+
+    with pytest.raises(ol.OploomError, match="NaN"):
+        run(1.1)
+    saved = _checkpoint.read(path)
+    assert all(np.isfinite(value).all() for value in saved.state.values())
+    assert saved.state["w"] == pytest.approx(3 - 1.1 * (steps := {1: 3, 2: 2}[every]), abs=1e-4)
+    if every == 2:
+        assert run(0.1).program.state["w"] == pytest.approx(3 - 1.1 * steps - 0.1 * (6 - steps), abs=1e-4)
+        with pytest.raises(ol.OploomError, match=r"learning_rate is 0\.1 in the checkpoint"):
+            run(0.2)
+
+
+def test_a_run_that_met_nan_in_its_data_resumes_with_mended_data(path):
+    holed = DATA | {"x": np.where(np.arange(45)[:, None] == 30, np.nan, X)}
+    options = {"checkpoint": path, "checkpoint_every": 1, "resume": True, "shuffle": False, "validation": 0}
+    with pytest.raises(ol.OploomError, match="first in example 30"):
+        train(data=holed, **options)
+    with pytest.raises(ol.OploomError, match=r"float32\[44,4\]"):
+        train(data={name: array[1:] for name, array in DATA.items()}, **options)
+    result = train(**options)
+    assert interrupt["calls"] == 21 - 4
+    assert bits(*result) == bits(*train(shuffle=False, validation=0))
+
+
+def test_a_change_anywhere_in_a_large_array_is_seen(path, monkeypatch):
+    monkeypatch.setattr(_facts, "_MOST_HASHED", 60)
+    stopped(path, 2)
+    with pytest.raises(ol.OploomError, match="the whole of the array 'x' is"):
+        train(data=DATA | {"x": np.where(np.arange(45)[:, None] == 1, 0, X)}, checkpoint=path, resume=True)
+    saved = _checkpoint.read(path)
+    del saved.identity.data["the whole of the array 'x'"]  # as the first release wrote it
+    _checkpoint.write(path, saved)
+    assert bits(*train(checkpoint=path, resume=True)) == bits(*train())
 
 
 def test_a_run_that_dies_before_its_first_checkpoint_does_not_resume_from_an_earlier_one(path):

@@ -1,4 +1,4 @@
-"""The checkpoint file. docs/training.md gives its format, and every later release must go on reading version 1."""
+"""The checkpoint file. docs/checkpoints.md gives its format, and every later release must go on reading version 1."""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oploom as ol
+from oploom.outputs import written_atomically
 
 from ._identity import Identity
 
@@ -43,43 +44,38 @@ class Checkpoint(NamedTuple):
     identity: Identity
     position: Position
     state: Mapping[str, ol.Array]
+    diverged: bool = False
+    """Whether the run went on from here to NaN or infinity."""
 
 
-def write(path: Path, checkpoint: Checkpoint) -> None:
-    """Replace the file whole or not at all, even if the power fails."""
+def write(path: Path, checkpoint: Checkpoint, like: Path | None = None) -> None:
+    """Replace the file whole or not at all, even if the power fails. A new one has the permissions of `like`."""
     import safetensors.numpy
 
     tensors = {_STATE + name: np.asarray(value, order="C") for name, value in checkpoint.state.items()}
     texts = [json.dumps(dataclasses.asdict(part)) for part in (checkpoint.identity, checkpoint.position)]
     metadata = {"checkpoint": _VERSION, "run": texts[0], "position": texts[1], "crc32": _checksum(texts, tensors)}
+    metadata |= {"diverged": "1"} if checkpoint.diverged else {}
     contents = safetensors.numpy.save(tensors, {f"oploom.{name}": text for name, text in metadata.items()})
-    with _partial(path) as partial:
-        with partial.open("r+b") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+    with _writing(path, like) as temporary:
+        temporary.write_bytes(contents)
 
 
 def check_can_write(path: Path) -> None:
-    with _partial(path):
-        pass
+    with _writing(path):
+        if path.exists() and not path.is_file():
+            raise ol.OploomError(f"cannot write {path}: it is a device or a pipe, which cannot be resumed from")
 
 
 @contextlib.contextmanager
-def _partial(path: Path) -> Iterator[Path]:
-    """An empty file beside `path`. Its name is fixed, so that killed runs do not fill the disk with them."""
-    partial = path.with_name(f".{path.name}.partial")
+def _writing(path: Path, like: Path | None = None) -> Iterator[Path]:
     try:
-        partial.unlink(missing_ok=True)
-        partial.touch(exist_ok=False)
-        yield partial
-    except OSError as error:
-        last = ". The last one is whole: mend that, and resume from it." if path.exists() else ""
-        raise ol.OploomError(f"cannot write the checkpoint {path}: {error.strerror or error}{last}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        with written_atomically(path, like=like) as temporary:
+            yield temporary
+    except ol.OploomError as error:
+        message = str(error).replace("cannot write", "cannot write the checkpoint", 1).rstrip(".")
+        last = ". The last one is whole: mend that, and resume from it." * os.path.isfile(path)  # noqa: PTH113
+        raise ol.OploomError(message + last) from None
 
 
 def read_position(path: Path) -> Position:
@@ -94,7 +90,7 @@ def read(path: Path) -> Checkpoint:
         if _checksum(texts, tensors) != metadata["oploom.crc32"]:
             raise ValueError("its checksum is wrong")
         state = {name.removeprefix(_STATE): value for name, value in tensors.items()}
-        return Checkpoint(_identity(texts[0]), _position(texts[1]), state)
+        return Checkpoint(_identity(texts[0]), _position(texts[1]), state, "oploom.diverged" in metadata)
 
 
 def _identity(text: str) -> Identity:

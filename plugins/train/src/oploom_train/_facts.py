@@ -17,6 +17,7 @@ import oploom as ol
 from ._reading import parts
 
 Facts: TypeAlias = dict[str, str]
+WHOLE = "the whole of"
 _MOST_HASHED = 1 << 26
 _MOST_NAMED = 3
 
@@ -37,11 +38,19 @@ def digest(pieces: Iterable[ol.Array | str]) -> str:
     return f"#{result.hexdigest()[:16]}"
 
 
-def array_fact(array: ol.Array, dtype: np.dtype[Any]) -> str:
-    """The shape, and a hash of the values in `dtype`. A very large array is hashed at evenly spaced examples."""
+def array_facts(name: str, array: ol.Array, dtype: np.dtype[Any]) -> Facts:
+    """The shape, and a hash of the values in `dtype`.
+
+    For a very large array, that fact is of evenly spaced examples, and a second one is of them all.
+    """
+
+    def hashed(step: int) -> str:
+        with np.errstate(all="ignore"):
+            return digest(part.astype(dtype, copy=False) for part in parts(array, step))
+
     step = max(math.ceil(array.size / _MOST_HASHED), 1)
-    with np.errstate(all="ignore"):
-        return f"{ol.Spec(array.shape, dtype)} {digest(part.astype(dtype, copy=False) for part in parts(array, step))}"
+    facts = {name: f"{ol.Spec(array.shape, dtype)} {hashed(step)}"}
+    return facts | ({f"{WHOLE} {name}": f"{ol.Spec(array.shape, dtype)} {hashed(1)}"} if step > 1 else {})
 
 
 def interface_facts(program: ol.ProgramDesc) -> Facts:

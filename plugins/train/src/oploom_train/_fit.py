@@ -12,6 +12,7 @@ import numpy as np
 import oploom as ol
 
 from ._batches import Batches
+from ._claims import claimed
 from ._examples import Data, Examples, as_arrays, fixed_batch_size
 from ._identity import Identity
 from ._loop import Loop
@@ -88,9 +89,10 @@ def fit(
             checkpoint_every=checkpoint_every,
             resume=resume,
         )
-        arrays = as_arrays(data)
-        program = traced(model, arrays, target)
-        return fit_program(program, arrays, options, ranks, own_weights=isinstance(model, ol.ProgramDesc))
+        with claimed(ranks, checkpoint, log):
+            arrays = as_arrays(data)
+            program = traced(model, arrays, target)
+            return fit_program(program, arrays, options, ranks, own_weights=isinstance(model, ol.ProgramDesc))
 
 
 def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Ranks, *, own_weights: bool) -> FitResult:
@@ -109,7 +111,8 @@ def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Rank
     steps = (WholeSteps if options.accumulate == ranks.size == 1 else SplitSteps)(objective, ranks, options)
     saver = Saver()
     if options.checkpoint is not None:
-        saver = FileSaver(Path(options.checkpoint), identity, steps, ranks, options, own_weights=own_weights)
+        path, parameters = Path(options.checkpoint), objective.parameters
+        saver = FileSaver(path, identity, steps, ranks, options, own_weights=own_weights, parameters=parameters)
     history = Loop(training, held_out, batches, steps, saver, ranks, options).run()
     return FitResult(_with_state(model, steps.state()), history)
 

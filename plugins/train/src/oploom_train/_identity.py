@@ -8,8 +8,10 @@ from typing import Self
 import oploom as ol
 
 from ._examples import Data, Examples
-from ._facts import Facts, array_fact, differences, digest, interface_facts, op_facts
+from ._facts import WHOLE, Facts, array_facts, differences, digest, interface_facts, op_facts
 from ._options import Options
+
+_SCHEDULE = "the schedule (which may depend on the number of epochs)"
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,28 @@ class Identity:
         sets = {"the array": training}
         if held_out and isinstance(options.validation, Mapping):
             sets["the validation array"] = held_out
-        data = {
-            f"{kind} {name!r}": array_fact(array, spec.dtype)
-            for kind, examples in sets.items()
-            for name, array, spec in examples.arrays()
-        }
+        data: Facts = {}
+        for kind, examples in sets.items():
+            for name, array, spec in examples.arrays():
+                data |= array_facts(f"{kind} {name!r}", array, spec.dtype)
         ops = op_facts(objective) | _schedule_facts(options)
         return cls(ol.__version__, _settings(options), interface_facts(objective), data, _weights(objective.state), ops)
+
+    def as_mended(self, now: Self) -> Self:
+        """With what may cure a run that diverged as it is `now`: the optimizer's settings, and the data's values."""
+        settings = {name: fact for name, fact in self.settings.items() if not name.startswith("the optimizer's")}
+        specs = {name: fact.partition(" #")[0] for name, fact in self.data.items()}
+        data = {name: fact for name, fact in now.data.items() if fact.partition(" #")[0] == specs.get(name)}
+        ops = {name: fact for name, fact in self.ops.items() if name != _SCHEDULE}
+        ops |= {name: fact for name, fact in now.ops.items() if name == _SCHEDULE}
+        return dataclasses.replace(self, settings=settings, data=self.data | data, ops=ops)
 
     def changes_since(self, saved: Self, state: Data, *, own_weights: bool) -> list[str]:
         """How this differs from that of a checkpoint with `state`. Weights count only if the model came with them."""
         # A later release may have more settings, and may trace the same function to other ops.
         pairs = [(saved.settings, {name: self.settings.get(name, "absent") for name in saved.settings})]
-        pairs += [(saved.model, self.model), (saved.data, self.data)]
+        data = {name: fact for name, fact in self.data.items() if name in saved.data or not name.startswith(WHOLE)}
+        pairs += [(saved.model, self.model), (saved.data, data)]
         if own_weights and saved.weights != self.weights:  # The run may have saved its result over its model.
             reached = _weights(state)
             accepted = {name: fact for name, fact in self.weights.items() if fact == reached.get(name)}
@@ -76,4 +87,4 @@ def _schedule_facts(options: Options) -> Facts:
     if (schedule := options.optimizer.schedule) is None:
         return {}
     ops = op_facts(ol.trace(lambda taken: schedule(taken), taken="int64[]"))
-    return {"the schedule (which may depend on the number of epochs)": digest(ops.values())}
+    return {_SCHEDULE: digest(ops.values())}

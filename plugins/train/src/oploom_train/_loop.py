@@ -13,7 +13,7 @@ from ._examples import Examples
 from ._options import Options
 from ._ranks import Ranks
 from ._reporting import progress_bar, write_log
-from ._saving import Saver
+from ._saving import DivergedError, Saver
 from ._steps import Steps
 
 
@@ -43,7 +43,7 @@ class Loop:
                 write_log(log, [row], "a")
                 if self.held_out and not math.isfinite(loss := row["val_loss"]):
                     cause = self.held_out.not_finite() or "Check its data, or try a lower learning rate."
-                    raise ol.OploomError(f"the validation loss became {loss} in epoch {position.epoch}. {cause}")
+                    raise DivergedError(f"the validation loss became {loss} in epoch {position.epoch}. {cause}")
                 position = Position(position.epoch + 1, history=[*position.history, row])
             position.finished = True
             self.saver.save(position)
@@ -93,4 +93,4 @@ def _diverged(loss: float, position: Position, examples: Examples) -> ol.OploomE
     """All the data is searched: an infinity can give a finite loss, and spoil the weights for a later step."""
     cause = examples.not_finite() or "Try a lower learning rate, or clip the gradients."
     value = "NaN" if math.isnan(loss) else loss
-    return ol.OploomError(f"the loss became {value} at {position}, so training has stopped. {cause}")
+    return DivergedError(f"the loss became {value} at {position}, so training has stopped. {cause}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import oploom as ol
+from oploom.outputs import written_atomically
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -75,6 +76,10 @@ def write_log(path: str | os.PathLike[str] | None, rows: Sequence[Metrics], mode
     if path is None:
         return
     try:
+        if mode == "w" and Path(path).is_file():
+            with Path(path).open("rb") as old:
+                if b"\0" in (start := old.read(4096)) or "\ufffd" in start.decode(errors="replace")[:-1]:
+                    raise ol.OploomError(f"{path} is not a log, and was left as it is. Give the log its own path.")
         with Path(path).open(mode, encoding="utf-8") as file:
             file.writelines(json.dumps({k: v if math.isfinite(v) else None for k, v in r.items()}) + "\n" for r in rows)
     except OSError as error:
@@ -101,7 +106,5 @@ def plot(history: Sequence[Metrics], path: Path) -> None:
         axes.set(xlabel="epoch", ylabel=name)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise ol.OploomError(f"cannot write the plot {path}: {error.strerror}") from None
+    with written_atomically(path) as temporary:
+        figure.savefig(temporary)

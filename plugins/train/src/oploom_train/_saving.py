@@ -5,8 +5,10 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+
+import numpy as np
 
 import oploom as ol
 
@@ -15,12 +17,17 @@ from ._checkpoint import Checkpoint, Position
 from ._identity import Identity
 from ._options import Options
 from ._ranks import Ranks
-from ._resuming import starting_point
+from ._resuming import resumed, set_aside
 from ._steps import Steps
 
+_RATE = "optimizer.learning_rate"
 _LEAST_INTERVAL = 10.0
 _INTERVAL_IN_SAVES = 100  # so that saving takes a hundredth of the time
 _ONE_KEY_PRESS = 1.0  # Under mpiexec one Ctrl-C can come twice: from the terminal, and from the launcher.
+
+
+class DivergedError(ol.OploomError):
+    """Training has come to NaN or infinity. It would again, so its checkpoint may be resumed with changes."""
 
 
 class Saver:
@@ -46,24 +53,41 @@ class Saver:
 
 class FileSaver(Saver):
     def __init__(
-        self, path: Path, identity: Identity, steps: Steps, ranks: Ranks, options: Options, *, own_weights: bool
+        self,
+        path: Path,
+        identity: Identity,
+        steps: Steps,
+        ranks: Ranks,
+        options: Options,
+        *,
+        own_weights: bool,
+        parameters: Collection[str],
     ) -> None:
         self._path, self._identity, self._steps, self._ranks, self._options = path, identity, steps, ranks, options
-        self._own_weights = own_weights
+        self._own_weights, self._parameters = own_weights, set(parameters)
+        self._spoiled_at_start = set(self._spoiled(steps.state())) if ranks.rank == 0 else set()
         self._unsaved, self._due, self._signalled = 0, time.monotonic() + _LEAST_INTERVAL, 0.0
 
     def start(self) -> Position:
-        saved = None
-        if self._ranks.rank == 0:
-            saved = starting_point(self._path, self._identity, self._options, self._say, own_weights=self._own_weights)
+        saved = None if self._ranks.rank else self._starting_point()
         if (saved := self._ranks.first(saved, "the checkpoint")) is None:
             return Position()
+        mended = {_RATE: self._steps.state()[_RATE]} if saved.diverged else {}
         try:
-            self._steps.restore(saved.state)
+            self._steps.restore({**saved.state, **mended})
         except ol.OploomError as error:
             raise ol.OploomError(f"cannot resume from {self._path}: {error}") from None
         saved.position.finished = False
         return saved.position
+
+    def _starting_point(self) -> Checkpoint | None:
+        path = self._path
+        _checkpoint.check_can_write(path)
+        if self._options.resume:
+            return resumed(path, self._identity, self._options, self._say, own_weights=self._own_weights)
+        if path.exists():  # At once, so that this run can be resumed even if it is killed before its first step.
+            _checkpoint.write(path, Checkpoint(self._identity, Position(), self._steps.state()), set_aside(path))
+        return None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -71,7 +95,22 @@ class FileSaver(Saver):
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     stack.callback(signal.signal, number, signal.signal(number, self._note) or signal.SIG_DFL)
-            yield
+            try:
+                yield
+            except DivergedError:
+                if self._ranks.rank == 0:
+                    with contextlib.suppress(ol.OploomError):  # There may be none yet.
+                        self._mark_diverged()
+                raise
+
+    def _mark_diverged(self) -> None:
+        saved = _checkpoint.read(self._path)
+        _checkpoint.write(self._path, saved._replace(diverged=True))
+        print(
+            f"{self._path} has the run at {saved.position}. It may be resumed with other settings for the optimizer, "
+            "another schedule, or mended data.",
+            file=sys.stderr,
+        )
 
     def _note(self, number: int, frame: object) -> None:
         if not self.signal:
@@ -93,10 +132,20 @@ class FileSaver(Saver):
     def save(self, position: Position) -> None:
         if self._ranks.rank:
             return
-        start = time.monotonic()
-        _checkpoint.write(self._path, Checkpoint(self._identity, position, self._steps.state()))
+        start, state = time.monotonic(), self._steps.state()
+        for name in self._spoiled(state):  # A step's loss is from before its update, so it has not shown this.
+            if name not in self._spoiled_at_start:
+                raise DivergedError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")
+        model = self._path.with_suffix("") if self._path.suffix == ".ckpt" else None  # It has that model's weights.
+        _checkpoint.write(self._path, Checkpoint(self._identity, position, state), model)
         end = time.monotonic()
         self._unsaved, self._due = 0, end + max(_LEAST_INTERVAL, _INTERVAL_IN_SAVES * (end - start))
+
+    def _spoiled(self, state: Mapping[str, ol.Array]) -> Iterator[str]:
+        """State that is no parameter, such as a running maximum, may be infinite."""
+        for name, value in state.items():
+            if not np.isfinite(value).all() and (name in self._parameters or np.isnan(value).any()):
+                yield name
 
     def _say(self, message: str) -> None:
         if self._options.progress and not self._ranks.rank:

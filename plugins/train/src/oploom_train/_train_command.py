@@ -1,6 +1,7 @@
 """`oploom train`."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import oploom as ol
 from oploom.inputs import open_model, read_data
 
 from . import _reporting
+from ._claims import claimed, is_stream
 from ._commands import OUTPUT, check_can_save, check_folders, device_option, on_every_rank, saved_line
 from ._examples import Data, fixed_batch_size
 from ._fit import fit_program
@@ -75,7 +77,7 @@ def _train(
 ) -> None:
     if no_checkpoint and (options["checkpoint"] or options["checkpoint_every"] or options["resume"]):
         raise ol.OploomError("--no-checkpoint does not go with --checkpoint, --checkpoint-every or --resume")
-    if not no_checkpoint and not options["checkpoint"]:
+    if not no_checkpoint and not options["checkpoint"] and not is_stream(destination):
         options["checkpoint"] = destination.with_name(f"{destination.name}.ckpt")
     paths = destination, plot, options["log"], options["checkpoint"]
     _check_distinct(model, data, *paths)
@@ -83,6 +85,7 @@ def _train(
         check_folders(*paths)
         if plot:
             _reporting.check_can_plot(plot)
+    click.get_current_context().with_resource(claimed(ranks, *paths))
     arrays = read_data(data)
     ol.seed(options.pop("seed"))
     opened = open_model(model)
@@ -103,8 +106,9 @@ def _train(
 def _check_distinct(model: str, data: Path, destination: Path, *others: Path | None) -> None:
     """Only the trained model may replace an input: the model that it came from."""
     source = Path(model if Path(model).is_file() else model.rpartition(":")[0]).resolve()
-    written = [path.resolve() for path in (destination, *others) if path]
-    if len({*written, data.resolve()}) <= len(written) or source in written[1:]:
+    written = [Path(os.path.realpath(path)) for path in (destination, *others) if path]
+    inputs = {data.resolve(), *(file.resolve() for file in data.glob("*.[nN][pP][yY]"))}
+    if inputs.intersection(written) or source in written[1:]:
         raise ol.OploomError(
             "the output, the checkpoint, the log and the plot must differ from each other, the data and the model"
         )

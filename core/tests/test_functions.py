@@ -35,13 +35,11 @@ def test_python_numbers_are_weak_and_need_no_new_plan(device):
     assert step(np.ones(2, np.float32), np.float64(0.5)).dtype == np.float64
 
 
-def test_constants_are_captured_by_value(device):
+def test_a_result_is_not_the_constant_that_it_came_from(device):
     table = np.arange(3.0)
-    compiled = ol.jit(lambda x: x + table, device)
-    first = compiled(0.0)
-    table += 1
-    first[:] = 9
-    assert compiled(0.0).tolist() == [0, 1, 2]
+    compiled = ol.jit(lambda: table, device)
+    compiled()[:] = 9
+    assert compiled().tolist() == table.tolist() == [0, 1, 2]
 
 
 def test_unusual_arrays(device):

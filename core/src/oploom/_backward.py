@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _attrs, _registry, _tracing
-from ._block import BlockDesc, needed_ops, value_inputs
+from ._block import BlockDesc, local_ops, needed_ops, value_inputs
 from ._derived_makers import ExpansionMaker, FunctionMaker
 from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located
@@ -110,7 +110,7 @@ class BackwardPass:
     def __init__(self, forward: BlockDesc, active: set[str]) -> None:
         self.block = BlockDesc()
         self.block.vars, self.block._counts = _Overlay(forward.vars), forward._counts
-        self.active = active
+        self.active, self._differentiated = active, forward._differentiated
         self.contributions: dict[str, list[str]] = {}
         self.final_names: dict[str, str] = {}
         self.stopped: set[str] = set()
@@ -132,6 +132,8 @@ class BackwardPass:
         try:
             maker = self._maker(op)
             made = maker()
+            for name, revision in local_ops([op]).items():
+                self._differentiated.setdefault(name, revision)
             if not isinstance(made, list | tuple) or not all(isinstance(item, OpDesc) for item in made):
                 raise OploomError(f"a grad maker must return a list of OpDescs, got {made!r}")
             for grad_op in made:

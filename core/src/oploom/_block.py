@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _attrs, _limits, _registry, _text
 from ._descs import OpDesc, VarDesc
 from ._errors import OploomError, located, suggest, user_line
+from ._reachable import Search, Watchable
 from ._spec import UNKNOWN, Spec
 from ._symbol import Symbol, is_data_size, is_stand_in
 from .dims import Dim
@@ -16,7 +19,7 @@ from .dims import Dim
 _NO_SYMBOLS = frozenset[str]()
 
 
-class BlockDesc(_attrs.AttrValue):
+class BlockDesc(_attrs.AttrValue, Watchable):
     """A function in single-assignment form. It reads nothing but its arguments.
 
     Grow it with `add_arg` and `append`, which check each step, and then set `results`. A block that has become an
@@ -30,6 +33,7 @@ class BlockDesc(_attrs.AttrValue):
         self.vars: dict[str, VarDesc] = {}
         self._counts: dict[str, int] = {}
         self._nested_ops = self._nesting = 0  # of the blocks that its ops own, at any depth
+        self._differentiated: dict[str, int] = {}  # the local ops whose gradients it holds, with their revisions then
 
     def spec(self, name: str) -> Spec:
         """The shape and dtype of a variable."""
@@ -87,6 +91,7 @@ class BlockDesc(_attrs.AttrValue):
     ) -> dict[str, str]:
         """Append a copy of `block`'s ops applied to `args`. Returns the name here of each of its variables."""
         names = dict(zip(block.args, args, strict=True))
+        self._differentiated = block._differentiated | self._differentiated
         for op in block.ops:
             inputs = {slot: [names[name] for name in held] for slot, held in op.inputs.items()}
             copy = self.append(OpDesc(op.type, inputs, {}, _with_sizes(op, sizes), origin=origin or op.origin))
@@ -113,7 +118,7 @@ class BlockDesc(_attrs.AttrValue):
         block = BlockDesc()
         block.args, block.results = list(self.args), list(self.results if results is None else results)
         block.ops = needed_ops(self.ops, block.results)
-        block._counts = dict(self._counts)
+        block._counts, block._differentiated = dict(self._counts), dict(self._differentiated)
         for op in block.ops if self._nesting else ():
             block._nested_ops, block._nesting = block._extent_with(op)
         for name in block.results:
@@ -127,12 +132,14 @@ class BlockDesc(_attrs.AttrValue):
         block = BlockDesc()
         block.args, block.results, block._counts = list(self.args), list(self.results), dict(self._counts)
         block._nested_ops, block._nesting = self._nested_ops, self._nesting
+        block._differentiated = dict(self._differentiated)
         block.vars = {name: var._copy() for name, var in self.vars.items()}
         block.ops = [op.replace(attrs=_attrs.mapped(op.attrs, BlockDesc, BlockDesc.clone)) for op in self.ops]
         return block
 
     def verify(self) -> None:
         """Raise unless every variable is assigned once, before its uses, with the spec that its op infers."""
+        self._check_gradients_are_current()
         rebuilt = BlockDesc()
         for name in self.args:
             rebuilt.add_arg(self.spec(name), name)
@@ -166,6 +173,30 @@ class BlockDesc(_attrs.AttrValue):
     def __str__(self) -> str:
         return "\n".join(_text.block_lines(self))
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_gradients_are_current()
+        return vars(self) | {"_differentiated": {}}  # Another process counts revisions for itself.
+
+    def _with_inner_blocks(self) -> Iterator[BlockDesc]:
+        yield self
+        for op in self.ops if self._nesting else ():
+            for block in owned_blocks(op):
+                yield from block._with_inner_blocks()
+
+    def _check_gradients_are_current(self) -> None:
+        for name, revision in self._differentiated.items():
+            if _registry.op(name)._revision() != revision:
+                raise OploomError(
+                    f"{name} closes over a value that has changed since its gradient was added to this program. "
+                    "Trace the program again, or make that value an input of the op."
+                )
+
+    def _watched(self, search: Search) -> None:
+        for block in self._with_inner_blocks():
+            parts = functools.partial(operator.attrgetter("args", "ops", "results"), block)
+            search.compare(block, "ops", parts, tuple(map(list, parts())))
+        search.enter(*map(_registry.op, local_ops(self.ops)))
+
     def _extent_with(self, op: OpDesc) -> tuple[int, int]:
         count, depth = self._nested_ops, self._nesting
         for block in owned_blocks(op) if op.attrs else ():
@@ -193,6 +224,15 @@ class BlockDesc(_attrs.AttrValue):
 
 def owned_blocks(op: OpDesc) -> list[BlockDesc]:
     return [value for value in op._attr_leaves() if isinstance(value, BlockDesc)]
+
+
+def local_ops(ops: Sequence[OpDesc]) -> dict[str, int]:
+    """The revision of each op from a script, at any depth."""
+    found = {name: _registry.op(name)._revision() for name in {op.type for op in ops} if name.startswith("local.")}
+    for op in ops:
+        for block in owned_blocks(op) if op.attrs else ():
+            found |= local_ops(block.ops)
+    return found
 
 
 def value_inputs(op: OpDesc) -> list[str]:

@@ -29,6 +29,7 @@ def call(program: ProgramDesc, positional: Sequence[Any], named: Mapping[str, An
         raise OploomError("a program cannot be called inside its own `edit()`; call a `clone()` of it")
     args = {name: trace.lift(value) for name, value in _by_name(program, positional, named).items()}
     block = program.block.prune([*program.outputs.values(), *program.updates.values()])
+    block = block.clone() if block._nesting else block  # A later change to its inner blocks is not the caller's.
     sizes = _sizes(program, args) | {name: data_size() for name in block.symbols() if is_data_size(name)}
     for name, var in args.items():
         args[name] = _fitted(name, var, block.spec(name), sizes)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _selection
+from ._block import BlockDesc
 from ._descs import OpDesc
 from ._device import Device, Plan, get_device
 from ._errors import OploomError
@@ -18,6 +19,7 @@ from ._spec import Array, as_array
 from ._staging import make_plan
 from ._state import run_with_state
 from ._var import Var
+from ._watching import Watch
 
 
 class _Step(NamedTuple):
@@ -27,17 +29,27 @@ class _Step(NamedTuple):
     updated: dict[str, str]
 
 
+class _Plans:
+    """Those of one program, for as long as its ops, and what its local ops close over, stay as they are."""
+
+    def __init__(self, block: BlockDesc) -> None:
+        self.steps: PlanCache[_Step] = PlanCache("a program")
+        self._block, self.watch = block, Watch(block)
+
+    def fit(self, block: BlockDesc) -> bool:
+        return block is self._block and not self.watch.revision()
+
+
 class Executor:
     """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
 
     State lives in `scope` unless a run is given another. It starts as the program's initial value.
-    A program that has run may be added to, but to rewrite its ops, work on a `clone`.
     """
 
     def __init__(self, device: str | Device | None = None) -> None:
         self.device = get_device(device)
         self.scope = Scope()
-        self._plans: weakref.WeakKeyDictionary[ProgramDesc, PlanCache[_Step]] = weakref.WeakKeyDictionary()
+        self._plans: weakref.WeakKeyDictionary[ProgramDesc, _Plans] = weakref.WeakKeyDictionary()
 
     def run(
         self,
@@ -69,8 +81,15 @@ class Executor:
             _selection.current(),
         )
         if (plans := self._plans.get(program)) is None:
-            plans = self._plans.setdefault(program, PlanCache("a program"))
-        step = plans.get(key, lambda: self._prepare(program, arrays, list(fetched.values()), updates))
+            plans = self._plans.setdefault(program, _Plans(program.block))
+        if not plans.fit(program.block):
+            plans = self._plans[program] = _Plans(program.block)
+
+        def prepare() -> _Step:
+            with plans.watch.reading():
+                return self._prepare(program, arrays, list(fetched.values()), updates)
+
+        step = plans.steps.get(key, prepare)
         if scope._unchecked or scope.parent is not None:
             scope._check_names(program.state, (n for n in program.state if not program.block.vars[n].stop_gradient))
         program._note_run(scope)
@@ -86,6 +105,9 @@ class Executor:
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], updating: bool) -> _Step:
         updates = dict(program.updates) if updating else {}
         block = program.block.prune([*fetch, *updates.values()])
+        for part in block._with_inner_blocks():
+            part._check_gradients_are_current()
+        block = block.clone() if block._nesting else block  # Much is cached by the identity of an inner block.
         used = block.reads().union(updates)
         sizes = bind_sizes(program.inputs, arrays)
         unsized = block.symbols() - sizes.keys()

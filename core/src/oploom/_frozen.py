@@ -30,7 +30,7 @@ def frozen(value: Array) -> Array:
 
 
 def is_frozen(array: Array) -> bool:
-    return type(array.base) is _Seal
+    return isinstance(array.base, _Seal)
 
 
 def supersede(initial: Array) -> None:

@@ -31,7 +31,7 @@ class InitialState(dict[str, Array]):
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
 
-    def update(self, values: Any = (), /, **named: Any) -> None:  # type: ignore[override]
+    def update(self, values: Any = (), /, **named: Any) -> None:
         arrays = {name: as_array(value) for name, value in dict(values, **named).items()}
         for name, array in arrays.items():
             if (wanted := Spec.of(self[name])) != Spec.of(array):

@@ -4,29 +4,42 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _selection, _tracing
-from ._block import BlockDesc
+from . import _registry, _selection, _tracing
+from ._block import BlockDesc, local_ops
 from ._device import Device, Plan, resolve_device
 from ._errors import OploomError
+from ._isolation import isolated
 from ._pickling import picklable
 from ._plan_cache import PlanCache
+from ._retracing import changed_constants, constants_at, taking_constants
 from ._seed import next_step
 from ._spec import Array, Spec, as_array, is_remote
 from ._staging import make_plan
 from ._var import Var, is_weak
+from ._watching import Watch
 from .tree import Structure, flatten, unflatten
+
+
+class _Traced(NamedTuple):
+    block: BlockDesc
+    results: Structure
+    donated: dict[int, int]
+    draws: bool
+    local_ops: dict[str, int]
 
 
 class _Compiled(NamedTuple):
     plan: Plan
-    results: Structure
-    donated: list[int]
-    draws: bool
+    traced: _Traced
+    revision: int
+    varying: set[int]
+    """The positions in the block of the constants that have been seen to change. The plan takes them last."""
+    constants: list[Array]
 
 
 @picklable
@@ -38,12 +51,13 @@ def jit(
     Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
     are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
     They are NumPy arrays, unless an argument is already in the device's own memory; then they stay there.
-    Under another trace the function is simply called.
+    Under another trace the function is simply called. If a value that it closes over changes, it is traced again.
     """
     if not callable(function):
         raise OploomError(f"expected a function, got {type(function).__name__}")
     plans: PlanCache[_Compiled] = PlanCache(getattr(function, "__name__", "a function"))
     donated = (donate,) if isinstance(donate, int) else tuple(donate)
+    watch = Watch(function)
 
     @functools.wraps(function, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
@@ -56,15 +70,23 @@ def jit(
         types = tuple(
             [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
         )
-        plan, results, overwritten, draws = plans.get(
-            (structure, types, bool(kwargs), selection, target),
-            lambda: _compile(function, args, kwargs, donated, target),
-        )
+        key, revision = (structure, types, bool(kwargs), selection, target), watch.revision()
+
+        def make(old: _Compiled | None = None) -> _Compiled:
+            with watch.reading():
+                traced = _trace(function, args, kwargs, donated, target)
+                watch.add(map(_registry.op, traced.local_ops))
+            return _compile(traced, revision, old, target)
+
+        if (made := plans.get(key, make)).revision != revision:
+            old, made = made, isolated(make)(made)
+            plans.put(key, made, new=made.plan is not old.plan)
+        hidden = next_step() + made.constants if made.traced.draws else made.constants
         if not target.on_host:  # Its plans see to donated arguments that share memory.
-            return unflatten(results, target._returned(plan(arrays + next_step() if draws else arrays), arrays))
-        if overwritten:
-            _copy_unless_exclusive(arrays, overwritten)
-        return unflatten(results, plan(arrays + next_step() if draws else arrays))
+            return unflatten(made.traced.results, target._returned(made.plan(arrays + hidden), arrays))
+        if made.traced.donated:
+            _copy_unless_exclusive(arrays, made.traced.donated.values())
+        return unflatten(made.traced.results, made.plan(arrays + hidden))
 
     return compiled
 
@@ -81,9 +103,9 @@ def _array(leaf: Any, device: Device) -> Array:
         ) from None
 
 
-def _compile(
+def _trace(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], donate: Sequence[int], device: Device
-) -> _Compiled:
+) -> _Traced:
     block = BlockDesc()
 
     def declared(tree: Any) -> Any:
@@ -103,10 +125,21 @@ def _compile(
         results, structure = flatten(function(*traced_args, **declared(kwargs)))
         block.results = [trace.lift(result).name for result in results]
     reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
-    return _Compiled(make_plan(device, block.prune(), reuse), structure, list(reuse.values()), bool(trace.draws))
+    return _Traced(block.prune(), structure, reuse, bool(trace.draws), local_ops(block.ops))
 
 
-def _copy_unless_exclusive(arrays: list[Array], donated: Sequence[int]) -> None:
+def _compile(traced: _Traced, revision: int, old: _Compiled | None, device: Device) -> _Compiled:
+    """A constant that has changed once becomes an argument, so that its next change costs a trace and no more."""
+    changed = changed_constants(old.traced.block, traced.block) if old and old.traced[1:] == traced[1:] else None
+    varying = set() if old is None or changed is None else old.varying | changed
+    if old is not None and changed is not None and varying == old.varying:
+        plan = old.plan
+    else:
+        plan = make_plan(device, taking_constants(traced.block, varying) if varying else traced.block, traced.donated)
+    return _Compiled(plan, traced, revision, varying, constants_at(traced.block, varying))
+
+
+def _copy_unless_exclusive(arrays: list[Array], donated: Iterable[int]) -> None:
     """A donated buffer is reused only if it can be written and no other argument shares its memory."""
     owners = [id(array if array.base is None else array.base) for array in arrays]
     shared = Counter(owners) if len(set(owners)) < len(owners) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,10 +16,12 @@ from ._errors import OploomError, located, user_line
 from ._isolation import isolated
 from ._op_types import P, R_co, Typed
 from ._pickling import global_name
+from ._reachable import Search, Watchable
 from ._schema import Schema
 from ._spec import UNKNOWN, DType, Spec, as_array
 from ._symbol import Symbol, is_data_size
 from ._var import Var, is_weak
+from ._watching import Watch
 
 if TYPE_CHECKING:
     from ._operator import OperatorBase
@@ -27,7 +30,7 @@ Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]
 _KEPT = 512
 
 
-class Op(Typed[P, R_co]):
+class Op(Typed[P, R_co], Watchable):
     """An op, as made by `composite`, `kernel` or `structural`.
 
     Calling it while a function is traced adds it to the program. Calling it on arrays runs it at once, on `numpy`.
@@ -62,6 +65,7 @@ class Op(Typed[P, R_co]):
         self._type: str | None = None
         self._expansions: dict[Hashable, tuple[BlockDesc, dict[str, tuple[Spec, ...]]]] = {}
         self._signatures: dict[Hashable, tuple[dict[str, Any], dict[str, tuple[Spec, ...]]]] = {}
+        self._watch, self._cached_at = Watch(self), 0
 
     @property
     def type(self) -> str:
@@ -73,11 +77,29 @@ class Op(Typed[P, R_co]):
 
     def __reduce__(self) -> Any:
         """An op is pickled by name, as a function is, and is its own copy."""
-        return global_name(self) if self.type.startswith("local.") else (_registry.op, (self.type,))
+        return global_name(self) if self._is_local else (_registry.op, (self.type,))
 
     def arguments(self, inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
         """The values in each input slot, as the positional arguments of a function with this op's signature."""
         return self._schema.arguments(inputs)
+
+    @property
+    def _is_local(self) -> bool:
+        return self.type.startswith("local.")
+
+    def _watched(self, search: Search) -> None:
+        """A kernel is left out, as it reads its values in each run."""
+        if self._is_local:
+            search.enter(self.expansion, self._shape_rule, self._grad)
+
+    def _revision(self) -> int:
+        """It grows when a local op closes over a value that has changed. What was derived before is then dropped."""
+        if (revision := self._watch.revision()) != self._cached_at:
+            self._expansions, self._signatures, self._cached_at = {}, {}, revision
+        return revision
+
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        return self._watch.reading() if self._is_local else contextlib.nullcontext()
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
@@ -92,7 +114,8 @@ class Op(Typed[P, R_co]):
         """The specs in each output slot."""
         if self._shape_rule is None:
             return self._expand(inputs, attrs)[1]
-        outputs = self._schema.call(self._shape_rule, inputs, attrs)
+        with self._reading():
+            outputs = self._schema.call(self._shape_rule, inputs, attrs)
         for spec in (spec for specs in outputs.values() for spec in specs):
             if not isinstance(spec, Spec) or any(dim is UNKNOWN for dim in spec.shape):
                 raise OploomError(f"a shape rule must return Specs whose sizes follow from its inputs, got {spec!r}")
@@ -105,6 +128,7 @@ class Op(Typed[P, R_co]):
         """The checked attributes and the outputs' specs. Each pass of a compiler asks again, so they are kept."""
         plain = not attrs or not any(isinstance(v, np.ndarray | BlockDesc) for v in _attrs.leaves([*attrs.values()]))
         key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else ()) if plain else None
+        self._revision()
         if (known := self._signatures.get(key)) is not None:
             return known
         checked = self._schema.check_attrs(attrs)
@@ -132,10 +156,11 @@ class Op(Typed[P, R_co]):
         if self.expansion is None:
             raise OploomError(f"{self.type} has no expansion")
         key = tuple(tuple(inputs[slot.name]) for slot in self.inputs), _attrs.key(attrs), _selection.current()
+        self._revision()
         if (known := self._expansions.get(key)) is not None:
             return known
         block = BlockDesc()
-        with _tracing.Trace(block, "op") as trace:
+        with self._reading(), _tracing.Trace(block, "op") as trace:
             args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in self.inputs}
             returned = self._schema.call(self.expansion, args, attrs)
             outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}

@@ -13,6 +13,7 @@ from ._isolation import isolated
 T = TypeVar("T")
 _KEPT = 64
 _WARN_AT = 32
+_ADVICE = "It is faster to pad the inputs to a few sizes, and to pass the values that change as inputs."
 
 
 class _Locks:
@@ -24,7 +25,7 @@ class _Locks:
 
 
 class PlanCache(Generic[T]):
-    def __init__(self, owner: str, advice: str = "Padding the inputs to a few sizes would be faster.") -> None:
+    def __init__(self, owner: str, advice: str = _ADVICE) -> None:
         self._owner, self._advice = owner, advice
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
         self._last: tuple[Hashable, T | None] = None, None
@@ -47,16 +48,17 @@ class PlanCache(Generic[T]):
             if (plan := self._plans.get(key)) is not None:
                 return plan
             plan = isolated(make)()
-            with locks.table:
-                self._plans[key] = plan
-                while len(self._plans) > _KEPT:
-                    self._plans.popitem(last=False)
-                self._made += 1
-                warn = self._made == _WARN_AT
-        if warn:
-            warnings.warn(
-                f"{self._owner} has been compiled {_WARN_AT} times, once for each new set of shapes. {self._advice}",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+            self.put(key, plan)
         return plan
+
+    def put(self, key: Hashable, plan: T, *, new: bool = True) -> None:
+        """`new` is false if it took no compiling."""
+        with self._locks.get().table:
+            self._plans[key], self._last = plan, (key, plan)
+            while len(self._plans) > _KEPT:
+                self._plans.popitem(last=False)
+            self._made += new
+            warn = new and self._made == _WARN_AT
+        if warn:
+            message = f"{self._owner} has been compiled {_WARN_AT} times, for new shapes or values. {self._advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)

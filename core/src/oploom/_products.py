@@ -67,7 +67,7 @@ def hvp(
 
 
 def _named(product: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    functools.update_wrapper(product, function, ["__name__"], ())
+    functools.update_wrapper(product, function, ["__name__", "__module__"], ())
     del product.__wrapped__  # type: ignore[attr-defined]  # its signature is not the function's
     return product
 

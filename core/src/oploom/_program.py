@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from ._block import BlockDesc
 from ._errors import OploomError, check_name, suggest
 from ._frozen import is_superseded
 from ._initial_state import InitialState, check_names
+from ._reachable import Search, Watchable
 from ._scope import History, Scope
 from ._spec import Array, Spec, as_array
 from ._var import Var
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class ProgramDesc:
+class ProgramDesc(Watchable):
     """What an `Executor` runs and `save` writes. `trace` makes one from a Python function.
 
     The main block's arguments are the inputs and the state. `state` holds each persistable variable's initial value;
@@ -177,6 +179,10 @@ class ProgramDesc:
                 raise OploomError(f"the state {name!r} is {self.block.spec(name)}, but its value is {Spec.of(value)}")
         for name, new in self.updates.items():
             self._check_update(name, self.block.spec(new))
+
+    def _watched(self, search: Search) -> None:
+        for name in ("block", "_state", "outputs", "updates"):
+            search.bind(self, name, functools.partial(getattr, self, name))
 
     def _note_run(self, scope: Scope) -> None:
         if len(self._ran_in.get(history := scope._history(), ())) != len(self.state):

@@ -15,6 +15,7 @@ from ._errors import OploomError, UnknownName, suggest
 from ._forking import PerProcess
 from ._frozen import is_frozen
 from ._initial_state import InitialState, check_names, is_declared, misspelling_of
+from ._reachable import Search, Watchable
 from ._spec import Array, as_array, is_remote
 
 _NO_LOCK = contextlib.nullcontext()
@@ -39,7 +40,7 @@ class History:
         return name in self.updated or (self._parent is not None and self._parent.has_updated(name))
 
 
-class Scope(MutableMapping[str, Array]):
+class Scope(MutableMapping[str, Array], Watchable):
     """Arrays by name. A name that is missing here is looked up in the parent; assignment is always local.
 
     An array that you put in or take out stays yours: later runs never write to it. State stays on the device that
@@ -115,6 +116,9 @@ class Scope(MutableMapping[str, Array]):
         with self._runs.get().lock:
             values = {name: self[name] for name in self._values}
             return functools.partial(Scope, parent=self._parent), (values,), {"_unchecked": set(self._unchecked)}
+
+    def _watched(self, search: Search) -> None:
+        search.enter(self._values, self._parent)
 
     def _history(self) -> History:
         self._past = self._past or History(self)

@@ -61,7 +61,7 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
 )
 def reduce(x: ol.Array, *, function: Function, axes: tuple[int, ...]) -> Any:
     """Combine the elements along `axes`, which are removed. The dtype stays; on bools, a sum is `any`."""
-    wide = np.float32 if x.dtype == np.float16 else x.dtype
+    wide: Any = np.float32 if x.dtype == np.float16 else x.dtype
     if function == "sum" and x.dtype.kind == "f" and math.prod(x.shape[axis] for axis in axes) > _LONGEST_NARROW_SUM:
         wide = np.float64  # Across rows NumPy adds one term after another, which drifts.
     return _UFUNCS[function].reduce(x, axes, wide).astype(x.dtype, copy=False)

@@ -14,8 +14,10 @@ from ._errors import OploomError
 from ._feeds import bind_sizes, checked_feed
 from ._plan_cache import PlanCache
 from ._program import ProgramDesc
+from ._randomness import SEED
 from ._scope import Scope
-from ._spec import Array, as_array
+from ._seed import as_seed, reseeded
+from ._spec import Array, Spec, as_array
 from ._staging import make_plan
 from ._state import run_with_state
 from ._var import Var
@@ -43,11 +45,13 @@ class _Plans:
 class Executor:
     """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
 
-    State lives in `scope` unless a run is given another. It starts as the program's initial value.
+    State lives in `scope` unless a run is given another. It starts as the program's initial value. Programs draw
+    from their own `random.seed`, differently in each worker process; with `seed`, from that, alike in every process.
     """
 
-    def __init__(self, device: str | Device | None = None) -> None:
+    def __init__(self, device: str | Device | None = None, *, seed: int | None = None) -> None:
         self.device = get_device(device)
+        self._seed = None if seed is None else as_seed(seed)
         self.scope = Scope()
         self._plans: weakref.WeakKeyDictionary[ProgramDesc, _Plans] = weakref.WeakKeyDictionary()
 
@@ -100,7 +104,7 @@ class Executor:
         return dict(zip(fetched, results, strict=False))
 
     def __reduce__(self) -> Any:
-        return type(self), (self.device,), {"scope": self.scope}
+        return type(self), (self.device,), {"scope": self.scope, "_seed": self._seed}
 
     def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], updating: bool) -> _Step:
         updates = dict(program.updates) if updating else {}
@@ -127,7 +131,10 @@ class Executor:
         for name, new in updates.items():
             program._check_update(name, block.spec(new))
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
-        return _Step(make_plan(self.device, block.specialize(sizes), donate), inputs, state, updates)
+        plan = make_plan(self.device, block.specialize(sizes), donate)
+        if SEED in state and SEED not in updates and block.spec(SEED) == Spec((), "uint64"):
+            plan = reseeded(plan, position[SEED], self._seed, self.device.place)
+        return _Step(plan, inputs, state, updates)
 
 
 def _is_switch(array: Array) -> bool:

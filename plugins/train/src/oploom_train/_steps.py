@@ -26,7 +26,7 @@ class Steps:
         self._objective, self._specs = objective, {name: ol.Spec.of(value) for name, value in initial.items()}
         self._ignores_labels = options.loss == "cross_entropy" and objective.inputs[TARGET].dtype.kind == "i"
         self._training = self._mode(True)
-        self._executor = ol.Executor(ranks.device(options.device))
+        self._executor = ol.Executor(ranks.device(options.device), seed=options.seed)
         state = ranks.first(objective.state, "the initial weights")
         # A model file may have other state under that name.
         if _RANDOM_SEED in state and ol.Spec.of(state[_RANDOM_SEED]) == ol.Spec((), np.uint64):

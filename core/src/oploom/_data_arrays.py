@@ -13,6 +13,7 @@ import numpy as np
 from ._errors import OploomError, listed
 from ._feeds import MODE, lost_in_cast
 from ._matching import UNNAMED, match_inputs
+from ._rows import Rows
 from ._spec import Array, Spec, as_array
 
 
@@ -52,6 +53,8 @@ def numeric(name: str, value: Any) -> Array:
             if value.dtype.kind == "O":
                 raise OploomError("it holds Python objects, not numbers; convert it with astype, or pad its rows alike")
             raise OploomError("it holds text, not numbers; np.unique(array, return_inverse=True) numbers classes")
+        if isinstance(value, np.ndarray) and (value.itemsize > 8 or not value.dtype.isnative):
+            value = Rows(value).whole()  # It is about to be converted.
         if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize > 8:
             value = value.astype(np.float64)
         return as_array(value)

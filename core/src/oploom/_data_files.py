@@ -1,8 +1,6 @@
 """Reading data files. Those that allow it are mapped into memory, so they may be larger than it is."""
 
 import json
-import math
-import mmap
 import os
 import zipfile
 import zlib
@@ -14,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from ._errors import OploomError
+from ._mapped import mapped
+from ._rows import Rows
 from ._spec import Array
 
 _SAFETENSORS_DTYPES = {"BOOL": "?"} | {
@@ -78,7 +78,7 @@ def _by_name(files: Iterable[str], place: Path) -> dict[str, str]:
 
 def _read_npy(file: Path) -> Array:
     try:
-        return np.asarray(_unless_objects(lambda: np.lib.format.open_memmap(file, "r")))
+        return mapped(file, lambda: _unless_objects(lambda: np.lib.format.open_memmap(file, "r")))
     except _NPY_FAULTS as error:
         raise OploomError(f"cannot read {file}: it is truncated, damaged or not a .npy file ({error})") from None
 
@@ -106,19 +106,21 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     try:
         # The library checks the header against the file, but gives copies of the arrays, and not their places.
         with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
+            contents = mapped(path, lambda: np.memmap(path, np.uint8, "r"))
             size = int.from_bytes(file.read(8), "little")
-            header, mapped = json.loads(file.read(size)), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            header = json.loads(file.read(size))
         header.pop("__metadata__", None)
-        return {name: _tensor(mapped, 8 + size, entry) for name, entry in sorted(header.items())}
+        return {name: _tensor(contents, 8 + size, entry) for name, entry in sorted(header.items())}
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise OploomError(f"cannot read {path}: it is truncated, damaged or not a safetensors file ({error})") from None
 
 
-def _tensor(mapped: mmap.mmap, start: int, entry: dict[str, Any]) -> Array:
+def _tensor(contents: Array, start: int, entry: dict[str, Any]) -> Array:
     kind, shape = entry["dtype"], entry["shape"]
     if (dtype := _SAFETENSORS_DTYPES.get("U16" if kind == "BF16" else kind)) is None:
         return _unread(f"it is {kind}, which is not supported; save it as F32")
-    array = np.frombuffer(mapped, dtype, math.prod(shape), start + entry["data_offsets"][0])
+    first, end = (start + offset for offset in entry["data_offsets"])
+    array = contents[first:end].view(dtype)
     if kind == "BF16":  # the upper half of a float32
-        array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+        array = np.left_shift(Rows(array).whole(), 16, dtype=np.uint32).view(np.float32)
     return array.reshape(shape)

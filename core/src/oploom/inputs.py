@@ -17,10 +17,11 @@ from ._feeds import MODE
 from ._files import load
 from ._matching import match_inputs
 from ._program import ProgramDesc
+from ._rows import Rows
 from ._spec import Spec
 from ._trace_program import trace
 
-__all__ = ["MODE", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
+__all__ = ["MODE", "Rows", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
 
 
 def open_model(model: str) -> ProgramDesc | Callable[..., Any]:

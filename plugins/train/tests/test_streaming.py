@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import oploom as ol
 import oploom_nn as nn
-from oploom.inputs import read_data
+from oploom.inputs import Rows, read_data
 from oploom_train import Adam, _examples, _reading, fit
 from oploom_train._order import permuted
 
@@ -87,14 +87,14 @@ def test_damaged_files_are_refused(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_files_pages_are_handed_back_but_changes_in_memory_are_not(tmp_path):
+def test_a_files_pages_do_not_pile_up_and_changes_in_memory_are_kept(tmp_path):
     def resident():
         with open("/proc/self/smaps") as maps:  # noqa: PTH123
             return int(maps.read().partition(str(tmp_path))[2].partition("Rss:")[2].split()[0]) * 1024
 
     values = np.arange(12_000_000, dtype=np.int32).reshape(-1, 1000)
     np.save(tmp_path / "x.npy", values)
-    rows, order = _reading.Rows(read_data(tmp_path)["x"][7:]), np.random.default_rng(0).permutation(len(values) - 7)
+    rows, order = Rows(read_data(tmp_path)["x"][7:]), np.random.default_rng(0).permutation(len(values) - 7)
     np.testing.assert_array_equal(rows[order], values[7:][order])
     assert resident() < values.nbytes / 2
     private = np.load(tmp_path / "x.npy", mmap_mode="c")

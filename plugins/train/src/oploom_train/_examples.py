@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 import oploom as ol
-from oploom.inputs import cast_data, match_inputs
+from oploom.inputs import Rows, cast_data, match_inputs
 
 from ._order import permuted
-from ._reading import Rows, parts
+from ._reading import parts
 
 Data = Mapping[str, ol.Array]
 _ORDERED_AT_ONCE = 1 << 14

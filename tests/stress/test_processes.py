@@ -62,6 +62,16 @@ def test_fork_while_another_thread_imports_a_plugin(run_python, tmp_path, waitin
 
 
 @needs_fork
+def test_a_child_has_a_scope_as_one_update_left_it(run_python, device):
+    assert not run_python(SCRIPT, "updating", 200 if FULL else 20, OPLOOM_DEVICE=device).stderr
+
+
+@needs_fork
+def test_a_fork_gives_up_on_an_endless_update_and_the_child_refuses_that_scope(run_python):
+    assert "may have only a part of that update" in run_python(SCRIPT, "stuck", 0).stdout
+
+
+@needs_fork
 def test_a_child_finishes_loading_the_installed_plugins(run_python):
     assert not run_python(SCRIPT, "loading", 20 if FULL else 4).stderr
 

@@ -20,14 +20,17 @@ _NAP = 0.001
 
 
 class Task(NamedTuple):
-    """Work that a fork waits for, up to `patience` seconds. A child that has only a part of it calls `if_cut`."""
+    """Work that a fork waits for, up to `patience` seconds.
+
+    A child that has only a part of it calls `if_cut`, with the work's arguments.
+    """
 
     patience: float
-    if_cut: Callable[[], None] | None = None
+    if_cut: Callable[..., None] | None = None
 
 
 _LOAD = Task(1.0)  # It costs a child little to load a plugin again.
-_tasks: dict[object, tuple[int, Task]] = {}  # with the thread of each
+_tasks: dict[object, tuple[int, Task, tuple[Any, ...]]] = {}  # with the thread and the arguments of each
 _waiting_to_fork: set[int] = set()
 _forks = _modules_seen = 0
 
@@ -35,22 +38,22 @@ _forks = _modules_seen = 0
 class PerProcess(Generic[T]):
     """A value that is made on first use, and made anew in a forked child."""
 
-    __slots__ = ("_make", "made")
+    __slots__ = ("made", "make")
 
     def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
+        self.make = make
         self.made: dict[int, T] = {}
 
     def get(self) -> T:
         try:
             return self.made[_forks]
         except KeyError:
-            return self.made.setdefault(_forks, self._make())
+            return self.made.setdefault(_forks, self.make())
 
 
 def between_forks(task: Task, work: Callable[..., T], *args: Any) -> T:
     """`work(*args)`, as a task. It takes no lock, because every step of training comes through here."""
-    token, entry = object(), (threading.get_ident(), task)
+    token, entry = object(), (threading.get_ident(), task, args)
     try:
         _tasks[token] = entry
         while _waiting_to_fork and _must_wait(token):
@@ -64,7 +67,7 @@ def between_forks(task: Task, work: Callable[..., T], *args: Any) -> T:
 
 def _must_wait(token: object) -> bool:
     """Not inside a task that the fork is waiting for, nor in a handler of the fork."""
-    busy = {thread for other, (thread, _) in _tasks.copy().items() if other is not token}
+    busy = {thread for other, (thread, *_) in _tasks.copy().items() if other is not token}
     return threading.get_ident() not in busy | _waiting_to_fork
 
 
@@ -116,7 +119,7 @@ def _before_fork() -> None:
     start = time.monotonic()
     while any(
         thread not in _waiting_to_fork and time.monotonic() < start + task.patience
-        for thread, task in _tasks.copy().values()
+        for thread, task, _ in _tasks.copy().values()
     ):
         time.sleep(_NAP)
 
@@ -130,11 +133,11 @@ def _in_child() -> None:
     _forks += 1
     _waiting_to_fork.clear()
     adopt_imports()
-    for token, (thread, task) in _tasks.copy().items():
+    for token, (thread, task, args) in _tasks.copy().items():
         if thread != threading.get_ident():
             del _tasks[token]
             if task.if_cut:
-                task.if_cut()
+                task.if_cut(*args)
 
 
 if hasattr(os, "register_at_fork"):

@@ -101,6 +101,40 @@ def busy(count):
                 assert executor.run(program, {"x": [0.0]})["out"] + 1 == executor.scope["count"]
 
 
+def updating(count):
+    """Forks while another thread's runs add 1 to every element of the state, in place."""
+
+    def step():
+        for name in "abcd":
+            total = ol.parameter(name, np.zeros(200_000))
+            ol.update(total, total + 1)
+
+    program, executor = ol.trace(step), ol.Executor()
+    executor.run(program)
+    in_background(lambda n: executor.run(program))
+    for _ in range(count):
+        time.sleep(0.003)
+        with in_child() as child:
+            if child:
+                executor.run(program)
+                assert len(np.unique(list(executor.scope.values()))) == 1
+
+
+def stuck(_):
+    """Forks while another thread's run never ends."""
+    ol._state._UPDATE, inside = ol._state._UPDATE._replace(patience=0.1), threading.Event()
+    waiting = ol.kernel("x[] -> out[]", name="waiting")(lambda x: (inside.set(), time.sleep(600))[0])
+    program = ol.trace(lambda: ol.update(count := ol.parameter("count", 0.0), waiting(count)))
+    executor = ol.Executor()
+    in_background(lambda n: executor.run(program))
+    inside.wait()
+    with in_child() as child:
+        try:
+            print(executor.scope["count"] if child else "", end="")
+        except ol.OploomError as error:
+            print(error, flush=True)
+
+
 def importing(through_oploom):
     """Forks while another thread is inside the import of the test's plugin, which waits for `gate`."""
     import gate

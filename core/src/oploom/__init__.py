@@ -19,7 +19,7 @@ from ._operator import NOP, OperatorBase
 from ._products import hvp, jvp, vjp
 from ._profile import Profile
 from ._program import ProgramDesc
-from ._randomness import draw_identity
+from ._randomness import draw_identity, draws_from
 from ._registry import op
 from ._schema import Index, ShapeOnly
 from ._scope import Scope
@@ -59,6 +59,7 @@ __all__ = [
     "composite",
     "dims",
     "draw_identity",
+    "draws_from",
     "get_device",
     "get_seed",
     "grad",

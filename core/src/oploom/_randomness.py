@@ -1,5 +1,8 @@
 """What makes each random draw differ from every other. Turning that into bits is a plugin's job."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from . import _tracing
 from ._core_ops import accumulate
 from ._errors import OploomError
 from ._seed import get_seed, next_step
+from ._services import namespace
 from ._spec import Spec
 from ._trace_program import parameter, update
 from ._var import Var
@@ -20,6 +24,9 @@ def draw_identity() -> list[Any]:
     traces = []
     trace = _tracing.current()
     while trace is not None:
+        if trace.key is not None:
+            key, draws = trace.key
+            return [key, np.int64(0), np.int64(next(draws)), *_iterations(traces)]
         traces.append(trace)
         trace = trace.parent
     if not traces:
@@ -33,7 +40,24 @@ def draw_identity() -> list[Any]:
         with root:
             root.random_state = _random_state(root)
     root.draws += 1
-    return [*root.random_state, np.int64(root.draws), *(t.iteration() for t in traces if t.role == "loop")]
+    return [*root.random_state, np.int64(root.draws), *_iterations(traces)]
+
+
+def _iterations(traces: list[_tracing.Trace]) -> list[Var]:
+    return [trace.iteration() for trace in traces if trace.role == "loop"]
+
+
+@contextlib.contextmanager
+def draws_from(key: Any) -> Iterator[None]:
+    """A context, inside a traced function, in which the draws that are given no key follow from this integer alone."""
+    trace = _tracing.active("draws_from")
+    if (word := trace.lift(key)).ndim or word.dtype.kind not in "iu":
+        raise OploomError(f"a key is one integer, got {word.spec}")
+    outer, trace.key = trace.key, (namespace().astype(word, np.uint64), itertools.count())
+    try:
+        yield
+    finally:
+        trace.key = outer
 
 
 def _random_state(root: _tracing.Trace) -> list[Any]:

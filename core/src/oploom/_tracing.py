@@ -44,6 +44,7 @@ class Trace:
         self.counter: str | None = None
         self.random_state: list[Any] = []
         self.draws = 0
+        self.key: tuple[Var, Iterator[int]] | None = None  # of `draws_from`, with its count of draws
         self._constants: dict[int, tuple[OpDesc, Any]] = {}  # by the id of the array, which is kept alive
         self._tokens: list[Token[Trace | None]] = []
 

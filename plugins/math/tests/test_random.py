@@ -157,3 +157,15 @@ def test_draws_that_an_edit_adds_differ_from_those_before():
         with program.edit():
             program.outputs["added"] = draw().name
         assert all_differ(*ol.Executor("numpy").run(program).values())
+
+
+def test_draws_can_be_made_to_follow_from_a_key(device):
+    @ol.composite
+    def noise(key):
+        with ol.draws_from(key):
+            steps = xp.scan(lambda c, _: (c, xp.random.uniform(())), 0, length=3)[1]
+            return xp.concat([xp.random.uniform(3), xp.random.uniform(3), steps])
+
+    drawn = ol.jit(noise, device)
+    assert len({*drawn(np.int64(1)), *drawn(np.int64(2))}) == 18
+    np.testing.assert_array_equal(drawn(np.int64(1)), noise(np.int64(1)))

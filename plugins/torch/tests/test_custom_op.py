@@ -119,6 +119,56 @@ def test_attributes_keep_their_meaning():
 
 def test_each_op_has_a_name_of_its_own_and_forward_mode_is_refused():
     first, second = (custom_op(lambda x: x * 2) for _ in range(2))
-    assert re.search(r"oploom::lambda_\w{8}", repr(first))[0] not in repr(second)
+    assert re.search(r"oploom::lambda_\w{8}", first.name())[0] not in second.name()
     with pytest.raises(ol.OploomError, match="forward mode"):
         torch.func.jvp(first, (torch.ones(2),), (torch.ones(2),))
+
+
+NOISY = {
+    "dropout": lambda x: nn.dropout(x, 0.5),
+    "two draws": lambda x: x * xp.random.normal(x.shape) * xp.random.uniform(x.shape),
+    "a loop": lambda x: xp.scan(lambda c, _: (c * xp.random.uniform(c.shape), None), x, length=3)[0],
+}
+WRAPPERS = {
+    "eager": lambda op: op,
+    "compiled": lambda op: torch.compile(lambda x: op(x), backend="aot_eager", fullgraph=True),
+    "checkpointed": lambda op: lambda x: torch.utils.checkpoint.checkpoint(op, x, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("name", NOISY)
+def test_backward_sees_the_draws_of_its_own_forward(name, wrapper):
+    """Each is linear, so at ones the gradient is the output."""
+    torch.compiler.reset()
+    op = WRAPPERS[wrapper](custom_op(NOISY[name]))
+    inputs = [torch.ones(64, requires_grad=True) for _ in range(2)]
+    outputs = list(map(op, inputs))
+    assert not torch.equal(*outputs)
+    for x, out in zip(inputs, outputs, strict=True):
+        out.sum().backward()
+        torch.testing.assert_close(x.grad, out)
+
+
+def test_the_second_derivative_sees_the_same_draws():
+    x = torch.ones(64, requires_grad=True)
+    out = custom_op(lambda x: nn.dropout(x * x, 0.5))(x)
+    (slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], 2 * out)
+
+
+def test_draws_follow_pytorchs_seed_and_other_ops_leave_its_generator_alone():
+    noisy, plain, x = custom_op(NOISY["dropout"]), custom_op(lambda x: x * 2), torch.ones(64)
+    torch.manual_seed(3)
+    first = noisy(x)
+    torch.manual_seed(3)
+    plain(x)
+    assert torch.equal(noisy(x), first)
+
+
+def test_an_op_sees_a_change_to_what_it_closes_over():
+    scale = np.ones(3, np.float32)
+    op, x = custom_op(lambda x: x * scale), torch.ones(3, requires_grad=True)
+    for expected in (1, 5):
+        assert op(x)[0] == torch.autograd.grad(op(x).sum(), x)[0][0] == expected
+        scale *= 5

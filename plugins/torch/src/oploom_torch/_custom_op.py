@@ -1,4 +1,8 @@
-"""Registering with torch.library: one op for the function, and one for all of its derivatives."""
+"""Registering with torch.library: one op for the function, and one for all of its derivatives.
+
+Both are pure, as backward recomputes the forward values. The op that users call draws a key, if the function needs
+one, from PyTorch's generator.
+"""
 
 import itertools
 import keyword
@@ -13,12 +17,13 @@ import oploom as ol
 
 from ._derivatives import Derivatives, describe, differentiated
 from ._schema import Schema
-from ._tensors import fake, run
+from ._tensors import draws, fake, run
 
 Tensors = Sequence[torch.Tensor]
 _taken: set[str] = set()
 
 _TAGS = (torch.Tag.cudagraph_unsafe,)  # A run on a card waits for it, which cannot be captured.
+_ANY_KEY = torch.zeros((), dtype=torch.int64, device="cpu")
 
 
 def define(function: Callable[..., Any], name: str | None, outputs: int, device: str | None) -> Any:
@@ -29,7 +34,8 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
     gradient = _gradient_op(f"{qualified}__gradient", derivatives)
 
     def flat_call(args: Sequence[Any], attrs: dict[str, Any]) -> tuple[str, Tensors]:
-        present = [arg is not None for arg in args] + [False] * (len(schema.tensors) - len(args))
+        """The first argument is the key, or None."""
+        present = [arg is not None for arg in args[1:]] + [False] * (1 + len(schema.tensors) - len(args))
         return describe(present, schema.attrs(attrs)), [arg for arg in args if arg is not None]
 
     def packed(results: Tensors) -> Any:
@@ -55,10 +61,17 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         grads = iter(_pull_back(gradient, ctx, list(itertools.compress(ctx.needs_input_grad, ctx.present)), cotangents))
         return tuple(next(grads) if present else None for present in ctx.present[: len(ctx.needs_input_grad)])
 
-    op = torch.library.custom_op(qualified, forward, mutates_args=(), schema=schema.text, tags=_TAGS)
-    op.register_fake(forward_fake)
-    op.register_autograd(backward, setup_context=setup)
-    return op
+    def called(*args: Any, **attrs: Any) -> Any:
+        which, tensors = flat_call([_ANY_KEY, *args], attrs)
+        key = torch.randint(2**63 - 1, (), device="cpu") if draws(derivatives, which, tensors) else None
+        return pure(key, *args, **attrs)
+
+    pure = torch.library.custom_op(f"{qualified}__pure", forward, mutates_args=(), schema=schema.keyed_text, tags=_TAGS)
+    pure.register_fake(forward_fake)
+    pure.register_autograd(backward, setup_context=setup)
+    torch.library.define(qualified, schema.text, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(qualified, "CompositeImplicitAutograd", called)
+    return getattr(torch.ops.oploom, qualified.partition("::")[2]).default
 
 
 def _gradient_op(qualified: str, derivatives: Derivatives) -> Any:

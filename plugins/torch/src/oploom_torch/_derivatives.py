@@ -1,5 +1,6 @@
 """A function of flat arrays and its derivatives, each named by text that can sit in a PyTorch graph."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ Flat = Callable[..., list[Any]]
 
 
 def describe(present: Sequence[bool], attrs: dict[str, Any]) -> str:
-    """Names the function itself, called with the inputs that are `present`."""
+    """Names the function itself, called with the inputs that are `present`, after a key if it draws."""
     return json.dumps([present, attrs, []])
 
 
@@ -35,7 +36,8 @@ class Derivatives:
 
         def call(*arrays: Any) -> list[Any]:
             given = iter(arrays)
-            return ol.tree.flatten(self._function(*(next(given) if flag else None for flag in present), **attrs))[0]
+            with ol.draws_from(next(given)) if len(arrays) > sum(present) else contextlib.nullcontext():
+                return ol.tree.flatten(self._function(*(next(given) if flag else None for flag in present), **attrs))[0]
 
         return functools.reduce(lambda function, step: _gradient(function, *step), steps, call)
 

@@ -48,7 +48,9 @@ class Schema:
                     f"{name!r} is positional, so it is a tensor; to keep its default, put it after a `*`"
                 )
         returned = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
-        self.text = f"({', '.join([*self.tensors.values(), *['*'] * bool(attrs), *attrs])}) -> {returned}"
+        parameters = [*self.tensors.values(), *["*"] * bool(attrs), *attrs]
+        self.text = f"({', '.join(parameters)}) -> {returned}"
+        self.keyed_text = f"({', '.join(['Tensor? oploom_key', *parameters])}) -> {returned}"
 
     def attrs(self, given: dict[str, Any]) -> dict[str, Any]:
         """Keyword arguments as PyTorch passes them, made into those that the function takes."""

@@ -1,6 +1,7 @@
 """Running on tensors, and inferring shapes for fake ones."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,13 @@ import oploom as ol
 
 from ._derivatives import Derivatives, Flat
 
+Types = Sequence[tuple[torch.Size, torch.dtype]]
+
 
 def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Both directions share memory. On a card, DLPack orders PyTorch's stream before oploom's."""
     for tensor in tensors:
-        _dtype(tensor)
+        _dtype(tensor.dtype)
     if (device := _device(tensors)).type == "cpu":
         return list(map(torch.from_numpy, derivatives.compiled(which, None)(*(t.numpy(force=True) for t in tensors))))
     if device.type != "cuda":
@@ -33,19 +36,43 @@ def _device(tensors: Sequence[torch.Tensor]) -> torch.device:
     return devices.pop() if devices else torch.device("cpu")
 
 
-def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Dynamic sizes stay dynamic if each output axis is one of them. Otherwise PyTorch guards on their values."""
+def draws(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether the function uses its key, which is the first of the tensors."""
+    types = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
+    if any(isinstance(size, torch.SymInt) for shape, _ in types for size in shape):
+        return _draws.__wrapped__(derivatives, which, types)
+    return _draws(derivatives, which, types)
+
+
+@functools.lru_cache(maxsize=4096)
+def _draws(derivatives: Derivatives, which: str, types: Types) -> bool:
+    block, _ = _traced(derivatives.traceable(which), types)
+    return block.args[0] in block.reads()
+
+
+def _traced(function: Flat, types: Types) -> tuple[ol.BlockDesc, dict[str, Any]]:
+    """The function's block, and PyTorch's size for each of its symbols.
+
+    Dynamic sizes stay dynamic if each output axis is one of them. Otherwise PyTorch guards on their values.
+    """
     symbols: dict[str, tuple[str, Any]] = {}
 
     def symbolic(size: Any) -> Any:
         return size if isinstance(size, int) else symbols.setdefault(str(size), (f"s{len(symbols)}", size))[0]
 
-    specs = None
+    def traced(as_dim: Any) -> ol.BlockDesc:
+        return ol.trace_block(function, [ol.Spec(map(as_dim, shape), _dtype(dtype)) for shape, dtype in types])[0]
+
     with contextlib.suppress(ol.OploomError):
-        specs = _inferred(function, tensors, symbolic)
-    sizes = dict(symbols.values())
-    if specs is None or not all(isinstance(n, int) or str(n) in sizes for spec in specs for n in spec.shape):
-        specs = _inferred(function, tensors, int)
+        block, sizes = traced(symbolic), dict(symbols.values())
+        if all(isinstance(n, int) or str(n) in sizes for name in block.results for n in block.spec(name).shape):
+            return block, sizes
+    return traced(int), {}
+
+
+def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    block, sizes = _traced(function, [(tensor.shape, tensor.dtype) for tensor in tensors])
+    specs = list(map(block.spec, block.results))
     if any(spec.symbols - sizes.keys() for spec in specs):
         raise ol.OploomError("a size that depends on the data cannot be traced by PyTorch")
     return [
@@ -56,10 +83,5 @@ def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     ]
 
 
-def _inferred(function: Flat, tensors: Sequence[torch.Tensor], as_dim: Any) -> list[ol.Spec]:
-    block, _ = ol.trace_block(function, [ol.Spec(map(as_dim, tensor.shape), _dtype(tensor)) for tensor in tensors])
-    return list(map(block.spec, block.results))
-
-
-def _dtype(tensor: torch.Tensor) -> np.dtype[Any]:
-    return ol.Spec((), str(tensor.dtype).removeprefix("torch.")).dtype
+def _dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    return ol.Spec((), str(dtype).removeprefix("torch.")).dtype

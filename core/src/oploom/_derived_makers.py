@@ -69,7 +69,7 @@ class FunctionMaker(_BlockMaker):
             elif parameter.default is parameter.empty:
                 offered = [*(source.replace(GRAD, "_grad") for source in sources), *self.attrs, "op"]
                 raise OploomError(f"the gradient function asks for {name!r}. {suggest(name, offered)}")
-        with Trace(block) as trace:
+        with Trace(block, "gradient") as trace:
             grads = self._flattened(self._function(**arguments), [slot.many for slot in schema.inputs])
             return self._ops_from(block, known, [None if grad is None else trace.lift(grad).name for grad in grads])
 

@@ -32,7 +32,7 @@ def draw_identity() -> list[Any]:
     if not traces:
         return next_step()
     root = traces[-1]
-    if root.role == "op":
+    if root.role in ("op", "gradient"):
         raise OploomError(
             "an op must be pure, so a draw inside it needs a key: take one as an input, from `random.key()`"
         )

@@ -44,7 +44,7 @@ class Scope(MutableMapping[str, Array], Watchable):
     """Arrays by name. A name that is missing here is looked up in the parent; assignment is always local.
 
     An array that you put in or take out stays yours: later runs never write to it. State stays on the device that
-    last used it, and reading it gives a NumPy array. A mistyped name is refused, at the latest by the next run.
+    last used it until it is read, which gives a NumPy array. A mistyped name is refused, at the latest by the next run.
 
     Threads may share a scope. Runs that update it, or any scope with the same root, take turns. Other runs go side by
     side, and each sees the whole state as one update left it.
@@ -77,7 +77,7 @@ class Scope(MutableMapping[str, Array], Watchable):
             return value if type(value) is np.ndarray else as_array(value)
         with self._runs.get().lock:
             if type(value := holder._values[name]) is not np.ndarray:
-                return as_array(value)
+                value = holder._values[name] = as_array(value)  # It moves to the host, or writes to it would be lost.
             holder._unshared.discard(name)
             return value
 

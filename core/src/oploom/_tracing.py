@@ -31,7 +31,7 @@ class Trace:
     def __init__(
         self,
         block: BlockDesc,
-        role: Literal["function", "op", "loop"] | None = None,
+        role: Literal["function", "op", "gradient", "loop"] | None = None,
         *,
         parent: Trace | None = None,
         program: ProgramDesc | None = None,

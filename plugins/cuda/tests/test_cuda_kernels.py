@@ -206,3 +206,11 @@ def test_an_array_of_more_than_2_to_the_31_elements(cuda, cupy):
     x[-1] = 5
     y, position = ol.jit(lambda x: (x + 1, xp.argmax(x + 1)), cuda)(x)
     assert (int(y[-1]), int(y[-2]), int(position)) == (6, 1, 2**31 + 7)
+
+
+def test_long_sums_do_not_drift(cuda, monkeypatch):
+    """With as few threads for each total as a large array of columns leaves."""
+    lower(monkeypatch, _loops, RESIDENT_THREADS=1)
+    x = np.full((4000, 2), 0.1, np.float32)
+    totals, running = ol.jit(lambda x: (xp.sum(x, axis=0), xp.cumulative_sum(x[:1000], axis=0)), cuda)(x)
+    np.testing.assert_allclose([totals / 4000, running[-1] / 1000], x[:2], rtol=1.5e-6)

@@ -169,3 +169,10 @@ def test_draws_can_be_made_to_follow_from_a_key(device):
     drawn = ol.jit(noise, device)
     assert len({*drawn(np.int64(1)), *drawn(np.int64(2))}) == 18
     np.testing.assert_array_equal(drawn(np.int64(1)), noise(np.int64(1)))
+
+
+def test_a_gradient_function_needs_a_key_to_draw():
+    """It would otherwise draw once, when it is traced."""
+    noisy = ol.composite(name="noisy", grad=lambda out_grad: out_grad * xp.random.uniform(()))(lambda x: x)
+    with pytest.raises(ol.OploomError, match="needs a key"):
+        ol.grad(noisy)(np.float32(1))

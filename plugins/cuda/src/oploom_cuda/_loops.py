@@ -91,7 +91,7 @@ def add_reduction(tasks: Tasks, kernel: LoopKernel, operands: Sequence[Operand])
 
     # A thread adds its terms up in runs, since one long chain of additions would drift.
     apart = parts * sharers
-    span = min(apart * max(_LONGEST_CHAIN, math.isqrt(length // apart)), length)
+    span = min(apart * max(_LONGEST_CHAIN, math.isqrt(length // apart) + 1), length)
 
     def declared(prefix: str) -> str:
         return " ".join(f"{register_type(t)} {prefix}{n} = {constant(neutral(s.mode, t), t)};" for n, s, t in totals)

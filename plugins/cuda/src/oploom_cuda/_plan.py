@@ -1,5 +1,6 @@
 """A compiled block. A run returns when the card has finished it, so its results are ready on any stream."""
 
+import contextlib
 import functools
 import os
 import warnings
@@ -16,6 +17,7 @@ from ._assemble import Assembly
 from ._bindings import ON_HOST, Bindings
 from ._card import Card, Workspace
 from ._commands import FIRST_FREE, Run, run_all, with_graphs
+from ._interrupts import ctrl_c_held, last_launches
 from ._tasks import ALIGNMENT
 
 _warned: set[str] = set()
@@ -98,9 +100,13 @@ class CudaPlan:
         slots = [0, workspace.address, arena, *outside]
         slots += [0] * (self._assembly.slots - FIRST_FREE - len(outside))
         run = Run(card, stream, workspace, slots, self._functions, self._assembly.sources, bindings.graphs)
-        run_all(self._timed().commands if ol.Profile.active() else self._commands, run)
-        for position, target in targets.items():
-            card.copy(target, outside[position], sizes[position], stream)
+        commands = self._timed().commands if ol.Profile.active() else self._commands
+        last = last_launches(commands)
+        run_all(commands[:last], run)
+        with ctrl_c_held() if self._donated else contextlib.nullcontext():
+            run_all(commands[last:], run)
+            for position, target in targets.items():
+                card.copy(target, outside[position], sizes[position], stream)
         run.wait()
         workspace.clean = True
         return results

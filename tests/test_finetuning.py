@@ -1,5 +1,9 @@
 """What fine-tuning needs of any program, whichever format it came from."""
 
+import json
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit, log_softmax
@@ -196,3 +200,77 @@ def test_an_array_that_could_fill_two_inputs_fills_neither():
     program = ol.trace(lambda **x: (x["a.1"] - x["a:1"]) @ ol.parameter("w", W), **inputs)
     with pytest.raises(ol.OploomError, match=r"lacks the array 'a\.1', 'a:1'"):
         first_loss(program, {"a_1": X, "y": X @ W}, "mse")
+
+
+def test_the_command_keeps_the_dynamic_axis_of_a_file_that_a_function_calls(cli, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    inputs = {"x": "float32[n,t,4]", "mask": "float32[n,t]"}
+    ol.save(ol.trace(lambda x, mask: x @ ol.parameter("w", W) * mask[..., None], **inputs), tmp_path / "inner.onnx")
+    (tmp_path / "net.py").write_text(
+        "import oploom as ol, oploom_math as xp, oploom_nn as nn\n"
+        "def model(x, mask):\n"
+        f"    features = ol.load({str(tmp_path / 'inner.onnx')!r})(x, mask)['out']\n"
+        "    return nn.layers.linear(xp.mean(features, axis=1), 2, name='head')\n"
+    )
+    np.savez(tmp_path / "data.npz", x=X.reshape(4, 4, 4), mask=np.ones((4, 4)), y=[0, 1, 1, 0])
+    cli("train", "net.py:model", "data.npz", "--loss", "cross_entropy", "--device", "numpy", "-o", "t.onnx")
+    state, x = ol.load(tmp_path / "t.onnx").state, X.reshape(2, 8, 4)
+    (found,) = runtime.InferenceSession(tmp_path / "t.onnx").run(None, {"x": x, "mask": np.ones((2, 8), "f")})
+    np.testing.assert_allclose(found, (x @ state["w"]).mean(1) @ state["head.weight"] + state["head.bias"], atol=1e-5)
+
+
+def convolved(x):
+    return layers.conv(x, 2, 3, padding=1, name="conv")
+
+
+@pytest.mark.parametrize(
+    ("features", "free"),
+    [
+        (lambda x: xp.mean(convolved(x), axis=(2, 3)), [False, True, True]),
+        (lambda x: nn.adaptive_avg_pool(nn.max_pool(convolved(x), size=2), size=1)[..., 0, 0], [False, True, True]),
+        (lambda x: xp.reshape(convolved(x), (x.shape[0], -1)), [False, False, False]),
+        (lambda x: xp.mean(x @ ol.parameter("w", W), axis=(1, 2)), [True, True, False]),
+        (lambda x: xp.mean(x + np.arange(x.shape[2], dtype="f")[:, None], axis=(2, 3)), [False, False, True]),
+        (lambda x: xp.mean(nn.adaptive_avg_pool(x, size=3), axis=(2, 3)), [False, True, True]),
+        (lambda x: xp.mean(nn.resize(x, scale=1.5, mode="linear"), axis=(2, 3)), [False, True, True]),
+    ],
+)
+def test_an_axis_stays_free_wherever_the_function_allows(features, free, tmp_path):
+    def function(x):
+        return layers.linear(features(x), 1, name="head")
+
+    data = {"x": X.reshape(2, 2, 4, 4), "y": X[:2, :1]}
+    program = fit(function, data, loss="mse", optimizer=SGD(0), epochs=1, device="numpy").program
+    assert [not isinstance(size, int) for size in program.inputs["x"].shape[1:]] == free
+    x = RNG.normal(size=(3, *np.where(free, [3, 6, 10], [2, 4, 4]))).astype("f")
+    wanted = run(ol.trace(function, x=x), x=x)
+    np.testing.assert_allclose(run(program, x=x), wanted, atol=1e-6)
+    ol.save(program, tmp_path / "m.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "m.onnx")
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], wanted, atol=1e-5)
+
+
+def test_validation_data_may_have_another_length():
+    data, other = ({"x": X.reshape(-1, length, 4), "y": X.reshape(-1, length, 4)[..., :3]} for length in (2, 8))
+    options = {"loss": "mse", "optimizer": SGD(0), "epochs": 1, "device": "numpy"}
+    (row,) = fit(lambda x: x @ ol.parameter("w", W), data, validation=other, **options).history
+    assert (row["loss"], row["val_loss"]) == pytest.approx([np.mean((X @ W - X[:, :3]) ** 2)] * 2, rel=1e-5)
+
+
+@pytest.mark.models
+def test_magika_is_tuned_from_the_shell_with_the_right_loss(cli, tmp_path):
+    session = pytest.importorskip("onnxruntime").InferenceSession
+    fetched = runpy.run_path(Path(__file__).with_name("real_models.py"))["path"]
+    path, texts = (
+        fetched("magika.onnx"),
+        [Path(module.__file__).read_bytes() for module in (np, pytest, xp, nn)],
+    )
+    feed = {"bytes": np.array([list(text[:1024] + text[-1024:]) for text in texts], np.int32)}
+    (before,) = session(path).run(None, feed)
+    rows, labels = np.arange(4), np.argsort(before)[:, -2]  # its second guesses
+    np.savez(tmp_path / "data.npz", labels=labels, **feed)
+    options = ["--loss", "cross_entropy", "--epochs", "3", "--log", "log.jsonl", "-o", "tuned.onnx"]
+    cli("train", str(path), "data.npz", *options)
+    first = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[0])["loss"]
+    assert first == pytest.approx(-np.log(before[rows, labels]).mean(), rel=1e-4)
+    assert -np.log(session(tmp_path / "tuned.onnx").run(None, feed)[0][rows, labels]).mean() < first / 2

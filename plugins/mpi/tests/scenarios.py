@@ -108,6 +108,44 @@ def own_loop(model, device):
     return {**executor.scope, "losses": losses}
 
 
+def weighted(x, labels):
+    """Several means, each with its own count, a root, a sum, and a term with no examples in it."""
+    weight = ol.parameter("w", X[0, :4, :3])
+    out, mask = x @ weight, xp.astype(labels > 0, np.float32)
+    entropy = nn.cross_entropy(out, labels, np.float32([0.2, 1, 5]), label_smoothing=0.1)
+    masked = xp.sum(out[..., 0] ** 2 * mask) / xp.sum(mask)
+    rest = xp.sqrt(xp.mean(out**2)) + 0.01 * xp.sum(out[..., 1]) + 0.1 * xp.sum(weight**2)
+    return {"loss": entropy + masked + rest, "masked": masked}
+
+
+def half(x, labels):
+    out = xp.astype(x, np.float16) @ ol.parameter("w", X[0, :4, :3].astype(np.float16))
+    return {"loss": nn.cross_entropy(xp.astype(out, np.float32), labels)}
+
+
+def normalised(x, labels):
+    """Three examples at most go to one rank, as two would leave one of them alone."""
+    return {"loss": xp.mean((layers.batch_norm(x[:, 0], name="norm") - x[:, 1]) ** 2)}
+
+
+def on_sequences(model, size, *, with_fit):
+    labels = np.random.default_rng(1).choice([0, 1, 2, -100, -100], (22, 5))
+    labels[:4] = labels[7:14] = -100  # rank 0's share of one batch, and the whole of the next
+    if with_fit:
+        data = {"x": X, "labels": labels}
+        return trained(model, data, loss=None, batch_size=size, shuffle=False, validation=data)
+
+    def step(x, labels):
+        MOMENTUM.minimize((outputs := model(x, labels))["loss"])
+        return outputs
+
+    program = mpi.data_parallel(ol.trace(step, x="float32[batch,5,4]", labels="int64[batch,5]"))
+    program.verify()
+    executor = ol.Executor("numpy")
+    rows = [executor.run(program, {"x": X[n : n + size], "labels": labels[n : n + size]}) for n in range(0, 22, size)]
+    return {**executor.scope, **{name: [row[name] for row in rows] for name in rows[0]}}
+
+
 def small_buckets():
     usual, _buckets._BUCKET_BYTES = _buckets._BUCKET_BYTES, 100
     try:
@@ -129,6 +167,11 @@ SCENARIOS = {
     "unseeded_weights": unseeded_weights,
     "running_mean": running_mean,
     "small_buckets": small_buckets,
+    "weighted": lambda: on_sequences(weighted, 7, with_fit=True),
+    "normalised": lambda: on_sequences(normalised, 2, with_fit=True),
+    "own_loop_weighted": lambda: on_sequences(weighted, 7, with_fit=False),
+    "own_loop_half": lambda: on_sequences(half, 7, with_fit=False),
+    "own_loop_normalised": lambda: on_sequences(normalised, 3, with_fit=False),
     "own_loop": lambda: own_loop(classifier, "cpu"),
     "own_loop_noisy": lambda: own_loop(noisy, "numpy"),
 }

@@ -380,10 +380,18 @@ def layered(x, training):
 def test_a_checkpoint_of_format_1_from_another_release_resumes(path):
     """The file must never be made again. It holds a schedule, Adam, dropout and batch norm, in their second epoch."""
     shutil.copy(Path(__file__).parent / "data/format-1-adam.ckpt", path)
-    resumed, whole = train(layered, checkpoint=path, resume=True), train(layered)
-    for name, value in whole.program.state.items():
-        np.testing.assert_allclose(resumed.program.state[name], value, rtol=1e-4, atol=1e-6, err_msg=name)
-    assert [row["loss"] for row in resumed.history] == pytest.approx([row["loss"] for row in whole.history], rel=1e-4)
+    with pytest.raises(KeyboardInterrupt, match="step 4 of epoch 2"):
+        train(layered, checkpoint=path, resume=True, stop_at=1)
+    # The first values of each, when the release that wrote the format takes that step.
+    stepped = {
+        "w": [0.459238, -0.0624288, 0.305002, -0.414118],
+        "norm.weight": [0.763046, 0.673549, 1.10786, 0.834469],
+        "norm.var": [0.97412, 0.813784, 1.03607, 1.30476],
+    }
+    for name, values in stepped.items():
+        np.testing.assert_allclose(_checkpoint.read(path).state[name].ravel()[:4], values, rtol=1e-5, err_msg=name)
+    losses = [row["loss"] for row in train(layered, checkpoint=path, resume=True).history]
+    assert len(losses) == 3 and losses[0] == pytest.approx(1.392293) and max(losses[1:]) < losses[0]
 
 
 def test_a_checkpoint_of_format_1_resumes(path):

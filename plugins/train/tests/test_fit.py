@@ -122,9 +122,7 @@ def test_a_fixed_batch_size_and_a_symbolic_sequence_length():
         assert fit(ol.trace(classifier, x="float32[4,2,2]"), sequences, **options).history[-1]["accuracy"] > 0.9
 
 
-def test_likely_oversights_get_a_warning():
-    with pytest.warns(RuntimeWarning, match="dropout stays on"):
-        fit(lambda x: line(nn.dropout(x)), {"x": X, "y": X[:, 0]}, loss="mse", epochs=1)
+def test_a_likely_oversight_gets_a_warning():
     with pytest.warns(RuntimeWarning, match="'x' holds integers"):
         fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.int32), "y": np.ones(4)}, loss="mse", epochs=1)
 
@@ -135,7 +133,7 @@ def test_warnings_point_at_the_call_of_fit():
     with pytest.warns(RuntimeWarning) as caught:
         fit(program, {"x": X[:5], "y": X[:5, 0]}, **options)
         fit(lambda x: line(x / 255), {"x": np.ones((4, 2), np.int32), "y": np.ones(4)}, **options)
-    assert [warning.filename for warning in caught] == [__file__] * 3
+    assert [warning.filename for warning in caught] == [__file__] * 2
 
 
 def test_a_generator_freezes_what_it_names_in_a_run_with_a_checkpoint(tmp_path):

@@ -9,7 +9,7 @@ import safetensors.numpy
 import oploom as ol
 import oploom_nn as nn
 from oploom.inputs import Rows, read_data
-from oploom_train import Adam, _examples, _reading, fit
+from oploom_train import SGD, Adam, _examples, _reading, fit
 from oploom_train._order import permuted
 
 X = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
@@ -37,8 +37,9 @@ def test_accumulated_batches_follow_one_large_batch(device):
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_a_step_with_every_label_ignored_never_takes_the_last_steps_gradients(accumulate):
     labels = np.where(np.arange(50) < 24, DATA["labels"], -100)
-    with pytest.raises(ol.OploomError, match=f"NaN at step {2 // accumulate + 1} of epoch 1"):
-        weights(DATA | {"labels": labels}, shuffle=False, accumulate=accumulate)
+    options = {"shuffle": False, "accumulate": accumulate, "optimizer": SGD(0.1)}
+    counted = {name: array[:24] for name, array in DATA.items()}
+    np.testing.assert_array_equal(weights(DATA | {"labels": labels}, **options), weights(counted, **options))
 
 
 def test_validation_is_a_mean_over_the_labels_that_count():

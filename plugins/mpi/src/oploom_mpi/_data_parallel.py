@@ -15,9 +15,9 @@ from ._ranks import current
 def data_parallel(program: ol.ProgramDesc, *, batch: str = "batch") -> ol.ProgramDesc:
     """A program for this rank, with rank 0's initial state. Feed every rank the whole batch, and each takes its share.
 
-    The parameters' gradients, the floating-point scalar outputs and any other state that moves with the data are
-    averaged over the ranks, by their numbers of examples. `batch` names the dimension that counts those. A process that
-    is alone gets the program back as it is.
+    The parameters' gradients and the floating-point scalar outputs are those of the whole batch. Other state that moves
+    with the data is averaged over the ranks, by their numbers of examples. `batch` names the dimension that counts
+    those. A process that is alone gets the program back as it is.
     """
     if not isinstance(program, ol.ProgramDesc):
         raise ol.OploomError(f"data_parallel takes a program, from `trace` or `load`; got {type(program).__name__}")
@@ -43,14 +43,12 @@ class _Rewrite:
     """
 
     def __init__(self, program: ol.ProgramDesc, ranks: Ranks, batch: str) -> None:
-        self._source, self._ranks, self._batch = program, ranks, batch
         total = dims.Symbol(batch)
-        self._count = (total + ranks.size - 1 - ranks.rank) // ranks.size
+        start, self._count = ranks.share_of(program, total)
         # A rank with no examples runs on another's, with a weight of 0, so that it meets the others' collectives.
-        self._size = dims.maximum(self._count, 1)
-        self._start = dims.minimum(
-            total // ranks.size * ranks.rank + dims.minimum(total % ranks.size, ranks.rank), total - 1
-        )
+        self._size, self._start = dims.maximum(self._count, 1), dims.minimum(start, total - 1)
+        program = ranks.as_one_batch(program, total, dims.Symbol("share_of"))
+        self._source, self._ranks, self._batch = program, ranks, batch
         block = ranks.share_draws(program.block, [batch], dims.Symbol("share_start"), dims.Symbol("share_of"))
         self._block = block.specialize({batch: self._size, "share_start": self._start, "share_of": total})
         self._program = program.clone()

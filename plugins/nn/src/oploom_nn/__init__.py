@@ -11,6 +11,7 @@ from ._dropout import dropout
 from ._dropout import dropout_op as dropout_op
 from ._linear import embedding, linear
 from ._losses import binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div, mse_loss
+from ._mode import default_mode as default_mode
 from ._norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from ._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from ._pooling import first_max as first_max

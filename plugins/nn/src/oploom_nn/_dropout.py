@@ -1,11 +1,14 @@
 """Dropout."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+
+from ._mode import mode
 
 
 def _reference(x: Any, key: Any, training: Any, rate: float) -> Any:
@@ -27,11 +30,14 @@ def dropout_op(x: ol.Var, key: ol.Var, training: ol.Var, *, rate: float) -> ol.V
     return xp.where(training, xp.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), 0), x)
 
 
-def dropout(x: ol.Operand, rate: float = 0.5, *, training: ol.Operand = True, key: ol.Operand | None = None) -> ol.Var:
+def dropout(
+    x: ol.Operand, rate: float = 0.5, *, training: ol.Operand | None = None, key: ol.Operand | None = None
+) -> ol.Var:
     """In training, zero each element with probability `rate` and scale the others up to keep the mean.
 
-    `training` is a bool or a model's boolean input. With no key, each run draws a new mask.
+    `training` defaults to the model's input of that name, or else to true. With no key, each run draws a new mask.
     """
-    return dropout_op(
-        xp.asarray(x), xp.random.key() if key is None else xp.asarray(key), xp.asarray(training), rate=rate
-    )
+    # This is `random.key()`, spelt out as its parts belong to the main block even in the body of a loop.
+    identity = ol.draw_identity() if key is None else []
+    key = functools.reduce(xp.random.fold_in, identity, xp.asarray(np.uint64(0))) if key is None else xp.asarray(key)
+    return dropout_op(xp.asarray(x), key, mode(training, x, *identity), rate=rate)

@@ -88,7 +88,7 @@ def cross_entropy(
     """The cross-entropy of unnormalised scores, whose classes lie along `axis`.
 
     Labels are class numbers, or probabilities shaped as the logits. `weight` has one value for each class. The mean
-    leaves out ignored labels, and is weighted. A label that is no class is an error.
+    leaves out ignored labels, is weighted, and is 0 if no label counts. A label that is no class is an error.
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
@@ -114,7 +114,8 @@ def cross_entropy(
         return _reduced(losses, reduction)
     wide = np.result_type(losses.dtype, np.float32)
     shares = xp.astype(counted, wide) if weight is None else xp.where(counted, xp.take(weight, index), 0)
-    return xp.astype(xp.sum(losses, dtype=wide) / xp.sum(shares, dtype=wide), losses.dtype)
+    total = xp.sum(shares, dtype=wide)
+    return xp.astype(xp.sum(losses, dtype=wide) / xp.where(total == 0, 1, total), losses.dtype)
 
 
 def _binary_samples(rng: Rng) -> list[Sample]:

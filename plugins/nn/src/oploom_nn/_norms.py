@@ -122,7 +122,7 @@ def batch_norm(
     """Standardise each channel of `[batch, channels, ...]`. Also returns the running statistics to keep.
 
     In `training` it uses the batch's own statistics, and moves the running ones `momentum` of the way towards them.
-    Otherwise it uses the running ones.
+    Otherwise it uses the running ones, as it does for a batch with one value in a channel, which has no variance.
     """
     if x.ndim < 2:
         raise ValueError("the input must be [batch, channels, ...]")
@@ -135,11 +135,11 @@ def batch_norm(
     def trained() -> tuple[ol.Var, ol.Var, ol.Var]:
         unbiased = xp.var(_widened(x), axis=axes) * (count / ol.dims.maximum(count - 1, 1))
         moved = [(mean, xp.mean(_widened(x), axis=axes)), (var, unbiased)]
-        empty = xp.asarray(count) == 0  # its statistics are NaN, which would stay for good
-        new_mean, new_var = (
-            xp.where(empty, old, xp.astype(old + momentum * (seen - old), old.dtype)) for old, seen in moved
-        )
+        new_mean, new_var = (xp.astype(old + momentum * (seen - old), old.dtype) for old, seen in moved)
         return _standardized(x, axes, eps), new_mean, new_var
 
-    out, new_mean, new_var = evaluated() if training is None else xp.cond(xp.astype(training, bool), trained, evaluated)
+    if training is None:
+        out, new_mean, new_var = evaluated()
+    else:
+        out, new_mean, new_var = xp.cond(xp.astype(training, bool) & (xp.asarray(count) > 1), trained, evaluated)
     return _scaled_by_channel(out, weight, bias), new_mean, new_var

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 import oploom as ol
-import oploom_math as xp
 
 from . import _convolution, _linear, _norms
 from ._common import Ints
+from ._mode import mode
 
 __all__ = ["batch_norm", "conv", "conv_transpose", "embedding", "group_norm", "layer_norm", "linear", "rms_norm"]
 
@@ -125,12 +125,17 @@ def group_norm(x: ol.Var, groups: int, *, name: str, eps: float = 1e-5) -> ol.Va
     return _norms.group_norm(x, weight, bias, groups=groups, eps=eps)
 
 
-def batch_norm(x: ol.Var, *, name: str, training: ol.Operand, momentum: float = 0.1, eps: float = 1e-5) -> ol.Var:
-    """Batch normalisation of `[batch, channels, ...]`. Each run in `training` updates `name.mean` and `name.var`."""
+def batch_norm(
+    x: ol.Var, *, name: str, training: ol.Operand | None = None, momentum: float = 0.1, eps: float = 1e-5
+) -> ol.Var:
+    """Batch normalisation of `[batch, channels, ...]`. Each run in `training` updates `name.mean` and `name.var`.
+
+    `training` defaults to the model's input of that name, or else to true.
+    """
     mean, var = (_filled(x, name, key, 1, value, trainable=False) for key, value in [("mean", 0), ("var", 1)])
     weight, bias = _filled(x, name, "weight", 1, 1), _filled(x, name, "bias", 1, 0)
     out, new_mean, new_var = _norms.batch_norm(
-        x, mean, var, weight, bias, xp.asarray(training), momentum=momentum, eps=eps
+        x, mean, var, weight, bias, mode(training, x), momentum=momentum, eps=eps
     )
     ol.update(mean, new_mean)
     ol.update(var, new_var)

@@ -1,7 +1,8 @@
 """Cutting an epoch into steps, a step into batches, and a batch into the ranks' shares."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import oploom as ol
@@ -20,6 +21,9 @@ class Share(NamedTuple):
     step: ol.Array | None
     """With a step's last batch, the numbers of all the step's examples."""
 
+    preview: bool = False
+    """Whether this is from a first look at the step's batches, which then come again."""
+
 
 class Batches(NamedTuple):
     size: int
@@ -27,21 +31,34 @@ class Batches(NamedTuple):
     divisible: bool
     """Whether the model takes a part of a batch. If not, the ranks take whole batches in turn."""
 
+    normalised: bool
+    """Whether the model takes statistics of its batch, so that no example is to be trained on alone."""
+
     def step_count(self, examples: Examples) -> int:
         return -(-examples.count // (self.size * self.in_a_step))
 
-    def shares(self, examples: Examples, ranks: Ranks, key: str, skip: int) -> Iterator[Share]:
-        """Those of an epoch that `key` shuffles, after `skip` steps."""
+    def shares(
+        self, examples: Examples, ranks: Ranks, key: str, skip: int, previewed: Collection[str] | None
+    ) -> Iterator[Share]:
+        """Those of an epoch that `key` shuffles, after `skip` steps. A preview reads the inputs in `previewed`."""
+        lent = (self.size - 1) // 2 if self.normalised else 0  # which makes the last two batches even
 
-        def read() -> Iterator[Share]:
-            for step in examples.groups(self.size * self.in_a_step, key, skip):
-                for turn, first in enumerate(range(0, len(step), self.size)):
-                    batch = step[first : first + self.size]
-                    start, stop = self._span(len(batch), turn, ranks)
-                    feed = examples.read(batch[start:stop]) if start < stop else {}
-                    yield Share(feed, start, len(batch), step if first + self.size >= len(step) else None)
+        def of_a_step(
+            step: ol.Array, read: Callable[[ol.Array], dict[str, ol.Array]], preview: bool
+        ) -> Iterator[Share]:
+            ends = [end - lent * (end == len(step) - 1) for end in range(self.size, len(step), self.size)] + [len(step)]
+            for turn, (first, end) in enumerate(itertools.pairwise([0, *ends])):
+                start, stop = self._span(end - first, turn, ranks)
+                feed = read(step[first + start : first + stop]) if start < stop else {}
+                yield Share(feed, start, end - first, step if end == len(step) else None, preview)
 
-        return prefetched(read()) if examples.mapped else read()
+        def of_the_epoch() -> Iterator[Share]:
+            for step in examples.groups(self.size * self.in_a_step, key, skip, lent):
+                if previewed is not None:
+                    yield from of_a_step(step, functools.partial(examples.read_only, previewed), preview=True)
+                yield from of_a_step(step, examples.read, preview=False)
+
+        return prefetched(of_the_epoch()) if examples.mapped else of_the_epoch()
 
     def in_turn(self, examples: Examples, ranks: Ranks) -> Iterator[dict[str, ol.Array]]:
         """The feeds that fall to this rank in a pass that takes no steps. None is larger than a share of a batch."""
@@ -52,6 +69,9 @@ class Batches(NamedTuple):
     def _span(self, count: int, turn: int, ranks: Ranks) -> tuple[int, int]:
         if not self.divisible:
             return 0, count if turn % ranks.size == ranks.rank else 0
-        each, spare = divmod(count, ranks.size)
+        working = max(min(ranks.size, count // 2), 1) if self.normalised else ranks.size
+        if ranks.rank >= working:
+            return 0, 0
+        each, spare = divmod(count, working)
         start = ranks.rank * each + min(ranks.rank, spare)
         return start, start + each + (ranks.rank < spare)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -94,11 +94,14 @@ class Examples:
             warnings.warn(message, RuntimeWarning, stacklevel=5)
         self.count -= spare
 
-    def groups(self, size: int, key: str = "", skip: int = 0) -> Iterator[ol.Array]:
-        """The examples' numbers, `size` at a time and shuffled if there is a `key`. The last group may be short."""
-        return itertools.islice(self._groups(size, key), skip, None)
+    def groups(self, size: int, key: str = "", skip: int = 0, lent: int = 0) -> Iterator[ol.Array]:
+        """The examples' numbers, `size` at a time and shuffled if there is a `key`.
 
-    def _groups(self, size: int, key: str) -> Iterator[ol.Array]:
+        The last group may be short. If it would have one example alone, it takes `lent` more from the one before.
+        """
+        return itertools.islice(self._groups(size, key, lent), skip, None)
+
+    def _groups(self, size: int, key: str, lent: int) -> Iterator[ol.Array]:
         waiting, left = np.empty(0, np.int64), self.count
         for start in range(0, self._total, _ORDERED_AT_ONCE):
             numbers = np.arange(start, min(start + _ORDERED_AT_ONCE, self._total))
@@ -107,7 +110,7 @@ class Examples:
                 places = permuted(numbers, self._total, self._split_key)
                 numbers = numbers[(self._kept.start <= places) & (places < self._kept.stop)]
             waiting = np.concatenate([waiting, numbers])
-            while left and len(waiting) >= (taken := min(size, left)):
+            while left and len(waiting) >= (taken := size - lent if left == size + 1 else min(size, left)):
                 yield waiting[:taken]
                 waiting, left = waiting[taken:], left - taken
 
@@ -115,6 +118,17 @@ class Examples:
         """Those examples, as a feed."""
         arrays = {source: rows[numbers] for source, rows in self._rows.items()}
         return {name: _cast(source, arrays[source], spec) for name, (source, spec) in self._inputs.items()}
+
+    def read_only(self, names: Collection[str], numbers: ol.Array) -> dict[str, ol.Array]:
+        """A feed in which the inputs that are not named have only their shapes."""
+        feed = {}
+        for name, (source, spec) in self._inputs.items():
+            if name in names:
+                feed[name] = _cast(source, self._rows[source][numbers], spec)
+            else:
+                shape = _cast(source, self._rows[source].array[:0], spec).shape
+                feed[name] = np.broadcast_to(np.zeros((), spec.dtype), (len(numbers), *shape[1:]))
+        return feed
 
     def not_finite(self) -> str:
         """A sentence on the first NaN or infinity in the arrays, if there is one."""

@@ -14,15 +14,18 @@ import oploom as ol
 from ._batches import Batches
 from ._claims import claimed
 from ._examples import Data, Examples, as_arrays, fixed_batch_size
+from ._freezing import as_patterns, normalised_by_the_batch
 from ._identity import Identity
 from ._loop import Loop
-from ._objective import TARGET, Loss, with_loss
-from ._optimizers import Adam, Optimizer, as_patterns
+from ._losses import Loss
+from ._objective import Objective, objective_of
+from ._optimizers import Adam, Optimizer
 from ._options import Options
 from ._ranks import Ranks, current_ranks
 from ._saving import FileSaver, Saver
-from ._sources import USUAL_TARGETS, Model, traced
-from ._steps import SplitSteps, WholeSteps
+from ._sources import Model, traced
+from ._steps import SplitSteps, Steps, WholeSteps
+from ._summary import summary
 
 
 class FitResult(NamedTuple):
@@ -32,7 +35,7 @@ class FitResult(NamedTuple):
     """The model with its trained state, ready to run or save."""
 
     history: list[dict[str, float]]
-    """For each epoch: `epoch`, `seconds`, `loss` and perhaps `accuracy`, and those two with `val_` before them."""
+    """For each epoch: `epoch`, `seconds`, `loss` and any other metrics, and those again with `val_` before them."""
 
 
 def fit(
@@ -47,6 +50,7 @@ def fit(
     validation: float | Mapping[str, Any] = 0.0,
     shuffle: bool = True,
     freeze: str | Sequence[str] = (),
+    unfreeze: str | Sequence[str] = (),
     prediction: str | None = None,
     target: str | None = None,
     device: str | ol.Device | None = None,
@@ -63,7 +67,8 @@ def fit(
     `cross_entropy`, `binary_cross_entropy`, `mse`, `huber`, `kl` or a function. With none, the model's own output
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
     for the steps and false for validation. The optimizer defaults to Adam, and takes a step every `accumulate` batches.
-    It leaves the parameters that match a pattern in `freeze`. `oploom.seed` decides all that is random.
+    It leaves the parameters that match a pattern in `freeze`, and trains the fixed tables that match one in `unfreeze`.
+    `oploom.seed` decides all that is random.
 
     The file `checkpoint` is written from time to time, or `checkpoint_every` so many steps, and on Ctrl-C. With
     `resume`, the run goes on from it if it is there. Under an MPI launcher the ranks share each batch and all return
@@ -79,7 +84,8 @@ def fit(
             accumulate=accumulate,
             validation=validation,
             shuffle=shuffle,
-            freeze=as_patterns(freeze),
+            freeze=as_patterns(freeze, "freeze"),
+            unfreeze=as_patterns(unfreeze, "unfreeze"),
             prediction=prediction,
             target=target,
             device=device,
@@ -98,23 +104,23 @@ def fit(
 def fit_program(model: ol.ProgramDesc, data: Data, options: Options, ranks: Ranks, *, own_weights: bool) -> FitResult:
     """`own_weights` is false for a traced function, whose initial weights may be drawn anew in each process."""
     validation = as_arrays(options.validation) if isinstance(options.validation, Mapping) else {}
-    objective, sources = with_loss(model, data, validation, options.loss, options.prediction, options.target)
-    if options.progress and ranks.rank == 0 and sources.get(TARGET) not in (None, options.target, *USUAL_TARGETS):
-        print(f"the target is {sources[TARGET]!r}, as no other array is left over", file=sys.stderr)
-    training, held_out = _examples(objective, sources, data, validation, options)
-    batches = _batches(objective, options, ranks)
+    objective = objective_of(model, data, validation, options, traced=not own_weights)
+    training, held_out = _examples(objective.program, objective.sources, data, validation, options)
+    batches = _batches(objective, training, options, ranks)
     if options.checkpoint is not None or ranks.size > 1:
         identity = Identity.of(objective, training, held_out, options)
     if ranks.size > 1:
         plan = {"the number of epochs": str(options.epochs), "checkpointing": "on" if options.checkpoint else "off"}
-        ranks.check_same(objective, identity.settings | identity.data | plan)
+        ranks.check_same(objective.program, identity.settings | identity.data | plan)
     steps = (WholeSteps if options.accumulate == ranks.size == 1 else SplitSteps)(objective, ranks, options)
+    if options.progress and ranks.rank == 0:
+        print(summary(objective, steps.trained), file=sys.stderr)
     saver = Saver()
     if options.checkpoint is not None:
-        path, parameters = Path(options.checkpoint), objective.parameters
+        path, parameters = Path(options.checkpoint), objective.program.parameters
         saver = FileSaver(path, identity, steps, ranks, options, own_weights=own_weights, parameters=parameters)
     history = Loop(training, held_out, batches, steps, saver, ranks, options).run()
-    return FitResult(_with_state(model, steps.state()), history)
+    return FitResult(_with_state(objective.model, steps), history)
 
 
 def _examples(
@@ -131,20 +137,25 @@ def _examples(
     return training, held_out
 
 
-def _batches(objective: ol.ProgramDesc, options: Options, ranks: Ranks) -> Batches:
-    fixed = fixed_batch_size(objective)
+def _batches(objective: Objective, training: Examples, options: Options, ranks: Ranks) -> Batches:
+    fixed = fixed_batch_size(objective.program)
+    size, normalised = fixed or options.batch_size, normalised_by_the_batch(objective.program.block)
+    firsts = {str(spec.shape[0]) for spec in objective.program.inputs.values() if spec.ndim}
+    if min(size, training.count) < 2 and any(spec.ndim == 2 and str(spec.shape[0]) in firsts for spec in normalised):
+        raise ol.OploomError("batch norm needs two or more examples in a batch; give it those, or freeze it")
     if fixed and options.accumulate < ranks.size and ranks.rank == 0:
         message = (
             f"the model takes batches of exactly {fixed}, which ranks cannot share, so {options.accumulate} of the "
             f"{ranks.size} have work. Accumulate a multiple of {ranks.size} batches to use them all."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
-    return Batches(fixed or options.batch_size, options.accumulate, divisible=not fixed)
+    return Batches(size, options.accumulate, divisible=not fixed, normalised=bool(normalised))
 
 
-def _with_state(model: ol.ProgramDesc, state: Data) -> ol.ProgramDesc:
+def _with_state(model: ol.ProgramDesc, steps: Steps) -> ol.ProgramDesc:
+    state = steps.state()
     trained = model.with_state({name: state.get(name, value) for name, value in model.state.items()})
-    for name in trained.parameters:
+    for name in steps.trained:
         if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
             raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")
     return trained

@@ -1,17 +1,22 @@
 """What makes a run the run that it is: all that a checkpoint, or another rank, must agree with."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import oploom as ol
+from oploom.inputs import MODE
 
 from ._examples import Data, Examples
 from ._facts import WHOLE, Facts, array_facts, differences, digest, interface_facts, op_facts
+from ._objective import Objective
+from ._optimizers import STATE
 from ._options import Options
 
 _SCHEDULE = "the schedule (which may depend on the number of epochs)"
+_UNFROZEN = "what is unfrozen"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Identity:
     ops: Facts
 
     @classmethod
-    def of(cls, objective: ol.ProgramDesc, training: Examples, held_out: Examples | None, options: Options) -> Self:
+    def of(cls, objective: Objective, training: Examples, held_out: Examples | None, options: Options) -> Self:
         sets = {"the array": training}
         if held_out and isinstance(options.validation, Mapping):
             sets["the validation array"] = held_out
@@ -32,8 +37,9 @@ class Identity:
         for kind, examples in sets.items():
             for name, array, spec in examples.arrays():
                 data |= array_facts(f"{kind} {name!r}", array, spec.dtype)
-        ops = op_facts(objective) | _schedule_facts(options)
-        return cls(ol.__version__, _settings(options), interface_facts(objective), data, _weights(objective.state), ops)
+        program = objective.program
+        ops = op_facts(program) | _schedule_facts(options) | {_fixed(name): "there" for name in objective.choice.fixed}
+        return cls(ol.__version__, _settings(options), interface_facts(program), data, _weights(program.state), ops)
 
     def as_mended(self, now: Self) -> Self:
         """With what may cure a run that diverged as it is `now`: the optimizer's settings, and the data's values."""
@@ -49,7 +55,8 @@ class Identity:
         # A later release may have more settings, and may trace the same function to other ops.
         pairs = [(saved.settings, {name: self.settings.get(name, "absent") for name in saved.settings})]
         data = {name: fact for name, fact in self.data.items() if name in saved.data or not name.startswith(WHOLE)}
-        pairs += [(saved.model, self.model), (saved.data, data)]
+        mode = {name: fact for name, fact in self.model.items() if name == f"the input {MODE!r}"}  # `fit` may add it.
+        pairs += [(mode | saved.model, self.model), (saved.data, data)]
         if own_weights and saved.weights != self.weights:  # The run may have saved its result over its model.
             reached = _weights(state)
             accepted = {name: fact for name, fact in self.weights.items() if fact == reached.get(name)}
@@ -58,7 +65,21 @@ class Identity:
         for old, new in pairs:
             if found := differences(old, new, *places):
                 return found
-        return differences(saved.ops, self.ops, *places)[:1] if saved.release == self.release else []
+        if trained := [name for name in state if _fixed(name) in self.ops and _was_trained(name, saved, state)]:
+            flags = " ".join(f"--unfreeze {shlex.quote(name)}" for name in trained)
+            return [f"it trained what are now fixed tables, and resumes with {flags}, or unfreeze={trained!r}"]
+        same_release = saved.release == self.release and _UNFROZEN in saved.settings
+        return differences(saved.ops, self.ops, *places)[:1] if same_release else []
+
+
+def _fixed(name: str) -> str:
+    return f"the fixed table {name!r}"
+
+
+def _was_trained(name: str, saved: Identity, state: Data) -> bool:
+    """An optimizer has state for it, or it has moved."""
+    slots = (f"{STATE}{slot}.{name}" for slot in ("mean", "square", "velocity", "residue"))
+    return any(slot in state for slot in slots) or not _weights({name: state[name]}).items() <= saved.weights.items()
 
 
 def _weights(state: Data) -> Facts:
@@ -76,6 +97,7 @@ def _settings(options: Options) -> Facts:
         "shuffling": "on" if options.shuffle else "off",
         "the seed": options.seed,
         "what is frozen": ", ".join(sorted(options.freeze)) or "nothing",
+        _UNFROZEN: ", ".join(sorted(options.unfreeze)) or "nothing",
     }
     for name in (field.name for field in dataclasses.fields(optimizer) if field.name != "schedule"):
         value = getattr(optimizer, name)

@@ -1,9 +1,11 @@
 """The loop over epochs and steps."""
 
+import functools
 import math
 import time
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 import oploom as ol
 
@@ -12,7 +14,7 @@ from ._checkpoint import Position
 from ._examples import Examples
 from ._options import Options
 from ._ranks import Ranks
-from ._reporting import progress_bar, write_log
+from ._reporting import Advance, progress_bar, write_log
 from ._saving import DivergedError, Saver
 from ._steps import Steps
 
@@ -49,44 +51,36 @@ class Loop:
             self.saver.save(position)
         return position.history
 
-    def _epoch(self, position: Position, advance: Callable[[int, float, int], None]) -> dict[str, float]:
-        start = time.perf_counter() - position.seconds
+    def _epoch(self, position: Position, advance: Advance) -> dict[str, float]:
+        start, metrics = time.perf_counter() - position.seconds, self.steps.metrics
         key = f"epoch {self.options.seed} {position.epoch}" if self.options.shuffle else ""
-        for share in self.batches.shares(self.training, self.ranks, key, position.step):
-            metrics = self.steps.take(share)
-            if share.step is None:
+        so_far = functools.partial(metrics.of_an_epoch, position)
+        for share in self.batches.shares(self.training, self.ranks, key, position.step, self.steps.previewed):
+            if (taken := self.steps.take(share)) is None or share.step is None:
                 continue
             position.step += 1
-            if not math.isfinite(metrics["loss"]):
-                raise _diverged(metrics["loss"], position, self.training)
-            _add(position.sums, metrics, len(share.step))
-            position.examples += len(share.step)
+            if not math.isfinite(taken[0]):
+                raise _diverged(taken[0], position, self.training)
+            metrics.record(position, *taken, len(share.step))
             position.seconds = time.perf_counter() - start
-            advance(position.epoch, position.sums["loss"] / position.examples, len(share.step))
+            advance(position.epoch, so_far, len(share.step))
             self.saver.pause(position, stepped=True)
-        row = {"epoch": position.epoch} | {name: total / position.examples for name, total in position.sums.items()}
+        if (totals := metrics.recorded(position)) is not None:
+            metrics.check_counted(totals, "training")
         validation = self._validation(self.held_out, position) if self.held_out else {}
-        return row | validation | {"seconds": time.perf_counter() - start}
+        return {"epoch": position.epoch} | so_far() | validation | {"seconds": time.perf_counter() - start}
 
     def _validation(self, examples: Examples, position: Position) -> dict[str, float]:
-        mine: dict[str, float] = {}
+        metrics = self.steps.metrics
+        mine = np.zeros(metrics.size)
         for feed in self.batches.in_turn(examples, self.ranks):
             if self.saver.signal:
                 break
-            if weight := self.steps.weight(feed):
-                _add(mine, self.steps.evaluate(feed) | {"weight": 1}, weight)
+            mine += self.steps.evaluate(feed)
         self.saver.pause(position, stepped=False)
-        sums: dict[str, float] = {}
-        for theirs in self.ranks.gathered(mine, "the validation metrics"):
-            _add(sums, theirs, 1)
-        if not (counted := sums.pop("weight", 0)):
-            raise ol.OploomError("every label in the validation data is ignored, so there is no loss to take")
-        return {f"val_{name}": total / counted for name, total in sums.items()}
-
-
-def _add(sums: dict[str, float], metrics: Mapping[str, float], weight: int) -> None:
-    for name, value in metrics.items():
-        sums[name] = sums.get(name, 0.0) + value * weight
+        totals = np.sum(self.ranks.gathered(mine, "the validation metrics"), axis=0)
+        metrics.check_counted(totals, "validation")
+        return {f"val_{name}": value for name, value in metrics.of(totals).items()}
 
 
 def _diverged(loss: float, position: Position, examples: Examples) -> ol.OploomError:

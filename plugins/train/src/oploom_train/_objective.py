@@ -1,137 +1,132 @@
-"""From a model and its data to a program that computes a loss."""
+"""From a model, its data and the options to a program that computes a loss."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import contextlib
+from dataclasses import dataclass
 
 import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-import oploom_nn as nn
-from oploom.inputs import MODE
-from oploom_activations import log_softmax, sigmoid, softmax
+from oploom.inputs import MODE, cast_data
 
-from ._examples import Data, check_numeric, check_present
+from ._axes import sized_for
+from ._examples import Data, check_present, fixed_batch_size
+from ._freezing import Choice, choose, hold_statistics
+from ._logits import mend_losses
+from ._losses import LOSSES, TARGET, compare
+from ._mode import bind_mode
 from ._optimizers import STATE
-from ._reading import parts
-from ._scores import as_logits, class_axis, without_unit_axes
-from ._sources import input_sources, sole, target_name
-
-Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]
-
-LOSSES: dict[str, Callable[[ol.Var, ol.Var], ol.Var]] = {
-    "cross_entropy": nn.cross_entropy,
-    "binary_cross_entropy": nn.binary_cross_entropy_with_logits,
-    "mse": nn.mse_loss,
-    "huber": nn.huber_loss,
-    "kl": lambda logits, target: nn.kl_div(log_softmax(logits), target, reduction="batchmean"),
-}
-_LOGITS_OF = {"cross_entropy": softmax.type, "kl": softmax.type, "binary_cross_entropy": sigmoid.type}
-IGNORED = -100
-TARGET = "fit.target"
+from ._options import Options
+from ._parts import Split, split
+from ._probing import Probe
+from ._rewriting import downstream
+from ._sources import USUAL_TARGETS, input_sources, sole, target_name
+from ._widening import widen
 
 
-def with_loss(
-    model: ol.ProgramDesc, data: Data, held_out: Data, loss: Loss | None, chosen: str | None, target: str | None
-) -> tuple[ol.ProgramDesc, dict[str, str]]:
-    """A copy whose outputs are `loss` and perhaps `accuracy`, and the array in the data behind each of its inputs."""
-    program, sources = model.clone(), input_sources(model, data, target)
-    if f"{STATE}step" in program.state:
+@dataclass(frozen=True)
+class Objective:
+    model: ol.ProgramDesc
+    """The model to return, with its layers' modes bound."""
+
+    program: ol.ProgramDesc
+    """Its outputs are `parts`, those of `split` as one vector, and the batch's `loss`."""
+
+    split: Split
+    choice: Choice
+    sources: dict[str, str]
+    """The array in the data behind each input."""
+
+    description: str
+    """What the loss is taken on."""
+
+    @property
+    def moved_parts(self) -> set[str]:
+        """The variables of the parts that depend on what is trained."""
+        moved = downstream(self.program.block, self.choice.trained)
+        return {part.variable for part in self.split.parts if part.variable in moved}
+
+
+def objective_of(model: ol.ProgramDesc, data: Data, held_out: Data, options: Options, *, traced: bool) -> Objective:
+    """A model that was `traced` for the data is trained at the data's sizes."""
+    if f"{STATE}step" in model.state:
         raise ol.OploomError("this program already has an optimizer; train `program.prune(updates=False)` instead")
-    if MODE not in program.inputs and any(op.type == "nn.dropout" for op in program.block.ops):
-        message = f"the model has dropout but no input {MODE!r}, so dropout stays on in validation and prediction"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-    if loss is None and "loss" in program.outputs:
-        program.outputs = {name: program.outputs[name] for name in ("loss", "accuracy") if name in program.outputs}
-        with program.edit():
-            program.outputs = {name: xp.mean(program.var(name)).name for name in program.outputs}
-        return program, sources
-    if loss is None:
+    if options.loss is None and "loss" not in model.outputs:
         raise ol.OploomError(f"the model has no output named 'loss', so choose a loss: {', '.join(LOSSES)}")
-
-    scores = [name for name in program.outputs if program.var(name).dtype.kind == "f"]
-    prediction = program.var(chosen or sole(scores, "prediction", ("logits",)))
+    model, sources = model.clone(), input_sources(model, data, options.target)
     check_present({source: model.inputs[name] for name, source in sources.items()}, data)
-    target = target or target_name(data, {MODE, *sources.values()})
-    if target not in data:
-        raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
-    if not (callable(loss) or (isinstance(loss, str) and loss in LOSSES)):
-        raise ol.OploomError(f"there is no loss {loss!r}; choose from: {', '.join(LOSSES)}")
+    bind_mode(model)
+    choice = choose(model.block, list(model.state), model.updates, options.freeze, options.unfreeze)
+    known = _known(model, choice, data, sources)
+    with model.edit():
+        mended = options.loss is None and mend_losses(Probe(model.block, known))
+    program = sized_for(model, sources, data, held_out) if traced else model.clone()
     with program.edit():
-        prediction, wanted, classes = _paired(program, prediction, loss, target, data[target])
-        for array in (arrays[target] for arrays in (data, held_out) if target in arrays):
-            _check_targets(loss, classes, target, array, prediction)
-        shape = prediction.shape[:-1] if classes else prediction.shape
-        # `[n]` and `[n,1]` mean the same.
-        column = ol.dims.same(wanted.shape, (*shape, 1)) or ol.dims.same((*wanted.shape, 1), shape)
-        if isinstance(loss, str):
-            wanted = xp.reshape(wanted, shape) if column else wanted
-        first = len(program.block.ops)
-        value = (LOSSES[loss] if isinstance(loss, str) else loss)(prediction, wanted)
-        made = [program.block.spec(name) for op in program.block.ops[first:] for name in op.output_vars]
-        if column and callable(loss) and any(ol.dims.same(spec.shape, shape[:1] * 2) for spec in made):
-            raise ol.OploomError(
-                f"the loss broadcasts the prediction {prediction.spec} against the target {wanted.spec}"
-            )
-        program.outputs = {"loss": xp.mean(value).name}
-        if classes:
-            hits, counted = xp.argmax(prediction, axis=-1) == wanted, wanted >= 0
-            program.outputs["accuracy"] = (xp.sum(hits) / xp.sum(counted)).name
-        elif loss == "cross_entropy":
-            program.outputs["accuracy"] = xp.mean(xp.argmax(prediction, axis=-1) == xp.argmax(wanted, axis=-1)).name
-        elif loss == "binary_cross_entropy":
-            program.outputs["accuracy"] = xp.mean((prediction > 0) == (wanted > 0.5)).name
-    return program, sources | {TARGET: target}
+        hold_statistics(program.block, choice)
+        for name in choice.held:
+            program.updates.pop(name, None)
+        for name in choice.trained:
+            program.block.vars[name].stop_gradient = False
+        metrics = _own_metrics(program, has_the_loss=options.loss is None)
+        description = "the model's output 'loss'" + ", on the logits behind the probabilities that it is given" * mended
+        if options.loss is not None:
+            prediction = program.var(name := options.prediction or _prediction(program))
+            target = options.target or target_name(data, {MODE, *sources.values()})
+            if target not in data:
+                raise ol.OploomError(f"the data has no target {target!r}; it has: {', '.join(data)}")
+            arrays = [arrays[target] for arrays in (data, held_out) if target in arrays]
+            compared = compare(program, Probe(program.block, known), prediction, options.loss, target, arrays)
+            metrics, sources = compared.metrics | metrics, sources | {TARGET: target}
+            description = _described(options, name, target, of_logits=compared.of_logits)
+        means = {name: xp.mean(value).name for name, value in metrics.items()}
+    wide = widen(program.block, means.values())
+    parted = split(program, {name: wide.get(var, var) for name, var in means.items()})
+    with program.edit():
+        parts = [ol.Var(program.block, part.variable) for part in parted.parts]
+        vector = xp.concat([xp.reshape(part, (-1,)) for part in parts])
+        program.outputs = {"loss": parted.formula(*parts)["loss"].name, "parts": vector.name}
+    program.block = program.block.prune([*program.outputs.values(), *program.updates.values()])
+    return Objective(model, program, parted, choice, sources, description)
 
 
-def _activation(loss: Loss) -> str | None:
-    """The type of the op that the loss itself applies to its logits."""
-    return _LOGITS_OF.get(loss) if isinstance(loss, str) else None
+def _known(model: ol.ProgramDesc, choice: Choice, data: Data, sources: dict[str, str]) -> dict[str, ol.Array]:
+    """The first examples, and the state that is no parameter."""
+    learned = {*choice.trained, *choice.frozen}
+    known = {name: value for name, value in model.state.items() if name not in learned}
+    count = fixed_batch_size(model) or 3
+    first = {
+        source: np.array(data[source][:count]) for source in sources.values() if source in data and data[source].ndim
+    }
+    with contextlib.suppress(ol.OploomError):  # What is wrong with the data is said when it is read.
+        arrays = cast_data({source: model.inputs[name] for name, source in sources.items()}, first)
+        known |= {name: arrays[source] for name, source in sources.items()}
+    return known
 
 
-def _paired(
-    program: ol.ProgramDesc, prediction: ol.Var, loss: Loss, name: str, array: ol.Array
-) -> tuple[ol.Var, ol.Var, bool]:
-    """The scores and a new input for the target, both with any classes last, and whether that holds class numbers."""
-    check_numeric(name, array)
-    if not prediction.ndim or not array.ndim:
-        raise ol.OploomError(f"the prediction and the target {name!r} each need an axis of examples")
-    activation = _activation(loss)
-    of_classes = activation == softmax.type
-    prediction = without_unit_axes(prediction, array, of_classes) if isinstance(loss, str) else prediction
-    axis = class_axis(prediction, array) if of_classes else -1
-    prediction = as_logits(prediction, activation) if activation else prediction
-    prediction = xp.moveaxis(prediction, axis, -1)
-    axis = axis if array.ndim == prediction.ndim else -1
-    given = np.moveaxis(array, axis, -1).shape
-    classes = loss == "cross_entropy" and (array.ndim != prediction.ndim or given[-1] == 1)
-    if classes or (callable(loss) and array.dtype.kind in "iu" and array.size == len(array)):
-        dtype: Any = np.int64
-    else:
-        dtype = prediction.dtype if isinstance(loss, str) or array.dtype.kind == "f" else array.dtype
-    # The target shares the prediction's symbolic sizes.
-    shape = prediction.shape[:-1] if classes else prediction.shape
-    shared = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(given, shape, strict=False)]
-    sizes = [*shape[:1], *shared[1:], *given[max(len(shared), 1) :]]
-    sizes.insert(axis % len(sizes), sizes.pop())  # back in the order of the array
-    return prediction, xp.moveaxis(program.add_input(TARGET, ol.Spec(sizes, dtype)), axis, -1), classes
-
-
-def _check_targets(loss: Loss, classes: bool, name: str, array: ol.Array, prediction: ol.Var) -> None:
-    check_numeric(name, array)
-    count = prediction.shape[-1]
-    if classes and isinstance(count, int):
-        if count < 2:
-            raise ol.OploomError("cross_entropy needs a score for each class; for one score use binary_cross_entropy")
-        for part in parts(array):
-            if (bad := ((part < 0) | (part >= count)) & (part != IGNORED)).any():
-                from_one = all(((labels >= 1) & (labels <= count)).all() for labels in parts(array))
+def _own_metrics(program: ol.ProgramDesc, *, has_the_loss: bool) -> dict[str, ol.Var]:
+    """The scalar outputs. Beside a model's own loss, also floats or bools that are one for each example."""
+    outputs = {name: program.var(name) for name in program.outputs}
+    metrics = {"loss": outputs["loss"]} if has_the_loss else {}
+    for name, value in outputs.items():
+        each = value.dtype.kind in "fb" and (
+            value.ndim == 1 or (has_the_loss and ol.dims.same(value.shape, outputs["loss"].shape))
+        )
+        if name != "loss" and (not value.ndim or (has_the_loss and (each or name == "accuracy"))):
+            if name in ("epoch", "seconds") or name.startswith("val_"):
                 raise ol.OploomError(
-                    f"{name!r} holds {part[bad][0]}, but the model's classes are 0 to {count - 1}"
-                    + ". The labels seem to count from 1; if so, subtract 1." * from_one
+                    f"the model's output {name!r} is a metric, and the history uses that name; rename it"
                 )
-    elif not classes and _activation(loss):
-        for part in parts(array):
-            if (bad := (part < 0) | (part > 1)).any():
-                raise ol.OploomError(f"{name!r} holds {part[bad][0]}, but {loss} takes probabilities, from 0 to 1")
+            metrics[name] = value
+    return metrics
+
+
+def _prediction(program: ol.ProgramDesc) -> str:
+    floats = [name for name in program.outputs if program.var(name).dtype.kind == "f"]
+    return sole([name for name in floats if program.var(name).ndim] or floats, "prediction", ("logits",))
+
+
+def _described(options: Options, prediction: str, target: str, *, of_logits: bool) -> str:
+    loss = options.loss if isinstance(options.loss, str) else "the given function"
+    value = "the logits behind the probabilities " * of_logits + repr(prediction)
+    guess = ", as no other array is left over" * (target not in (options.target, *USUAL_TARGETS))
+    return f"{loss} on {value}, and the target is {target!r}{guess}"

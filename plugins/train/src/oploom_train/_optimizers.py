@@ -1,9 +1,8 @@
 """Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +11,10 @@ import oploom as ol
 import oploom_math as xp
 
 from . import _updates
+from ._freezing import as_patterns, choose, hold_statistics
+from ._gradients import gradients_of, guard_means
+from ._logits import mend_losses
+from ._probing import Probe
 
 Schedule: TypeAlias = Callable[[ol.Var], ol.Var]
 """From the number of steps taken so far to a factor on the learning rate."""
@@ -38,8 +41,15 @@ class Optimizer:
         if not (self.schedule is None or callable(self.schedule)):
             raise ol.OploomError(f"a schedule is a function such as schedules.cosine(steps), got {self.schedule!r}")
 
-    def minimize(self, loss: ol.Var, *, freeze: str | Sequence[str] = (), name: str = "optimizer") -> None:
-        """Make each run take one step on the trainable parameters, but for those that match a pattern in `freeze`.
+    def minimize(
+        self,
+        loss: ol.Var,
+        *,
+        freeze: str | Sequence[str] = (),
+        unfreeze: str | Sequence[str] = (),
+        name: str = "optimizer",
+    ) -> None:
+        """Make each run take one step on the trainable parameters. `freeze` and `unfreeze` are as in `fit`.
 
         The optimizer's state is `name.*`, so two in one program or one scope need different names.
         """
@@ -49,17 +59,19 @@ class Optimizer:
             raise ol.OploomError(
                 f"this program already has an optimizer called {name!r}; give the second another name="
             )
-        gradients = self._gradients(loss, as_patterns(freeze))
+        block = loss.block
+        state = [name for name, var in block.vars.items() if var.persistable]
+        optimizers = tuple(name.removesuffix("owner") for name in state if name.endswith(".owner"))
+        state = [name for name in state if not name.startswith(optimizers)]
+        choice = choose(block, state, (), as_patterns(freeze, "freeze"), as_patterns(unfreeze, "unfreeze"))
+        hold_statistics(block, choice)
+        mend_losses(Probe(block, {}))
+        guard_means(block, loss.name)
+        gradients = gradients_of(block, {loss.name: None}, choice.trained)
         # A scope refuses programs that disagree on an initial value, so another optimizer cannot share the step count.
         owner = ol.parameter(f"{name}.owner", np.uint32(zlib.crc32(repr(sorted(gradients)).encode())))
         ol.update(owner, owner)
         self._descend(loss.block, gradients, f"{name}.")
-
-    def _gradients(self, loss: ol.Var, freeze: Sequence[str]) -> dict[str, ol.Var]:
-        gradients = ol.append_backward(loss, _trained(loss.block, freeze))
-        if not gradients:
-            raise ol.OploomError("there is nothing to train: the loss depends on no parameter that is not frozen")
-        return gradients
 
     def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var], prefix: str = STATE) -> None:
         values = list(gradients.values())
@@ -90,27 +102,6 @@ class Optimizer:
         self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
     ) -> Sequence[ol.Var]:
         raise NotImplementedError
-
-
-def as_patterns(freeze: str | Iterable[str] | None) -> list[str]:
-    """A list, as an iterator would be empty by its second use, and so freeze nothing."""
-    if freeze is None or isinstance(freeze, str):
-        return [freeze] if freeze else []
-    patterns = list(freeze) if isinstance(freeze, Iterable) and not isinstance(freeze, ol.Var) else [freeze]
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise ol.OploomError(f"freeze takes parameters' names, or patterns such as 'fc1.*'; got {pattern!r}")
-    return patterns
-
-
-def _trained(block: ol.BlockDesc, freeze: Sequence[str]) -> list[str]:
-    names = [name for name, var in block.vars.items() if var.persistable and not var.stop_gradient]
-    left_out = set[str]()
-    for pattern in freeze:  # A parameter's own name may have brackets, which a pattern would read as a set.
-        if not (matching := [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]):
-            raise ol.OploomError(f"cannot freeze {pattern!r}, as no parameter matches; they are: {', '.join(names)}")
-        left_out.update(matching)
-    return [name for name in names if name not in left_out]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 import oploom as ol
 
-from ._objective import Loss
+from ._losses import Loss
 from ._optimizers import Optimizer
 
 
@@ -23,6 +23,7 @@ class Options:
     validation: float | Mapping[str, Any]
     shuffle: bool
     freeze: Sequence[str]
+    unfreeze: Sequence[str]
     prediction: str | None
     target: str | None
     device: str | ol.Device | None

@@ -8,8 +8,11 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import oploom as ol
+import oploom_math as xp
 
 from ._facts import Facts, differences, interface_facts, op_facts
+from ._freezing import normalised_by_the_batch
+from ._one_batch import as_one_batch
 
 T = TypeVar("T")
 # An MPI launcher's own count comes before Slurm's, inside whose step it may run.
@@ -59,6 +62,20 @@ class Ranks:
     ) -> ol.BlockDesc:
         """A block whose random draws, along the dimensions named in `batch`, are from `start` in those for `total`."""
         return block
+
+    def share_of(self, program: ol.ProgramDesc, total: ol.dims.Dim) -> tuple[ol.dims.Dim, ol.dims.Dim]:
+        """Where this rank's share of `total` examples starts, and its size. Batch norm is not given one alone."""
+        working: ol.dims.Dim = self.size
+        if normalised_by_the_batch(program.block):
+            working = ol.dims.minimum(self.size, ol.dims.maximum(total // 2, 1))
+        start = total // working * self.rank + ol.dims.minimum(total % working, self.rank)
+        has_any = ol.dims.minimum(ol.dims.maximum(working - self.rank, 0), 1)
+        return start, (total + working - 1 - self.rank) // working * has_any
+
+    def as_one_batch(self, program: ol.ProgramDesc, batch: ol.dims.Symbol, total: ol.dims.Dim) -> ol.ProgramDesc:
+        """A copy for a share of `total` examples, whose gradients and scalars average to the whole batch's."""
+        count = self.share_of(program, total)[1]
+        return as_one_batch(program, batch, total, lambda values: self.averaged(values, xp.asarray(count)))
 
     def check_same(self, program: ol.ProgramDesc, facts: Facts | None = None) -> None:
         """Raise on every rank unless all have this program and these other facts."""

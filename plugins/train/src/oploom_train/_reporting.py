@@ -18,15 +18,16 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Metrics = Mapping[str, float]
+Advance = Callable[[int, Callable[[], Metrics], int], None]
 _Draw = Callable[[int, str, str], None]
 _REDRAW_SECONDS, _LINE_SECONDS = 0.1, 10.0
 
 
 @contextlib.contextmanager
-def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Callable[[int, float, int], None]]:
-    """Gives a function to call after each step, with the epoch, its loss so far and the step's examples."""
+def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Advance]:
+    """Gives a function to call after each step, with the epoch, a function for its metrics, and the step's size."""
     if not shown:
-        yield lambda epoch, loss, size: None
+        yield lambda epoch, metrics, size: None
         return
     from rich.console import Console
 
@@ -35,12 +36,13 @@ def progress_bar(done: int, steps: int, epochs: int, shown: bool) -> Iterator[Ca
     with _bar(console, done, steps) if live else _lines(steps) as draw:
         examples, drawn = 0, time.perf_counter()
 
-        def advance(epoch: int, loss: float, size: int) -> None:
+        def advance(epoch: int, metrics: Callable[[], Metrics], size: int) -> None:
             """The speed shown is that since the last drawing."""
             nonlocal done, examples, drawn
             done, examples = done + 1, examples + size
             if (elapsed := time.perf_counter() - drawn) > (_REDRAW_SECONDS if live else _LINE_SECONDS) or done == steps:
-                draw(done, f"epoch {epoch}/{epochs}", f"loss {loss:.4f}  {examples / elapsed:,.0f} examples/s")
+                values = "".join(f"{name} {value:.4f}  " for name, value in metrics().items())
+                draw(done, f"epoch {epoch}/{epochs}", f"{values}{examples / elapsed:,.0f} examples/s")
                 examples, drawn = 0, time.perf_counter()
 
         yield advance
@@ -97,12 +99,12 @@ def plot(history: Sequence[Metrics], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    names = [name for name in ("loss", "accuracy") if name in history[0]]
+    names = [name for name in history[-1] if name not in ("epoch", "seconds") and not name.startswith("val_")]
     figure = Figure(figsize=(5 * len(names), 3.6), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for key, label in [(name, "training"), (f"val_{name}", "validation")]:
-            if key in history[0]:
-                axes.plot([row["epoch"] for row in history], [row[key] for row in history], marker=".", label=label)
+            if rows := [row for row in history if key in row]:
+                axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".", label=label)
         axes.set(xlabel="epoch", ylabel=name)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()

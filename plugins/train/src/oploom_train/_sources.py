@@ -9,6 +9,7 @@ import numpy as np
 import oploom as ol
 from oploom.inputs import MODE, as_program, match_inputs
 
+from ._axes import with_free_axes
 from ._examples import Data, is_numeric
 
 Model: TypeAlias = ol.ProgramDesc | Callable[..., Any]
@@ -16,7 +17,7 @@ USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 
 
 def traced(model: Model, data: Data, target: str | None, declared: Sequence[str] = ()) -> ol.ProgramDesc:
-    """A function is traced with any number of examples, in the dtypes that `as_program` gives."""
+    """A function is traced with all the free sizes that it allows, in the dtypes that `as_program` gives."""
     specs = {
         name: ol.Spec(("batch", *a.shape[1:]), np.float32 if a.dtype.kind == "f" else a.dtype) if is_numeric(a) else a
         for name, a in data.items()
@@ -27,7 +28,7 @@ def traced(model: Model, data: Data, target: str | None, declared: Sequence[str]
         for name in (name for name, spec in program.inputs.items() if spec.dtype.kind in "iu"):
             message = f"the model has float64 parameters, perhaps because {name!r} holds integers; cast it to float32"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return program
+    return program if isinstance(model, ol.ProgramDesc) else with_free_axes(model, program, declared)
 
 
 def input_sources(model: ol.ProgramDesc, data: Data, target: str | None) -> dict[str, str]:

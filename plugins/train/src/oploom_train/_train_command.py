@@ -15,7 +15,7 @@ from ._claims import claimed, is_stream
 from ._commands import OUTPUT, check_can_save, check_folders, device_option, on_every_rank, saved_line
 from ._examples import Data, fixed_batch_size
 from ._fit import fit_program
-from ._objective import LOSSES
+from ._losses import LOSSES
 from ._optimizer_flags import chosen_optimizer, optimizer_flags
 from ._options import Options
 from ._ranks import Ranks
@@ -41,6 +41,7 @@ _COUNT = click.IntRange(1)
 @click.option("--shuffle/--no-shuffle", default=True, help="Take the examples in a new order each epoch.")
 @optimizer_flags
 @click.option("--freeze", multiple=True, metavar="PATTERN", help="Leave matching parameters, as in 'fc1.*'.")
+@click.option("--unfreeze", multiple=True, metavar="PATTERN", help="Train matching fixed tables too.")
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**63),

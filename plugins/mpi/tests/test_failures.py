@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import oploom as ol
+from oploom_train import Ranks
+from oploom_train._claims import claimed
 
 pytest.importorskip("oploom_mpi")
 
@@ -27,7 +29,7 @@ def broken_on_rank_1(x):
 if os.environ.get("DIE") and os.environ["PMI_RANK"] == "0":
     saves, replace = [], os.replace
     def replace_until_the_third(*paths):
-        saves.extend(path for path in paths if str(path).endswith(".ckpt"))
+        saves.extend(path for path in paths[1:] if str(path).endswith(".ckpt"))
         return os.kill(os.getpid(), signal.SIGKILL) if len(saves) == 3 else replace(*paths)
     os.replace = replace_until_the_third
 """
@@ -63,6 +65,13 @@ def test_a_killed_job_resumes_on_as_many_ranks_or_on_one(mpiexec, launch, cli, t
     for name, value in expected.items():
         assert two[name].tobytes() == value.tobytes()
         np.testing.assert_allclose(one[name], value, rtol=2e-5, atol=1e-6)
+
+
+def test_a_second_job_on_the_same_checkpoint_is_refused_on_every_rank(launch, tmp_path):
+    with claimed(Ranks(), tmp_path / "trained.oploom.ckpt"), launch(2, tmp_path, "-m", "oploom", *TRAIN) as job:
+        result = job.finish()
+    assert (result.returncode, result.stderr.count("another run is writing")) == (1, 1)
+    assert not list(tmp_path.glob("*trained*"))
 
 
 def test_ctrl_c_saves_and_ends_every_rank(launch, tmp_path):

@@ -14,7 +14,7 @@ import safetensors.numpy
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom_train import SGD, Adam, _checkpoint, _facts, _resuming, fit, schedules
+from oploom_train import SGD, Adam, _checkpoint, _facts, _loop, _resuming, fit, schedules
 
 X = np.random.default_rng(0).normal(size=(45, 4)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}
@@ -245,6 +245,20 @@ def test_a_fresh_start_is_refused_before_it_costs_a_long_run(path, monkeypatch):
     with pytest.raises(ol.OploomError, match="each hold a run that has not finished"):
         train(checkpoint=path)
     assert {*kept(path), path.read_bytes()} == set(runs)
+
+
+def test_a_run_whose_model_could_not_be_saved_survives_a_fresh_start(command, cli, tmp_path, monkeypatch):
+    def until_training_ends(program, path):
+        if str(path) == "trained.oploom":
+            raise ol.OploomError("the disk is full")
+
+    command += ["--epochs", 1, "--device", "numpy"]
+    with monkeypatch.context() as patch:
+        patch.setattr(ol, "save", until_training_ends)
+        cli(*command, fails="the disk is full")
+    cli(*command, "--seed", 1)
+    monkeypatch.setattr(_loop.Loop, "_epoch", lambda *_: pytest.fail("it trained again"))
+    assert "saved trained.oploom" in cli(*command, "--resume")
 
 
 def test_a_checkpoint_is_as_private_as_the_last_one_or_else_as_its_model(path):

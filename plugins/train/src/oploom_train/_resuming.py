@@ -82,6 +82,18 @@ def set_aside(path: Path) -> Path:
     return name
 
 
+@contextlib.contextmanager
+def kept_unless_saved(path: Path | None) -> Iterator[None]:
+    """If the result of a run that has finished cannot be saved, a fresh start must not replace its checkpoint."""
+    try:
+        yield
+    except BaseException:
+        if path:
+            with contextlib.suppress(ol.OploomError):
+                _move(path.resolve(), _free_name(path), _tell)
+        raise
+
+
 def _kept(path: Path) -> dict[Path, Position]:
     """A file of such a name that is no checkpoint is left alone."""
     real, found = path.resolve(), {}

@@ -19,6 +19,7 @@ from ._losses import LOSSES
 from ._optimizer_flags import chosen_optimizer, optimizer_flags
 from ._options import Options
 from ._ranks import Ranks
+from ._resuming import kept_unless_saved
 from ._sources import input_sources, traced
 
 _COUNT = click.IntRange(1)
@@ -97,7 +98,8 @@ def _train(
     chosen = Options(optimizer=optimizer, progress=True, **options)
     result = fit_program(program, arrays, chosen, ranks, own_weights=isinstance(opened, ol.ProgramDesc))
     if ranks.rank == 0:
-        ol.save(result.program, destination)
+        with kept_unless_saved(options["checkpoint"]):
+            ol.save(result.program, destination)
         if plot:
             _reporting.plot(result.history, plot)
         last = {name: value for name, value in result.history[-1].items() if name not in ("epoch", "seconds")}

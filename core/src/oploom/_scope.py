@@ -7,12 +7,12 @@ import functools
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ._errors import OploomError, UnknownName, suggest
-from ._forking import PerProcess
+from ._forking import PerProcess, Task, between_forks
 from ._frozen import is_frozen
 from ._initial_state import InitialState, check_names, is_declared, misspelling_of
 from ._reachable import Search, Watchable
@@ -27,6 +27,19 @@ class _Runs:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.reading: set[int] = set()
+
+
+def _forbid_use(scope: Scope, *_: object) -> None:
+    def refuse() -> NoReturn:
+        raise OploomError(
+            f"this process was forked while another thread's run, of over {UPDATE.patience:g} s, was updating the "
+            "scope, so it may have only a part of that update. Fork between runs, or spawn the worker."
+        )
+
+    scope._runs.make = refuse
+
+
+UPDATE = Task(30.0, _forbid_use)
 
 
 class History:
@@ -91,6 +104,14 @@ class Scope(MutableMapping[str, Array], Watchable):
             self._initial.pop(name, None)
             self._values[name] = value
             self._unchecked.add(name)
+
+    def update(self, values: Any = (), /, **named: Any) -> None:
+        """Other threads' runs, and a process that is forked meanwhile, see all of the new values or none."""
+        if not self._runs.made:
+            return super().update(values, **named)
+        values = dict(values, **named)  # Reading another scope takes its lock.
+        with self._runs.get().lock:
+            return between_forks(UPDATE, MutableMapping.update, self, values)
 
     def __delitem__(self, name: str) -> None:
         with self._runs.get().lock if self._runs.made else _NO_LOCK:

@@ -1,15 +1,14 @@
 """A run's use of a scope: taking turns, reading the state, and updating it in place where nobody else can see it."""
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from typing import NoReturn
 
 import numpy as np
 
 from ._device import Device, Plan
 from ._errors import OploomError
-from ._forking import Task, between_forks
+from ._forking import between_forks
 from ._frozen import supersede
-from ._scope import Scope
+from ._scope import UPDATE, Scope
 from ._spec import Array, Spec
 
 
@@ -36,7 +35,7 @@ def run_with_state(
         for name in updated if runs.reading else ():  # Those runs keep the arrays that they started with.
             scope._holder(name)._unshared.discard(name)
         args = fed + _states(scope, names, initial, device, updated)
-        return between_forks(_UPDATE, _update, scope, plan, args, updated)
+        return between_forks(UPDATE, _update, scope, plan, args, updated)
 
 
 def _update(scope: Scope, plan: Plan, args: list[Array], updated: Collection[str]) -> list[Array]:
@@ -47,19 +46,6 @@ def _update(scope: Scope, plan: Plan, args: list[Array], updated: Collection[str
         _replace(scope, updated, results[-len(updated) :])
         raise
     return results
-
-
-def _forbid_use(scope: Scope, *_: object) -> None:
-    def refuse() -> NoReturn:
-        raise OploomError(
-            f"this process was forked while another thread's run, of over {_UPDATE.patience:g} s, was updating the "
-            "scope, so it may have only a part of that update. Fork between runs, or spawn the worker."
-        )
-
-    scope._runs.make = refuse
-
-
-_UPDATE = Task(30.0, _forbid_use)
 
 
 def _states(

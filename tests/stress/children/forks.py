@@ -102,7 +102,7 @@ def busy(count):
 
 
 def updating(count):
-    """Forks while another thread's runs add 1 to every element of the state, in place."""
+    """Forks while another thread's runs add 1 to every element of the state in place, and a third replaces it."""
 
     def step():
         for name in "abcd":
@@ -111,7 +111,11 @@ def updating(count):
 
     program, executor = ol.trace(step), ol.Executor()
     executor.run(program)
-    in_background(lambda n: executor.run(program))
+    sys.setswitchinterval(1e-5)
+    in_background(
+        lambda n: executor.run(program),
+        lambda n: executor.scope.update(dict.fromkeys("abcd", np.full(200_000, -1.0 * n))),
+    )
     for _ in range(count):
         time.sleep(0.003)
         with in_child() as child:
@@ -122,7 +126,7 @@ def updating(count):
 
 def stuck(_):
     """Forks while another thread's run never ends."""
-    ol._state._UPDATE, inside = ol._state._UPDATE._replace(patience=0.1), threading.Event()
+    ol._state.UPDATE, inside = ol._state.UPDATE._replace(patience=0.1), threading.Event()
     waiting = ol.kernel("x[] -> out[]", name="waiting")(lambda x: (inside.set(), time.sleep(600))[0])
     program = ol.trace(lambda: ol.update(count := ol.parameter("count", 0.0), waiting(count)))
     executor = ol.Executor()

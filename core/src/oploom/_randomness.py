@@ -21,7 +21,7 @@ SEED, STEP = "random.seed", "random.step"
 
 def draw_identity() -> list[Any]:
     """Integer scalars that together belong to one draw: the seed, the step, its place, and each loop's iteration."""
-    traces = []
+    traces: list[_tracing.Trace] = []
     trace = _tracing.current()
     while trace is not None:
         if trace.key is not None:

@@ -89,9 +89,10 @@ def test_converting_and_listing_parameters(cli, files):
         "input      training   bool[]",
         "input      x          float32[n,4]",
         "output     logits     float32[n,3]",
-        "parameter  fc.weight  float32[4,3]",
-        "parameter  fc.bias    float32[3]",
+        "parameter  fc.weight  float32[4,3]  declared as a parameter",
+        "parameter  fc.bias    float32[3]    declared as a parameter",
         "2 parameters with 15 values",
+        "0 tensors left alone, with 0 values",
     ]
     cli("convert", "net.oploom", "part.oploom", "--fetch", "fc.bias")
     assert cli("run", "part.oploom", "data.npz").startswith("fc.bias: float32[3]")

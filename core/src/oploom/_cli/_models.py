@@ -40,7 +40,7 @@ _device_option = click.option("--device", help="[default: OPLOOM_DEVICE, else cp
 @click.command()
 @click.argument("model")
 @click.argument("data", type=_DATA, required=False)
-@click.option("--parameters", is_flag=True, help="Print only the inputs, the outputs and what training would change.")
+@click.option("--parameters", is_flag=True, help="Print the inputs, the outputs, and which tensors train and why.")
 @click.option("--backward", is_flag=True, help="Add the gradient of the output 'loss', or else of all the outputs.")
 @click.option("--plan", is_flag=True, help="Print the device's fused plan, for DATA's sizes or else for sizes of 1.")
 @click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Draw it to this file, through Graphviz.")
@@ -83,14 +83,29 @@ def show(
 
 
 def _summary(program: ProgramDesc) -> str:
-    rows = [("input", name, spec) for name, spec in program.inputs.items()]
-    rows += [("output", name, program.var(name).spec) for name in program.outputs]
-    rows += [("parameter", name, program.block.spec(name)) for name in program.parameters]
-    rows = [(role, printable(name), spec) for role, name, spec in rows]
-    width = max((len(name) for _, name, _ in rows), default=0)
-    values = sum(program.state[name].size for name in program.parameters)
-    lines = [f"{role:9}  {name:{width}}  {spec}" for role, name, spec in rows]
-    return "\n".join([*lines, f"{len(program.parameters):,} parameters with {values:,} values"])
+    trained = dict.fromkeys(program.parameters)
+    groups = {"parameter": list(trained), "fixed": [name for name in program.state if name not in trained]}
+    rows = [("input", name, spec, "") for name, spec in program.inputs.items()]
+    rows += [("output", name, program.var(name).spec, "") for name in program.outputs]
+    rows += [(role, n, program.block.spec(n), _reason(program, n)) for role, names in groups.items() for n in names]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    names, specs = (max((len(row[column]) for row in cells), default=0) for column in (1, 2))
+    lines = [f"{role:9}  {name:{names}}  {spec:{specs}}  {reason}".rstrip() for role, name, spec, reason in cells]
+    for group, what in zip(groups.values(), ("parameters", "tensors left alone,"), strict=True):
+        lines.append(f"{len(group):,} {what} with {sum(program.state[name].size for name in group):,} values")
+    return "\n".join(lines)
+
+
+def _reason(program: ProgramDesc, name: str) -> str:
+    """An importer's, or else what the program itself shows."""
+    var = program.block.vars[name]
+    if var.reason:
+        return var.reason
+    if not var.stop_gradient:
+        return "declared as a parameter"
+    if name in program.updates:
+        return "the model updates it itself"
+    return "declared with trainable=False" if var.spec.dtype.kind == "f" else "not floating-point"
 
 
 def _add_gradients(program: ProgramDesc) -> None:

@@ -16,3 +16,10 @@ def oploom_register_formats(register: Callable[..., None]) -> None:
     register("pdmodel", load=load, save=save)
     register("pdiparams", load=load, save=save)
     register("json", load=load_json, save=save_json)
+
+
+@ol.hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    from ._squeezing import squeeze
+
+    register(squeeze)

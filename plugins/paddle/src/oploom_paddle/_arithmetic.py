@@ -13,9 +13,13 @@ from oploom import dims
 from ._node import Node, Results, converts
 from ._proto import dtype_of
 
+ELEMENTWISE = {"assign", "dropout", "scale"}
+"""The ops that pay no heed to a rank, unless they are given an `axis`."""
+
 
 def _unary(kind: str, function: Callable[..., ol.Var], **defaults: Any) -> None:
     """`function` takes the input, then each of these attributes."""
+    ELEMENTWISE.add(kind)
     converts(kind)(lambda node: function(node["X"], *(node.attr(name, value) for name, value in defaults.items())))
 
 
@@ -122,6 +126,8 @@ _BINARY: dict[str, Callable[..., ol.Var]] = {
     "logical_or": xp.logical_or,
     "logical_xor": xp.logical_xor,
 }
+
+ELEMENTWISE.update(_BINARY)
 
 
 @converts(*_BINARY)

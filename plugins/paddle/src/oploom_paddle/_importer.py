@@ -2,49 +2,62 @@
 
 import dataclasses
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import oploom as ol
 import oploom_math as xp
+from oploom_nn.importing import choose_parameters
 
-from . import _arithmetic, _layers, _layout, _proto, _recurrent, _resize  # noqa: F401 - they fill the table
+from . import _arithmetic, _layers, _layout, _proto, _recurrent, _resize, _squeezing  # noqa: F401 - they fill the table
 from ._node import CONVERTERS, Node, Values
 from ._sizes import Folder
 
-_NOT_TRAINED = {"batch_norm": ("Mean", "Variance"), "sync_batch_norm": ("Mean", "Variance"), "elementwise_pow": ("Y",)}
 # Paddle's own names for a layer's buffers and for the other tensors that it captures.
 _BUFFER_NAMES = ("eager_tmp_", "generated_tensor_", "_generated_var_", "dygraph_tmp_")
+_WIDE = "@float32"
 _BAD_OP = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 
 
 def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
     _check_supported(message)
     _check_blocks(message)
+    program = _converted(message, weights, None)
+    if halves := {name for name, var in program.block.vars.items() if var.spec.dtype == xp.float16}:
+        program = _converted(message, weights, halves)
+    needed = program.block.prune(program.outputs.values()).vars
+    rounded = (name for name in halves if name + _WIDE in needed)
+    program.block = program.block.prune([*program.outputs.values(), *rounded])
+    program.block.results = []
+    buffers = (name for name in weights if name.startswith(_BUFFER_NAMES))
+    choose_parameters(program, dict.fromkeys(buffers, (False, "Paddle gives such a name to a buffer")))
+    return program
+
+
+def _converted(message: Any, weights: Mapping[str, ol.Array], halves: Collection[str] | None) -> ol.ProgramDesc:
+    """Given the names of its float16 values, it computes in float32 between ops, so that nothing overflows there."""
     program, main = ol.ProgramDesc(), message.blocks[0]
     declared = {var.name: var.type.dense.tensor for var in main.vars if var.type.kind == _proto.DENSE_TENSOR}
-    fixed = set(_fixed_weights(message))
     values: Values = {}
     for index, name in enumerate(_ends(main, "feed")):
         if name not in declared:
             raise ol.OploomError(f"the input {name!r} is not declared as a dense tensor")
         shape = [_symbol(index, axis) if size < 0 else size for axis, size in enumerate(declared[name].dims)]
         values[name] = program.add_input(name, ol.Spec(shape, _proto.dtype_of(declared[name].dtype)))
-    for name, array in weights.items():
-        values[name] = program.add_state(
-            name, array, trainable=name not in fixed and not name.startswith(_BUFFER_NAMES)
-        )
+    values |= {name: program.add_state(name, array) for name, array in weights.items()}
     with program.edit():
-        values = _run_block(message, Folder(program.state), -1, 0, values)
+        values = _run_block(message, Folder(program.state), halves is not None, -1, 0, values)
+        wide = {name: var for name, var in values.items() if name in (halves or ()) and var.dtype != xp.float16}
+        values |= {name + _WIDE: var for name, var in wide.items()}
+        values |= {name: xp.astype(var, xp.float16) for name, var in wide.items()}
     if not (fetched := _ends(main, "fetch")):
         raise ol.OploomError("it has no fetch op, so it is not an inference model; export it with paddle.jit.save")
     if missing := [name for name in fetched if name not in values]:
         raise ol.OploomError(f"no op computes the output {missing[0]!r} in inference")
     names = _give_names(program.block, values)
     program.outputs = {name: names[name] for name in fetched}
-    program.block = program.block.prune(program.outputs.values())
-    program.block.results = []
     return program
 
 
@@ -73,11 +86,6 @@ def _check_blocks(message: Any) -> None:
             raise ol.OploomError(f"{count} ops own the block {index}, so it is damaged")
 
 
-def _fixed_weights(message: Any) -> Iterator[str]:
-    for op in (op for block in message.blocks for op in block.ops):
-        yield from (name for slot in op.inputs if slot.name in _NOT_TRAINED.get(op.type, ()) for name in slot.vars)
-
-
 def _ends(block: Any, kind: str) -> list[str]:
     """The names that are fed or fetched, in the order of their columns."""
     ops = [op for op in block.ops if op.type == kind]
@@ -85,7 +93,7 @@ def _ends(block: Any, kind: str) -> list[str]:
     return [name for op in ops for slot in (op.outputs if kind == "feed" else op.inputs) for name in slot.vars]
 
 
-def _run_block(message: Any, folder: Folder, parent: int, index: int, outer: Values) -> Values:
+def _run_block(message: Any, folder: Folder, wide: bool, parent: int, index: int, outer: Values) -> Values:
     """Add a block's ops to the current trace. Paddle may assign a name again, so this returns each one's last value."""
     if not parent < index < len(message.blocks):
         raise ol.OploomError(f"there is no block {index} inside block {parent}")
@@ -94,7 +102,8 @@ def _run_block(message: Any, folder: Folder, parent: int, index: int, outer: Val
     for position, op in enumerate(block.ops):
         if op.type in ("feed", "fetch"):
             continue
-        node = Node(op, values, folder, functools.partial(_run_block, message, folder, index))
+        later = itertools.islice(block.ops, position + 1, None)
+        node = Node(op, values, folder, functools.partial(_run_block, message, folder, wide, index), later, wide)
         try:
             results = CONVERTERS[op.type](node)
             for slot, held in ({"Out": results} if isinstance(results, ol.Var) else results).items():

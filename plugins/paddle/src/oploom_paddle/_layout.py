@@ -87,15 +87,6 @@ def _flatten(node: Node) -> Results:
     return xp.reshape(x, (dims.size(x.shape[:axis]), dims.size(x.shape[axis:])))
 
 
-@converts("squeeze", "squeeze2")
-def _squeeze(node: Node) -> Results:
-    """An axis whose size is not 1 stays. A dynamic one that is named is taken to be 1, as the rank must be known."""
-    x, axes = node["X"], node.sizes("axes", default=[])
-    named = [axis for axis in axes if isinstance(x.shape[axis], dims.Symbol)]
-    dropped = {axis % x.ndim for axis in axes or range(x.ndim) if axis in named or dims.same(x.shape[axis], 1)}
-    return xp.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
-
-
 @converts("unsqueeze", "unsqueeze2")
 def _unsqueeze(node: Node) -> Results:
     x = node["X"]

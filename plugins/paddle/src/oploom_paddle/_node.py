@@ -1,10 +1,11 @@
 """One op of a Paddle program as its converter sees it, and the table of converters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import oploom as ol
+import oploom_math as xp
 
 from . import _proto
 from ._sizes import Folder
@@ -15,6 +16,7 @@ Results: TypeAlias = ol.Var | Mapping[str, ol.Var | Sequence[ol.Var]]
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
+_COPYING = ("cast", "shape", "lookup_table", "lookup_table_v2")
 
 
 @dataclass
@@ -23,6 +25,10 @@ class Node:
     values: Values
     folder: Folder
     run_block: Callable[[int, Values], Values]
+    later: Iterable[Any]
+    """The ops that follow it in its block."""
+    wide: bool
+    """Whether float16 inputs are read as float32."""
 
     def names(self, slot: str, *, output: bool = False) -> list[str]:
         return [name for s in (self.op.outputs if output else self.op.inputs) if s.name == slot for name in s.vars]
@@ -73,7 +79,9 @@ class Node:
     def _value(self, name: str) -> ol.Var:
         if name not in self.values:
             raise ol.OploomError(f"it reads {name!r}, which no earlier op computes in inference")
-        return self.values[name]
+        value = self.values[name]
+        is_copied = self.op.type in _COPYING
+        return xp.astype(value, xp.float32) if self.wide and value.dtype == xp.float16 and not is_copied else value
 
     def _known(self, names: Sequence[str], what: str) -> list[Any]:
         found = []

@@ -52,7 +52,8 @@ def _recurrent(node: Node) -> Results:
     def step(slices: list[ol.Var], states: list[ol.Var]) -> tuple[list[ol.Var], list[ol.Var]]:
         given = zip([*node.names("inputs"), *node.attr("ex_states", [])], [*slices, *states], strict=True)
         values = node.run_block(node.attr("sub_block"), node.values | dict(given))
-        return [values[name] for name in outputs], [values[name] for name in node.attr("states", [])]
+        new = [xp.astype(values[name], old.dtype) for name, old in zip(node.attr("states", []), states, strict=True)]
+        return [values[name] for name in outputs], new
 
     inputs, initial = node.inputs("inputs"), node.inputs("initial_states")
     return {"outputs": recurrent(step, inputs, initial, reverse=node.attr("reverse", False))[0]}

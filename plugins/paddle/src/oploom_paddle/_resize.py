@@ -43,6 +43,9 @@ def _scaled(n: dims.Dim, scale: float) -> dims.Dim:
     if isinstance(n, int):
         return math.floor(np.float32(n) * np.float32(scale))
     above, below = Fraction(scale).limit_denominator(1 << 12).as_integer_ratio()
+    if Fraction(scale) * below < above * (1 - 2**-25):  # In float32, as Paddle works, 100 times 0.53 is less than 53.
+        count = xp.astype(_float(n) * _float(scale), xp.int64)
+        n, above, below = ol.op("math.count_up")(count, size=dims.data_size()).shape[0], 1, 1
     scaled: dims.Dim = n * above // below
     return scaled
 

@@ -1,0 +1,60 @@
+"""Paddle's squeeze drops an axis only if its size is 1, and a program's ranks are fixed."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import oploom as ol
+import oploom_math as xp
+from oploom import dims
+
+from ._arithmetic import ELEMENTWISE
+from ._node import Node, Results, converts
+from ._proto import attr_value
+
+
+@ol.composite(
+    samples=lambda rng: [(rng.normal(size=(2, 1, 3)), {"dropped": (1,), "kept": (0,)})],
+    reference=lambda x, dropped, kept: x.squeeze(dropped),
+)
+def squeeze(x: ol.Var, *, dropped: tuple[int, ...], kept: tuple[int, ...]) -> ol.Var:
+    """`x` without the axes `dropped`. It is an error unless their sizes are 1, and those of the axes `kept` are not."""
+    for axis in (*dropped, *kept):
+        if isinstance(size := x.shape[axis], int) and (size == 1) != (axis in dropped):
+            raise ValueError(
+                f"Paddle's squeeze gives another rank where axis {axis} has the size {size}, and a program's ranks are "
+                "fixed. Export the model again with that size fixed, or squeeze only axes whose size is always 1."
+            )
+    return xp.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@converts("squeeze", "squeeze2")
+def _squeeze(node: Node) -> Results:
+    """A dynamic axis is taken to be 1 if it is named, and otherwise not to be."""
+    x, named = node["X"], node.sizes("axes", default=[])
+    axes = sorted({range(x.ndim)[axis] for axis in named} or range(x.ndim))
+    dynamic = [axis for axis in axes if isinstance(x.shape[axis], dims.Symbol)]
+    dropped = [axis for axis in axes if dims.same(x.shape[axis], 1) or (named and axis in dynamic)]
+    if not dynamic:
+        return xp.squeeze(x, dropped)
+    is_spare = (
+        dynamic == [0] and len(dropped) < x.ndim - 1 and not _rank_matters(node.later, node.names("Out", output=True))
+    )
+    return squeeze(x, dropped=tuple(dropped), kept=() if named or is_spare else tuple(dynamic))
+
+
+def _rank_matters(ops: Iterable[Any], names: Sequence[str]) -> bool:
+    """Whether these ops could compute other values from the named ones if those had one more first axis, of size 1."""
+    affected = set(names)
+    for op in ops:
+        slots = {slot.name for slot in op.inputs if not affected.isdisjoint(slot.vars)}
+        attrs = {attr.name: attr_value(attr) for attr in op.attrs}
+        if not slots:
+            continue
+        if op.type in ("matmul", "matmul_v2"):
+            is_indifferent = slots == {"X"} and not attrs.get("trans_x") and not attrs.get("transpose_X")
+        else:
+            is_indifferent = op.type in (*ELEMENTWISE, "fetch") and attrs.get("axis", -1) == -1
+        if not is_indifferent:
+            return True
+        affected.update(name for slot in op.outputs for name in slot.vars)
+    return False

@@ -9,6 +9,7 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
+import oploom_onnx
 import oploom_train
 from oploom_activations import relu
 from oploom_nn import dropout, layers
@@ -107,9 +108,9 @@ def test_a_key_gives_the_same_draws():
     agree(ol.trace(model, x="float32[n]", key="uint64[]"), {"x": draw(50), "key": np.array(2**63 + 5, np.uint64)})
 
 
-def run_with_state(program, feeds):
+def run_with_state(program, feeds, state=()):
     """Runs both sides several times, feeding each `NAME.next` back. Returns the names of that state."""
-    runner, executor, state = session(export(program)), ol.Executor("numpy"), {}
+    runner, executor, state = session(export(program)), ol.Executor("numpy"), dict(state)
     names = [output.name for output in runner.get_outputs()]
     for feed in feeds:
         results = dict(zip(names, runner.run(None, feed | state), strict=True))
@@ -121,7 +122,17 @@ def run_with_state(program, feeds):
 
 def test_draws_with_no_key_advance_with_the_step():
     program = ol.trace(lambda x: xp.scan(lambda c, _: (c, xp.random.uniform(x.shape)), x, length=2)[1], x="float32[n]")
-    assert run_with_state(program, [{"x": draw(3)}] * 3) == {"random.step"}
+    assert run_with_state(program, [{"x": draw(3)}] * 3, {"random.step": np.array(0)}) == {"random.step"}
+
+
+def test_draws_are_fresh_on_each_run_unless_the_step_is_fed():
+    model = export(ol.trace(lambda x: x + xp.random.uniform(x.shape), x="float32[n]"))
+    runner, executor, feed = session(model), ol.Executor("numpy"), {"x": np.zeros(50, np.float32)}
+    loaded = oploom_onnx.load(model)
+    for run in (lambda: runner.run(["out"], feed)[0], lambda: executor.run(loaded, feed)["out"]):
+        draws = np.array([run() for _ in range(20)])
+        assert len(np.unique(draws[:, 0])) == 20
+        assert abs(draws.mean() - 0.5) < 0.06
 
 
 def test_state_is_carried_if_it_reaches_an_output_in_any_later_run():

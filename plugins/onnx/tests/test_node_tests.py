@@ -22,9 +22,6 @@ KNOWN_FAILURES = {
     r"image_decoder_.*": "ImageDecoder has no converter",
     r"dequantizepacked_.*": "DequantizePacked has no converter",
     r"bitcast_.*float.*": "no primitive reinterprets a float's bits",
-    r"logsoftmax_small_log_probability_float((32|64)_axis_-?\d|.*_expanded(_ver18)?)|sce_small_loss_float(32|64).*": (
-        "they need a log-probability that is below the dtype's epsilon to three digits, and it comes out as 0"
-    ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts what ceil_mode adds as padding, which neither ONNX Runtime nor PyTorch does"
     ),

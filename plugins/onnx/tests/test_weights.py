@@ -162,3 +162,36 @@ def test_weights_with_one_name_in_two_branches(model, normal, peer, tmp_path):
     ol.save(program, tmp_path / "m.onnx")
     for feed in ({"x": normal(2), "c": np.array([c])} for c in (True, False)):
         np.testing.assert_allclose(peer(tmp_path / "m.onnx", feed)[0], ol.Executor("numpy").run(program, feed)["y"])
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_write_back_and_export_take_the_weights_that_an_executor_trained(model, normal, tmp_path, given):
+    train = pytest.importorskip("oploom_train")
+    program = oploom_onnx.load(model("g (float[n,2] x) => (float[n,3] y) { y = MatMul(x, w) }", w=normal(2, 3)))
+    with program.edit():
+        train.SGD(0.1).minimize(xp.sum(program.var("y")))
+    executor, initial = ol.Executor("numpy"), program.state["w"]
+    executor.run(program, {"x": np.ones((1, 2), "f")})
+    state = executor.scope if given else None
+    oploom_onnx.write_back(program, tmp_path / "m.onnx", state)
+    for written in (ol.load(tmp_path / "m.onnx"), oploom_onnx.load(oploom_onnx.export(program, state))):
+        np.testing.assert_allclose(written.state["w"], initial - 0.1, atol=1e-6)
+    ol.save(program, tmp_path / "first.onnx", {"w": initial})
+    np.testing.assert_array_equal(ol.load(tmp_path / "first.onnx").state["w"], initial)
+
+
+def test_write_back_and_export_refuse_a_mistyped_name_and_weights_trained_elsewhere(classifier, normal, tmp_path):
+    train = pytest.importorskip("oploom_train")
+    program = oploom_onnx.load(classifier)
+    step = program.clone()
+    with step.edit():
+        train.SGD(0.1).minimize(xp.sum(step.var("logits")[:, 0]))
+    for write in (oploom_onnx.export, lambda p, state=None: oploom_onnx.write_back(p, tmp_path / "m.onnx", state)):
+        with pytest.raises(ol.OploomError, match="matrix"):
+            write(program, {"shift": normal(3), "matirx": normal(3, 2)})
+        executors = [ol.Executor("numpy") for _ in range(2)]
+        for executor in executors:
+            executor.run(step, {"x": normal(1, 2, 4, 4)})
+        with pytest.raises(ol.OploomError, match="scope"):
+            write(step)
+    assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ import onnx
 import oploom as ol
 
 from . import _files
-from ._export import export
+from ._export._model import as_model
 from ._files import External
 from ._import._program import import_model
 from ._source import Source
@@ -50,13 +50,14 @@ def save(program: ol.ProgramDesc, path: Path) -> None:
     if isinstance(source := program.source, Source) and source.describes(program):
         _files.write(source.with_state(program), path, source.external)
     else:
-        _files.write(export(program), path, External())
+        _files.write(as_model(program), path, External())
 
 
 def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], state: Mapping[str, Any] | None = None) -> None:
     """Write the model that `program` was loaded from, with the program's weights, even if it has been cut or extended.
 
-    Weights that it has dropped keep their old values, and those that it has gained are left out.
+    The weights are those that `oploom.save` would take. Those that the program has dropped keep their old values,
+    and those that it has gained are left out.
     """
     if not isinstance(source := getattr(program, "source", None), Source):
         raise ol.OploomError(
@@ -67,4 +68,7 @@ def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], state: Map
         raise ol.OploomError(f"cannot write {path}: write_back needs a name that ends in .onnx")
     original = source.imported.clone()
     original.source = source
-    ol.save(original, path, {**program.state, **(state or {})})
+    if state is None:
+        ol.save(original, path, program.with_state().state)
+    else:  # It may have weights that the program has dropped.
+        ol.save(original.with_state(program.state), path, state)

@@ -1,4 +1,4 @@
-"""The few ops that imported programs need beyond those of other plugins. They exist for If on dynamic shapes."""
+"""The few ops that imported programs need beyond those of other plugins."""
 
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -38,6 +38,25 @@ def check(x: ol.Array, holds: ol.Array, *, reason: str) -> ol.Array:
     return x
 
 
+def differ(a: dims.Dim, b: dims.Dim) -> dims.Dim:
+    """1 where two sizes are not equal, and else 0."""
+    return dims.minimum(dims.maximum(a - b, b - a), 1)
+
+
+def _refuse(reason: str) -> None:
+    raise ol.OploomError(reason)
+
+
+@ol.composite(
+    grad=_refuse,
+    samples=lambda rng: [(rng.integers(9, size=3), [rng.integers(9, size=2)], {"reason": ""})],
+    reference=lambda x, sources, reason: x,
+)
+def unknown_gradient(x: ol.Var, sources: Sequence[ol.Var], *, reason: str) -> ol.Var:
+    """`x`. Differentiating it is an error, for the given reason, even where no gradient would reach the `sources`."""
+    return x
+
+
 def _grad(
     op: ol.GradOpDescMakerBase, predicate: ol.Var, xs: Sequence[ol.Var], outs_grad: Sequence[ol.Var]
 ) -> tuple[None, list[ol.Var | None]]:
@@ -51,8 +70,11 @@ def _grad(
 
         return lambda: ol.vjp(forward)(list(compress(xs, wanted)), list(compress(outs_grad, seeded)))[1]
 
-    blocks = map(pulled_back, (op.attrs["then"], op.attrs["otherwise"]))
-    grads = iter(branch(predicate, *blocks, taken=op.attrs["taken"]))
+    then, otherwise, taken = pulled_back(op.attrs["then"]), pulled_back(op.attrs["otherwise"]), op.attrs["taken"]
+    if isinstance(taken, int):  # The other side need not fit these sizes.
+        grads = iter(then() if taken else otherwise())
+    else:
+        grads = iter(branch(predicate, then, otherwise, taken=taken))
     return None, [next(grads) if want else None for want in wanted]
 
 

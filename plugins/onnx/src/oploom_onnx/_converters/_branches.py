@@ -10,7 +10,7 @@ import oploom_math as xp
 from oploom import dims
 
 from .._import._node import NotConstant
-from .._ops import branch, require
+from .._ops import branch
 from ._common import Node, check_results, converts, region, resized, scalar
 
 _USUAL_SIZE = 1009  # any that is not special
@@ -32,13 +32,10 @@ def if_(node: Node, condition: ol.Var) -> list[Any]:
         return _either(node, condition, side, value)
     except ol.OploomError:
         # No one program holds both branches, as when one squeezes an axis if its size is 1.
-        taken = bool(value.substitute(dict.fromkeys(value.names, _USUAL_SIZE))) == node.guess()
-    reason = (
-        f"{node.step} gives another rank at these sizes of {', '.join(sorted(value.names))}. "
-        "Fix them when the model is opened, with oploom_onnx.load(path, inputs={name: spec})."
-    )
-    holds = value if taken else 1 - value
-    return [require(x, holds=holds, reason=reason) if isinstance(x, ol.Var) else x for x in side(taken)]
+        taken, assumption = node.assume(value, bool(value.substitute(dict.fromkeys(value.names, _USUAL_SIZE))))
+    results = side(taken)
+    node.scope.shared.assumptions.make(node.step, [assumption])
+    return results
 
 
 def _either(node: Node, condition: ol.Var, side: Callable[[bool], list[Any]], value: dims.Dim | None) -> list[ol.Var]:

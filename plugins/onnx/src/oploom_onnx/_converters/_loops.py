@@ -12,6 +12,7 @@ from oploom import dims
 from .._import._node import NotConstant
 from .._import._scope import PastLimit
 from .._nesting import nesting
+from .._ops import differ, require
 from ._common import ENDLESS, Node, Optional, check_results, converts, scalar
 from ._sequences import Growing, Stacked, Tensors
 
@@ -104,17 +105,21 @@ def _rolled(node: Node, limit: ol.Var, condition: Optional, init: Sequence[Any])
 
 
 def _like(after: ol.Var, before: ol.Var) -> ol.Var:
-    """Two sizes that could be equal are taken to be, unless one is 1 or is the other plus some size."""
+    """Two sizes that could be equal are required to be, unless one is 1 or is the other plus some size."""
 
     def changes(a: dims.Dim, b: dims.Dim) -> bool:
         ordered = any(dims.same(dims.maximum(gap, 0), gap) for gap in (a - b, b - a))
         return not dims.same(a, b) and (ordered or dims.same(b, 1))
 
+    reason = (
+        f"a loop whose state changes from {before.spec} to {after.spec} must have a constant number of steps. "
+        "If sizes or inputs decide it, fix those with oploom_onnx.load(path, inputs=..., constants=...)."
+    )
     if (after.ndim, after.dtype) != (before.ndim, before.dtype) or any(map(changes, after.shape, before.shape)):
-        raise ol.OploomError(
-            f"a loop whose state changes from {before.spec} to {after.spec} must have a constant number of steps. "
-            "If sizes or inputs decide it, fix those with oploom_onnx.load(path, inputs=..., constants=...)."
-        )
+        raise ol.OploomError(reason)
+    for a, b in zip(after.shape, before.shape, strict=True):
+        if not dims.same(a, b):
+            after = require(after, holds=1 - differ(a, b), reason=reason)
     return xp.reshape(after, before.shape)
 
 

@@ -11,12 +11,28 @@ from oploom import dims
 from oploom.dims import Dim
 
 from .._import._arithmetic import Runtime
+from .._import._assumptions import Assumption
+from .._ops import differ, require, unknown_gradient
 from ._common import Node, Optional, along, converts, dtype_or, floats, one_axis, part, scalar, vector
 
 
 @converts("Identity")
-def identity(node: Node, x: Any) -> list[Any]:
-    return [x]
+def identity(node: Node, x: Any, *sources: Optional) -> list[Any]:
+    """An export from oploom notes on such a node where the gradient is not that of the ops before it."""
+    if (note := node.step.note) is None:
+        if sources:
+            raise TypeError("it has too many inputs")
+        return [x]
+    found = [source for source in sources if source is not None]
+    if note.refusal is None and note.padding is None:
+        return [ol.stop_gradient(x)]
+    if note.refusal is None and found:
+        padding = (found[0] == note.padding)[(..., *[None] * (x.ndim - found[0].ndim))]
+        return [xp.where(padding, ol.stop_gradient(x), x)]
+    if len(found) < len(sources):  # It could then be any of the model's inputs and weights.
+        found = [ol.Var(node.scope.shared.main, name) for name in node.scope.shared.main.args]
+    reason = note.refusal or f"the indices that the note on {node.step} names are gone; export the model again"
+    return [unknown_gradient(x, found, reason=reason)]
 
 
 @converts("Shape")
@@ -68,14 +84,26 @@ def flatten(node: Node, x: ol.Var) -> ol.Var:
 
 @converts("Squeeze")
 def squeeze(node: Node, x: ol.Var, axes: Optional = None) -> ol.Var:
-    """A rank cannot vary. So with no axes listed, a dynamic axis stays or goes whatever its size turns out to be."""
+    """A rank cannot vary. So with no axes listed, each dynamic axis is assumed to stay, or else to be 1."""
     if listed := node.ints("axes", axes):
         return xp.squeeze(x, listed)
+    kept, spare, staying, going = list[Dim](), list[int](), list[Assumption](), list[Assumption]()
+    for size in x.shape:
+        if isinstance(size, int):
+            kept += [size] * (size != 1)
+            continue
+        stays, assumption = node.assume(differ(size, 1), not _is_at_most_one(size))
+        (staying if stays else going).append(assumption)
+        spare += [len(kept)] * stays
+        kept += [size] * stays
+    for assumption in going:
+        x = require(x, holds=assumption.holds, reason=assumption.reason)
+    node.scope.shared.assumptions.make(node.step, staying, spare)
+    return xp.reshape(x, kept)
 
-    def is_one(size: Dim) -> bool:
-        return size == 1 if isinstance(size, int) else dims.same(dims.minimum(size, 1), size) or not node.guess()
 
-    return xp.squeeze(x, [axis for axis, size in enumerate(x.shape) if is_one(size)])
+def _is_at_most_one(size: Dim) -> bool:
+    return dims.same(dims.minimum(size, 1), size)
 
 
 @converts("Unsqueeze")

@@ -56,10 +56,12 @@ def _range(facts: Arithmetic, size: Dim, start: Dim, end: Dim, step: int) -> tup
 def _indices(node: Node, size: Dim, start: ol.Var, end: ol.Var, step: int) -> ol.Var:
     (a,), (b,) = node.elements(start), node.elements(end)
     start, end = (xp.astype(bound, np.int64) for bound in (start, end))
-    # A loop may need one size for x[i:i+k]. Such a slice is then an error, not cut short, if it passes the end.
+    # A loop may need one size for x[i:i+k]. Such a slice is then out of range where ONNX would cut it short:
+    # past the end, or with bounds of different signs.
     steady = node.scope.in_loop and isinstance(a, Runtime) and isinstance(b, Runtime) and a.source == b.source
     if steady and (b.offset - a.offset == 1 or not node.guess()):
-        return start + xp.arange(0, b.offset - a.offset, step)
+        first = xp.where((start < 0) == (end < 0), start, size)
+        return first + xp.arange(0, b.offset - a.offset, step)
     start, end = (xp.where(bound < 0, bound + size, bound) for bound in (start, end))
     last = size if step > 0 else size - 1
     start, end = xp.clip(start, 0, last), xp.clip(end, 0 if step > 0 else -1, last)

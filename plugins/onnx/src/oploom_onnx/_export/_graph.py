@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ import onnx
 from onnx import helper
 
 import oploom as ol
+
+from .._notes import Gradient
 
 _LARGEST_SHARED = 1024
 _DRAWS = ("Random", "Bernoulli", "Multinomial", "Dropout")  # which a plugin's converter may use, and which never repeat
@@ -36,6 +38,7 @@ class Node(NamedTuple):
     domain: str = ""
     source: str = ""
     fault: str = ""
+    note: Gradient | None = None
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Shared:
     constants: dict[str, ol.Array] = field(default_factory=dict)
     names: dict[Hashable, str] = field(default_factory=dict)
     traced: dict[Hashable, ol.BlockDesc | None] = field(default_factory=dict)
+    gradients: dict[Hashable, Gradient | None] = field(default_factory=dict)
     counter: Iterator[int] = field(default_factory=itertools.count)
     source: str = ""
 
@@ -85,6 +89,12 @@ class Graph:
         outputs = [self.fresh_name("fault") for _ in range(count)]
         self.nodes.append(Node(op_type, inputs, outputs, {}, fault=fault))
         return outputs
+
+    def add_note(self, value: str, note: Gradient) -> str:
+        """Runtimes remove an Identity when they load a model, so it costs nothing."""
+        output = self.fresh_name("Identity")
+        self.nodes.append(Node("Identity", [value], [output], {}, source=self.shared.source, note=note))
+        return output
 
     def learn_sizes(self, name: str, spec: ol.Spec) -> None:
         for axis, dim in enumerate(spec.shape):
@@ -132,16 +142,31 @@ def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
                 yield from all_nodes(value.nodes)
 
 
+def stand_ins(nodes: Sequence[Node], needed: Collection[str]) -> dict[str, Collection[str]]:
+    """For each value that only a gradient depends on, the nearest ones before it that are in the model."""
+    found: dict[str, Collection[str]] = {}
+    if any(node.note and not all(name in needed for name in node.note.sources) for node in all_nodes(nodes)):
+        for node in all_nodes(nodes):
+            read = (name for inner in all_nodes([node]) for name in inner.inputs)
+            before = {kept: None for name in read for kept in ([name] if name in needed else found.get(name, ()))}
+            found.update((name, before) for name in node.outputs if name not in needed)
+    return found
+
+
 def value_info(name: str, spec: ol.Spec, named: Collection[str]) -> onnx.ValueInfoProto:
     """A size that depends on anything but the `named` ones is left unknown."""
     shape = [d if isinstance(d, int) else str(d) if d.names.issubset(named) else None for d in spec.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(spec.dtype), shape)
 
 
-def node_proto(node: Node, renamed: Mapping[str, str], named: Collection[str]) -> onnx.NodeProto:
+def node_proto(
+    node: Node, renamed: Mapping[str, str], named: Collection[str], sources: Callable[[str], Iterable[str]]
+) -> onnx.NodeProto:
+    """`sources` gives the values of the model that stand for one which a note names."""
+
     def attribute(name: str, value: Any) -> Any:
         if isinstance(value, Subgraph):
-            nodes = [node_proto(inner, renamed, named) for inner in value.nodes]
+            nodes = [node_proto(inner, renamed, named, sources) for inner in value.nodes]
             ends = ([value_info(*item, named) for item in side.items()] for side in (value.inputs, value.outputs))
             return helper.make_graph(nodes, f"{node.outputs[0]}.{name}", next(ends), next(ends))
         if isinstance(value, np.dtype):
@@ -151,6 +176,9 @@ def node_proto(node: Node, renamed: Mapping[str, str], named: Collection[str]) -
     inputs, outputs = ([renamed.get(name, name) for name in names] for names in (node.inputs, node.outputs))
     label = f"{node.source}/{node.outputs[0]}" if node.source else node.outputs[0]
     proto = helper.make_node(node.op_type, inputs, outputs, label, domain=node.domain or None)
+    if node.note is not None:
+        kept = (renamed.get(name, name) for source in node.note.sources for name in sources(source))
+        proto.doc_string = str(node.note._replace(sources=tuple(dict.fromkeys(kept))))
     proto.attribute.extend(
         helper.make_attribute(name, attribute(name, value)) for name, value in node.attrs.items() if value is not None
     )

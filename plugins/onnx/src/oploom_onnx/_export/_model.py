@@ -1,6 +1,7 @@
 """A whole program as a model: its inputs, state and outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,27 +10,35 @@ from onnx import helper
 import oploom as ol
 from oploom.inputs import MODE
 
-from ._graph import Graph, Node, Shared, all_nodes, needed_nodes, node_proto, value_info
+from .._notes import note_state
+from ._graph import Graph, Node, Shared, all_nodes, needed_nodes, node_proto, stand_ins, value_info
 from ._walk import convert
 
 OPSET, _IR_VERSION = 18, 8
-_NEXT = ".next"
+_NEXT, _STEP = ".next", "random.step"
+_UNFED_STEP = np.array(-1, np.int64)
 
 
-def export(program: ol.ProgramDesc) -> onnx.ModelProto:
+def export(program: ol.ProgramDesc, state: Mapping[str, Any] | None = None) -> onnx.ModelProto:
     """The program, in evaluation mode, as a model of standard ONNX ops. Symbolic sizes stay dynamic.
 
-    State becomes initializers. If a run changes state that the outputs depend on, that state can also be fed, and
-    its new value is one more output, `NAME.next`.
+    State becomes initializers, with the values that `oploom.save` would take. If a run changes state that the outputs
+    depend on, that state can also be fed, and its new value is one more output, `NAME.next`.
     """
     if not isinstance(program, ol.ProgramDesc):
         raise ol.OploomError(f"export takes a ProgramDesc, from `trace` or `load`; got {type(program).__name__}")
+    return as_model(program.with_state(state))
+
+
+def as_model(program: ol.ProgramDesc) -> onnx.ModelProto:
     if not program.outputs and not program.updates:
         raise ol.OploomError("cannot export the program: it has no outputs")
     block = program.block.prune([*program.outputs.values(), *program.updates.values()])
     inputs = {name: spec for name, spec in program.inputs.items() if (name, spec) != (MODE, ol.Spec((), bool))}
     graph = Graph(Shared({*block.args, *program.outputs, *(name + _NEXT for name in program.updates)}))
     args = [name if name in inputs or name in program.state else graph.constant(np.array(False)) for name in block.args]
+    if _STEP in program.updates:
+        args[block.args.index(_STEP)] = _step(graph)
     results = convert(graph, block, args, outermost=True)
 
     outputs = dict(zip(program.outputs, results, strict=False))
@@ -48,11 +57,16 @@ def export(program: ol.ProgramDesc) -> onnx.ModelProto:
     nodes = needed_nodes(graph.nodes, needed)
     _refuse_faults(nodes)
 
+    earlier = stand_ins(graph.nodes, needed)
+
+    def sources(name: str) -> Iterable[str]:
+        return [name] if name in needed else earlier.get(name, ())
+
     named = set[str]().union(*(spec.symbols for spec in inputs.values()))
     domains = sorted({node.domain for node in all_nodes(nodes)} - {""})
     model = helper.make_model(
         helper.make_graph(
-            [node_proto(node, renamed, named) for node in nodes],
+            [node_proto(node, renamed, named, sources) for node in nodes],
             "main",
             [value_info(name, spec, named) for name, spec in inputs.items()],
             [value_info(name, spec, named) for name, spec in specs.items()],
@@ -62,10 +76,31 @@ def export(program: ol.ProgramDesc) -> onnx.ModelProto:
         producer_name="oploom",
         producer_version=ol.__version__,
     )
-    for name, value in {**program.state, **graph.shared.constants}.items():
-        if name in needed:
-            _add_initializer(model.graph, name, value)
+    values = program.state | graph.shared.constants | ({_STEP: _UNFED_STEP} if _STEP in program.updates else {})
+    stored = {name: value for name, value in values.items() if name in needed}
+    for name, value in stored.items():
+        _add_initializer(model.graph, name, value)
+    note_state(model, _verdicts(program, stored))
     return model
+
+
+def _step(graph: Graph) -> str:
+    """The step that draws depend on. A model keeps nothing between runs, so the runtime draws one unless it is fed."""
+    parts = graph.add("Cast", graph.add("RandomUniform", shape=[2], high=2.0**24), to=np.dtype(np.int64))
+    drawn = graph.add("ReduceSum", graph.add("Mul", parts, graph.constant(np.array([1, 2**24]))), keepdims=0)
+    return graph.add("Where", graph.add("Equal", _STEP, graph.constant(_UNFED_STEP)), drawn, _STEP)
+
+
+def _verdicts(program: ol.ProgramDesc, stored: Mapping[str, ol.Array]) -> dict[str, tuple[bool, str]]:
+    """What is trained is known here, so an importer need not judge it."""
+    verdicts = {}
+    for name in (name for name, value in stored.items() if value.dtype.kind == "f"):
+        var = program.block.vars[name] if name in program.state else None
+        if var is None or var.stop_gradient:
+            verdicts[name] = False, (var and var.reason) or "it was fixed in the program that was exported"
+        else:
+            verdicts[name] = True, var.reason or "it was a parameter of the program that was exported"
+    return verdicts
 
 
 def _carried_state(nodes: Sequence[Node], needed: set[str], changes: Mapping[str, str]) -> list[str]:

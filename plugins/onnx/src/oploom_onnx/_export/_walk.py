@@ -8,6 +8,7 @@ import numpy as np
 import oploom as ol
 
 from . import _control, _sizes
+from ._gradients import with_notes
 from ._graph import Graph
 from ._table import converter_for
 from ._use import NODE, SIZES, Converter, ExportedOp
@@ -24,7 +25,9 @@ def convert(graph: Graph, block: ol.BlockDesc, args: Sequence[str], *, outermost
     for op in block.ops:
         if outermost:
             graph.shared.source = op.type
-        outputs = _converted(graph, op, block, [names[name] for name in op.input_vars])
+        inputs = [names[name] for name in op.input_vars]
+        outputs = _converted(graph, op, block, inputs)
+        outputs = outputs if op.type in (NODE, SIZES) else with_notes(graph, op, block, inputs, outputs)
         for name, output in zip(op.output_vars, outputs, strict=True):
             names[name] = output
             graph.learn_sizes(output, block.spec(name))

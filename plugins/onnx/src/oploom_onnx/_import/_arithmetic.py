@@ -6,7 +6,7 @@ An element is a number, a dimension, a ratio of two dimensions, or a `Runtime`. 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -41,6 +41,14 @@ class Ratio:
     bottom: Dim = 1
 
 
+@dataclass(frozen=True, eq=False)
+class _Inexact:
+    """A positive float that may just miss the whole number that its ratio is, as 100 times 0.53 does in float32."""
+
+    ratio: Ratio
+    sides: set[str]
+
+
 class _Pair(NamedTuple):
     """Two ratios over one denominator."""
 
@@ -55,6 +63,23 @@ def _ratio(element: Any) -> Ratio:
     # A scale of 0.7 is stored a little low, yet in floats 10 times it is 7.
     meant = Fraction(element).limit_denominator(4096)
     return Ratio(*(meant if np.float32(float(meant)) == np.float32(element) else Fraction(element)).as_integer_ratio())
+
+
+def _errors(name: str, factors: Sequence[Any], dtype: np.dtype[Any]) -> set[str]:
+    """On which sides of a whole number a float product or quotient can land, where that of the ratios is whole."""
+    harmless, exact = Fraction(float(np.finfo(dtype).eps)) / 4, [_ratio(factor) for factor in factors]
+    for position, (factor, ratio, other) in enumerate(zip(factors, exact, exact[::-1], strict=True)):
+        if _is_power_of_two(ratio.bottom) or (_is_power_of_two(other.top) and _is_power_of_two(other.bottom)):
+            continue
+        if not isinstance(factor, float) or not _is_power_of_two(other.bottom):
+            return {"below", "above"}
+        if abs(error := Fraction(factor) / Fraction(int(ratio.top), int(ratio.bottom)) - 1) > harmless:
+            return {"below" if (error < 0) != ((name, position) == ("divide", 1)) else "above"}
+    return set()
+
+
+def _is_power_of_two(number: Dim) -> bool:
+    return isinstance(number, int) and number.bit_count() == 1
 
 
 def _pair(x: Ratio, y: Ratio) -> _Pair:
@@ -86,7 +111,11 @@ class Arithmetic:
         """The result of the primitive `name`, which has that dtype, or None if it cannot be expressed."""
         if name == "where" and isinstance(elements[0], int):
             return elements[1] if elements[0] else elements[2]
-        if any(element is None or isinstance(element, Runtime) for element in elements):
+        if isinstance(first := elements[0], _Inexact):
+            fatal = "above" if name == "ceil" else "below"
+            if (name in ("floor", "ceil") or (name == "astype" and dtype.kind in "iu")) and fatal not in first.sides:
+                elements = (first.ratio,)
+        if any(element is None or isinstance(element, Runtime | _Inexact) for element in elements):
             return _affine(name, dtype, *elements)
         if any(isinstance(element, float) and not math.isfinite(element) for element in elements):
             return None
@@ -98,6 +127,10 @@ class Arithmetic:
             return result
         if isinstance(result.top, int) and dtype.kind != "f" and result.top.bit_length() > 64:
             return None  # The program's integer wraps round, where Python's would grow without bound.
+        if name in ("multiply", "divide") and dtype.kind == "f" and (sides := _errors(name, elements, dtype)):
+            if all(isinstance(element, int | float) for element in elements):
+                return float(getattr(np, name)(*map(dtype.type, elements)))
+            return _Inexact(result, sides) if self.is_size(result.top) else None
         if dims.same(result.top % result.bottom, 0):
             return result.top // result.bottom
         return result.top / result.bottom if isinstance(result.top, int) and isinstance(result.bottom, int) else result

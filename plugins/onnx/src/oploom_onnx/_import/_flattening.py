@@ -12,6 +12,7 @@ from typing import NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
+from .._notes import noted_gradient
 from ._expansion import callee, check_depth, check_expansion
 from ._graph import Graph, Step, plain_domain
 from ._tensors import Stored
@@ -99,6 +100,9 @@ class Flattener:
         inputs, outputs = _looked_up(node.input, context), _looked_up(node.output, context)
         attributes = {name: value for name, (value, _) in given.items()}
         step = Step(node.op_type, domain, context.opsets.get(domain, 0), node.name, inputs, outputs, attributes)
+        if not domain and (note := noted_gradient(node)) is not None:
+            step.note = note
+            step.inputs += [context.names.get(name, "") for name in note.sources]  # A tool may have renamed some.
         if (function := self._functions.get(callee(node))) is None:
             for name, (value, written_in) in given.items():
                 if value.type == AttributeProto.GRAPH:

@@ -8,6 +8,14 @@ from dataclasses import dataclass, field
 
 from onnx import AttributeProto
 
+from .._notes import Gradient
+
+SHAPE_ONLY = {
+    ("CastLike", 1),
+    *((op, 0) for op in ("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")),
+}
+"""The inputs whose values are not read, by op and position."""
+
 
 @dataclass(eq=False)
 class Step:
@@ -21,6 +29,8 @@ class Step:
     outputs: list[str]
     attributes: dict[str, AttributeProto] = field(default_factory=dict)
     graphs: dict[str, Graph] = field(default_factory=dict)
+    note: Gradient | None = None
+    """With one, it is an Identity whose later inputs are the note's sources."""
 
     @functools.cached_property
     def reads(self) -> list[str]:

@@ -15,6 +15,14 @@ _MOST_ATTEMPTS = 16
 class Guesses:
     def __init__(self, answers: list[bool]) -> None:
         self.answers, self.asked = answers, 0
+        self._questions: dict[str, int] = {}
+
+    def about(self, question: str) -> tuple[int, bool]:
+        """The number of the guess that answers a question, and the answer."""
+        if question not in self._questions:
+            self._questions[question] = self.asked
+            self.next()
+        return self._questions[question], self.answers[self._questions[question]]
 
     def next(self) -> bool:
         if self.asked == len(self.answers):

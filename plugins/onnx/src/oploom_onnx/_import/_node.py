@@ -11,9 +11,10 @@ from onnx import AttributeProto
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dims import Dim
+from oploom.dims import Dim, Symbol
 
 from ._arithmetic import Runtime
+from ._assumptions import Assumption
 from ._graph import Step
 from ._table import schema
 from ._tensors import as_array
@@ -117,6 +118,18 @@ class BuiltInNode(Node):
     def guess(self) -> bool:
         """Which of two conversions to use: true at first, and false if the rest of the model then does not fit."""
         return self._scope.shared.guesses.next()
+
+    def assume(self, condition: Dim, likely: bool) -> tuple[bool, Assumption]:
+        """Guess a condition on sizes, as a rank depends on it. Nodes with the same condition get the same answer."""
+        guess, is_likely = self._scope.shared.guesses.about(str(condition))
+        names = ", ".join(sorted(condition.names)) if isinstance(condition, Symbol) else ""
+        reason = (
+            f"{self._step} gives another rank at these sizes of {names}, and a program's ranks are fixed. "
+            "Fix the sizes when the model is opened, with oploom_onnx.load(path, inputs={name: spec}). "
+            "If the data decides them, name the axes to squeeze and export the model again."
+        )
+        answer = is_likely == likely
+        return answer, Assumption(guess, condition if answer else 1 - condition, reason, self.op_type == "Squeeze")
 
     def wants(self, output: int) -> bool:
         return any(self._step.outputs[output : output + 1])

@@ -7,15 +7,19 @@ import numpy as np
 import onnx
 
 import oploom as ol
+from oploom_nn.importing import choose_parameters
 
 from .. import _converters as _converters
+from .._notes import noted_state
 from ._flattening import Flattener
 from ._graph import Graph
 from ._guesses import Guesses, first_fit
 from ._inputs import input_specs
+from ._precision import Precision
 from ._scope import Import, PastLimit, Scope
 from ._table import check_supported
 from ._tensors import as_array, as_dtype, is_sparse
+from ._variants import Variant, with_variants
 from ._weights import find_state
 
 
@@ -37,27 +41,36 @@ def import_model(
         arrays = {name: as_array(stored) for name, stored in flat.constants.items() if name in wanted}
     except (ValueError, TypeError, LookupError) as error:
         raise ol.OploomError(f"the model is damaged: {error}") from None
-    state = find_state(graph, {name: array for name, array in arrays.items() if name not in constants})
+    noted = noted_state(model)
+    trained = {name for name, (is_trained, _) in noted.items() if is_trained}
+    state = find_state(graph, {name: array for name, array in arrays.items() if name not in constants}, trained)
+    known = {name: (False, reason) for name, reason in state.items() if reason} | noted
+    known |= {name: (False, "it is stored in sparse form") for name in state if is_sparse(flat.constants[name])}
     arrays |= {name: _fixed(declared[name], value) for name, value in constants.items()}
 
-    def attempt(guesses: Guesses) -> ol.ProgramDesc:
+    def attempt(guesses: Guesses) -> Variant:
+        variant = converted(guesses, precision := Precision())
+        if not precision.is_needed:
+            return variant
+        halves = {name for name, var in variant.program.block.vars.items() if var.spec.dtype == np.float16}
+        return converted(Guesses(guesses.answers), Precision(halves))
+
+    def converted(guesses: Guesses, precision: Precision) -> Variant:
         program = ol.ProgramDesc()
+        shared = Import(flat, arrays, program.block, guesses, precision)
         with program.edit():
             values = {name: program.add_input(name, specs[name]) for name in fed}
-            for name, trained in state.items():
-                values[name] = program.add_state(
-                    name, arrays[name], trainable=trained and not is_sparse(flat.constants[name])
-                )
-            results = Scope(Import(flat, arrays, program.block, guesses), values).convert(graph)
+            values |= {name: program.add_state(name, arrays[name]) for name in state}
+            results = Scope(shared, values).convert(graph)
         for name, result in zip(graph.outputs, results, strict=True):
             if not isinstance(result, ol.Var):
                 raise ol.OploomError(
                     f"the output {name!r} is a sequence or an optional, and a program gives only tensors. "
                     "Choose others with oploom_onnx.load(path, outputs=[...])."
                 )
-            program.outputs[name] = result.name
+            program.outputs[name] = name if precision.is_widened(name, result) else result.name
         program.block = _without_scaffolding(program)
-        return program
+        return Variant(program, list(guesses.answers), shared.assumptions.checked)
 
     def has_declared_ranks(program: ol.ProgramDesc) -> bool:
         """Not at the cost of a dynamic batch, as the ranks may have been recorded at a batch of 1."""
@@ -70,9 +83,11 @@ def import_model(
         return all(len(t.shape.dim) == program.var(name).ndim for name, t in tensors if t.HasField("shape"))
 
     try:
-        return first_fit(attempt, has_declared_ranks)
+        first = first_fit(attempt, lambda variant: has_declared_ranks(variant.program))
     except PastLimit as error:
         raise ol.OploomError(str(error)) from None
+    choose_parameters(first.program, known)
+    return with_variants(first, attempt)
 
 
 def _fixed(declared: onnx.ValueInfoProto, value: Any) -> ol.Array:

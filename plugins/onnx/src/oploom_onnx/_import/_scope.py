@@ -10,12 +10,14 @@ from typing import Any
 import oploom as ol
 import oploom_math as xp
 
+from ._assumptions import Assumptions
 from ._definitions import definition
 from ._flattening import Flattener
 from ._folding import Folder
 from ._graph import Graph, Step
 from ._guesses import Guesses
 from ._node import BuiltInNode
+from ._precision import WIDE, Precision
 from ._table import find_converter
 from ._tensors import as_array
 from ._validity import check_attribute_types, schema_mismatch
@@ -35,6 +37,8 @@ class Import:
     arrays: Mapping[str, ol.Array]
     main: ol.BlockDesc
     guesses: Guesses
+    precision: Precision
+    assumptions: Assumptions = field(default_factory=Assumptions)
     folder: Folder = field(default_factory=Folder)
     copies: Counter[Graph] = field(default_factory=Counter)
     attempts: Counter[Step] = field(default_factory=Counter)
@@ -58,7 +62,9 @@ class Scope:
             raise PastLimit(
                 f"converting its loops, branches and sequences takes over {_MOST_COPIES} copies of one graph"
             )
-        return Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
+        results = Scope(self.shared, dict(zip(graph.inputs, inputs, strict=True)), self, loop).convert(graph)
+        widened = map(self.shared.precision.widened, graph.outputs, results)
+        return list(map(self.shared.assumptions.leaving, graph.outputs, widened))
 
     def convert(self, graph: Graph) -> list[Any]:
         self.graph = graph
@@ -87,7 +93,8 @@ class Scope:
             check_attribute_types(step)
             inputs = [self.read(name) for name in step.inputs]
             first = len(self.block.ops)
-            results = self._results(step, inputs)
+            inputs = self.shared.precision.operands(step, inputs)
+            results = self.shared.assumptions.applied(step, inputs, self._results(step, inputs))
             if len(results) < len(step.outputs) and any(step.outputs[len(results) :]):
                 raise ValueError(f"it has {len(step.outputs)} outputs, but only {len(results)} can be computed")
             if self.block is self.shared.main:
@@ -101,9 +108,13 @@ class Scope:
             raise ol.OploomError(f"in {step}: {cause}") from error
         self.block.ops[first:] = [op.replace(origin=str(step)) for op in self.block.ops[first:]]
         for name, value in zip(step.outputs, results, strict=False):
+            if name and isinstance(value, ol.Var):
+                is_wide = self.block is self.shared.main and self.shared.precision.is_widened(name, value)
+                value = self._named(value, name + WIDE * is_wide, len(results) == 1 and len(self.block.ops) > first)
+                if is_wide:
+                    self._named(xp.astype(value, xp.float16), name)
             if name:
-                is_new = len(results) == 1 and len(self.block.ops) > first
-                self.values[name] = self._named(value, name, is_new) if isinstance(value, ol.Var) else value
+                self.values[name] = value
 
     def _results(self, step: Step, inputs: list[Any]) -> list[Any]:
         if (converter := find_converter(step)) is None:

@@ -1,15 +1,19 @@
-"""Telling a model's weights from its other constants, by how the graph uses them."""
+"""Telling the constants that become state from those that become part of the program, by how the graph uses them.
+
+Which state is trained is judged later, from the program's ops, as it is for every format.
+"""
 
 import enum
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 import oploom as ol
+from oploom_nn.importing import is_named_as_weight
 
-from ._graph import Graph, Step
+from ._graph import SHAPE_ONLY, Graph, Step
 from ._table import schema
 
 
@@ -18,12 +22,21 @@ class Use(enum.IntEnum):
 
     NONE = 0
     OPERAND = 1
-    """It meets the data in arithmetic, so it is a weight unless it is a scalar."""
+    """It meets the data in arithmetic, so it is state unless it is a single number."""
     WEIGHT = 2
-    FIRST_STATE = 3
-    """Of a recurrent op. It was learned unless it is zeros."""
-    STATISTIC = 4
-    SETTING = 5
+    STATISTIC = 3
+    TABLE = 4
+    """Of a kind that the op's definition says is not learned."""
+    SCALE = 5
+    SETTING = 6
+
+
+_REASONS = {
+    Use.STATISTIC: "a statistic of a norm",
+    Use.TABLE: "a table of rotations, a window or the weights of a loss",
+    Use.SCALE: "it is quantised, or a scale for that",
+    Use.SETTING: "a setting of an op",
+}
 
 
 _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization")
@@ -33,54 +46,36 @@ _SLOTS: dict[tuple[str, int], Use] = {
         for op in ("Conv", "ConvTranspose", "Gemm", "RMSNormalization", *_NORMS)
         for slot in (1, 2)
     },
-    **{(op, slot): Use.WEIGHT for op in ("RNN", "GRU", "LSTM") for slot in (1, 2, 3)},
-    **{(op, slot): Use.FIRST_STATE for op in ("RNN", "GRU", "LSTM") for slot in (5, 6)},
+    **{(op, slot): Use.WEIGHT for op in ("RNN", "GRU", "LSTM") for slot in (1, 2, 3, 5, 6)},
     **dict.fromkeys([("MatMul", 0), ("MatMul", 1), ("PRelu", 1), ("LSTM", 7), ("DeformConv", 3)], Use.WEIGHT),
     **dict.fromkeys([("BatchNormalization", 3), ("BatchNormalization", 4)], Use.STATISTIC),
-    **dict.fromkeys([("RotaryEmbedding", 1), ("RotaryEmbedding", 2), ("STFT", 2)], Use.STATISTIC),
-    **dict.fromkeys([("NegativeLogLikelihoodLoss", 2), ("SoftmaxCrossEntropyLoss", 2)], Use.STATISTIC),
+    **dict.fromkeys([("RotaryEmbedding", 1), ("RotaryEmbedding", 2), ("STFT", 2)], Use.TABLE),
+    **dict.fromkeys([("NegativeLogLikelihoodLoss", 2), ("SoftmaxCrossEntropyLoss", 2)], Use.TABLE),
     **dict.fromkeys([("Pow", 1), ("Resize", 1), ("Resize", 2), ("Upsample", 1), ("OneHot", 2)], Use.SETTING),
 }
-_WITHOUT_GRADIENT = re.compile(r".*[qQ]uantize.*|QLinear.*|Range|Floor|Ceil|Round|Sign|Equal|Less.*|Greater.*")
+_QUANTISING = re.compile(r".*[qQ]uantize.*|QLinear.*")
+_WITHOUT_GRADIENT = re.compile(r"Range|Floor|Ceil|Round|Sign|Equal|Less.*|Greater.*")
 _REARRANGING = {"Identity", "Cast", "CastLike", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"}
-_SHAPE_ONLY = {
-    ("CastLike", 1),
-    *((op, 0) for op in ("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")),
-}
-_RUNNING_STATISTIC = re.compile(r"(running|moving)_(mean|var)")
 _LARGEST_INLINE = 4096
-_MASKED = -1e4
 
 
-def find_state(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, bool]:
-    """The constants that become state, and whether each is trained. The others become part of the program."""
+def find_state(graph: Graph, arrays: Mapping[str, ol.Array], declared: Collection[str]) -> dict[str, str | None]:
+    """The constants that become state, each with the reason not to train it if the op's definition gives one."""
     uses, state = _uses(graph, arrays), {}
     for name, array in arrays.items():
-        least = Use.OPERAND if array.size > 1 else Use.WEIGHT
-        if array.dtype.kind == "f" and array.size and least <= uses[name] < Use.SETTING:
-            state[name] = _is_trained(array, uses[name]) and not _RUNNING_STATISTIC.search(name)
-        elif array.size > _LARGEST_INLINE and not _may_be_sizes(array, uses[name]):
-            state[name] = False
+        if array.size > 1 or name in declared or is_named_as_weight(name):
+            is_operand = Use.OPERAND <= uses[name] < Use.SETTING
+        else:
+            is_operand = Use.WEIGHT <= uses[name] <= Use.TABLE
+        is_large = array.size > _LARGEST_INLINE and not _may_be_sizes(array, uses[name])
+        if is_large or (array.dtype.kind == "f" and array.size and is_operand):
+            state[name] = _REASONS.get(uses[name])
     return state
 
 
 def _may_be_sizes(array: ol.Array, use: Use) -> bool:
     """Those of a wide split, say, which must be known however many they are."""
     return use == Use.SETTING and array.dtype == np.int64 and array.ndim == 1
-
-
-def _is_trained(array: ol.Array, use: Use) -> bool:
-    if use == Use.FIRST_STATE:
-        return bool(array.any())
-    return use == Use.WEIGHT or (use == Use.OPERAND and not _is_mask(array))
-
-
-def _is_mask(array: ol.Array) -> bool:
-    """Whether it holds an infinity, or only zeros and either ones or a very negative number."""
-    ends = lowest, highest = array.min(), array.max()
-    if not np.isfinite(ends).all():
-        return True
-    return bool((ends == (0, 1) or (lowest <= _MASKED and highest <= 0)) and np.isin(array, ends).all())
 
 
 def _uses(graph: Graph, arrays: Mapping[str, ol.Array]) -> dict[str, Use]:
@@ -125,7 +120,8 @@ def _placeholders(steps: Sequence[Step], arrays: Mapping[str, ol.Array]) -> Iter
 
 
 def _value_inputs(step: Step) -> list[tuple[int, str]]:
-    return [(slot, name) for slot, name in enumerate(step.inputs) if name and (step.op_type, slot) not in _SHAPE_ONLY]
+    inputs = step.inputs[:1] if step.note else step.inputs
+    return [(slot, name) for slot, name in enumerate(inputs) if name and (step.op_type, slot) not in SHAPE_ONLY]
 
 
 def _slot_use(step: Step, slot: int) -> Use:
@@ -133,6 +129,8 @@ def _slot_use(step: Step, slot: int) -> Use:
         return Use.OPERAND
     if (step.op_type, slot) in _SLOTS:
         return _SLOTS[step.op_type, slot]
+    if _QUANTISING.fullmatch(step.op_type):
+        return Use.SCALE
     formal = found.inputs[slot : slot + 1] if (found := schema(step.op_type, "", 0)) else []
     if _WITHOUT_GRADIENT.fullmatch(step.op_type) or any(
         entry.differentiation_category == entry.differentiation_category.NonDifferentiable for entry in formal

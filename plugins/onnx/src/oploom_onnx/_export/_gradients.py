@@ -1,0 +1,111 @@
+"""Noting where a gradient is not that of the nodes which compute the values, so that an importer need not guess."""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+
+import oploom as ol
+
+from .._nesting import every_op
+from .._notes import Gradient
+from ._graph import Graph
+from ._table import converter_for
+
+# What these write as `grad=` is the true derivative, so their nodes have it too.
+_EXACT_FAMILIES = ("core", "math", "activations", "nn", "recurrent", "onnx")
+_REFUSING = ("core.no_gradient", "onnx.unknown_gradient")
+_NOTED = ("core.stop_gradient", *_REFUSING)
+_STOP = Gradient()
+
+
+def with_notes(
+    graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: Sequence[str], outputs: list[str]
+) -> list[str]:
+    """The op's outputs, behind a node with a note where they need one."""
+    given = list(zip(map(block.spec, op.input_vars), inputs, strict=True))
+    sources = tuple(name for spec, name in given if spec.dtype.kind == "f" and name not in graph.shared.constants)
+    if not sources:
+        return outputs
+    note: Gradient | None
+    if op.type == "nn.embedding" and (index := op.attrs["padding_index"]) is not None:
+        row = index + given[1][0].shape[0] * (index < 0)
+        unknown = Gradient("the padding row of an embedding with a dynamic number of rows was not saved", sources)
+        note = Gradient(sources=(inputs[0],), padding=row) if isinstance(row, int) else unknown
+    elif op.type in _NOTED:
+        note = Gradient(op.attrs.get("reason"), sources * (op.type in _REFUSING))
+    elif _is_foreign(op):
+        slots = {slot: [str(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
+        if (key := op.replace(inputs=slots, outputs={})) not in graph.shared.gradients:
+            graph.shared.gradients[key] = _note(op, block)
+        note = graph.shared.gradients[key]
+        note = note._replace(sources=sources) if note and note.refusal else note
+    else:
+        note = None
+    notes = (_STOP if block.vars[name].stop_gradient else note for name in op.output_vars)
+    return [
+        graph.add_note(output, note) if note and block.spec(name).dtype.kind == "f" else output
+        for name, output, note in zip(op.output_vars, outputs, notes, strict=True)
+    ]
+
+
+def _is_foreign(op: ol.OpDesc) -> bool:
+    return op.type.partition(".")[0] not in _EXACT_FAMILIES
+
+
+def _note(op: ol.OpDesc, block: ol.BlockDesc) -> Gradient | None:
+    """For an op from a script or from another package. It needs none if its gradient is derived from its expansion."""
+    refusal = Gradient(
+        f"the gradient of {op.type} was not saved with this model, as ONNX has only its values. "
+        "Train the program that it was exported from, or keep that as a .oploom file with the op in a package."
+    )
+    alone, definition, formulas = ol.BlockDesc(), ol.op(op.type), dict[Hashable, int]()
+    slots = {slot: [alone.add_arg(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
+    alone.results = alone.append(op.replace(inputs=slots, outputs={})).output_vars
+    try:
+        expansion = None
+        if definition.expansion is not None:
+            expansion = definition.expand({s: list(map(block.spec, held)) for s, held in op.inputs.items()}, op.attrs)
+        values, derived = (None, None) if expansion is None else _formulas(expansion.clone(), formulas)
+        own = _formulas(alone, formulas, values)[1]
+    except ol.OploomError:
+        return refusal
+    if not any(own):
+        return _STOP
+    if own != derived or expansion is None:
+        return refusal
+    return refusal if converter_for(op.type) and _needs_notes(expansion) else None
+
+
+def _needs_notes(block: ol.BlockDesc) -> bool:
+    return any(op.type in _NOTED or _is_foreign(op) for op in every_op(block))
+
+
+def _formulas(
+    block: ol.BlockDesc, table: dict[Hashable, int], results: Sequence[int] | None = None
+) -> tuple[list[int], list[int]]:
+    """Numbers for a block's results and for its arguments' gradients, which are equal only for equal formulas.
+
+    A gradient of zero is 0. `results` has the numbers to take for the results, in place of their own.
+    """
+
+    def floats(names: Iterable[str]) -> list[str]:
+        return [name for name in names if block.spec(name).dtype.kind == "f"]
+
+    def number(*key: Hashable) -> int:
+        return table.setdefault(key, len(table) + 1)
+
+    sources, targets, gradients = floats(block.args), floats(block.results), {}
+    if targets:
+        var = functools.partial(ol.Var, block)
+        seeds = [var(block.add_arg(block.spec(name))) for name in targets]
+        gradients = ol.append_backward(list(map(var, targets)), sources, seeds=seeds)
+    numbers = {name: number(position) for position, name in enumerate(block.args)}
+    numbers |= dict(zip(block.results, results or (), strict=False))
+    for op in block.ops:
+        slots = {slot: [str(numbers[name]) for name in held] for slot, held in op.inputs.items()}
+        attrs = {key: str(value) if isinstance(value, ol.BlockDesc) else value for key, value in op.attrs.items()}
+        for position, name in zip(itertools.count(), op.output_vars):
+            copied = op.type == "core.identity" and numbers[op.input_vars[0]]
+            numbers.setdefault(name, copied or number(op.replace(inputs=slots, outputs={}, attrs=attrs), position))
+    found = [numbers[gradients[name].name] if name in gradients else 0 for name in sources]
+    return [numbers[name] for name in block.results], found

@@ -1,0 +1,43 @@
+"""Computing a float16 model in float32 between its ops, as ONNX Runtime does, so that nothing overflows there."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+
+from ._graph import Step
+
+WIDE = "@float32"
+"""After a float16 value's name, it names the variable that later ops read."""
+
+_COPYING = ("Cast", "BitCast", "Identity", "Gather", "Shape", "Size")
+
+
+class Precision:
+    """A model is converted once as it is written, which gives the names of its float16 values: the `halves`."""
+
+    def __init__(self, halves: Collection[str] | None = None) -> None:
+        self.halves, self.is_needed = halves, False
+        self._unrounded: dict[str, ol.Var] = {}
+
+    def operands(self, step: Step, inputs: Sequence[Any]) -> list[Any]:
+        if step.domain or step.op_type not in _COPYING:
+            return list(map(self.widened, step.inputs, inputs))
+        source = inputs[0] if step.op_type == "Cast" and inputs else None
+        if step.inputs and step.inputs[0] in self._unrounded and step.op_type == "Identity":
+            source = self._unrounded[step.inputs[0]]
+        if isinstance(source, ol.Var) and source.dtype != np.float16:  # Only another cast sees a cast's rounding.
+            self._unrounded.update(dict.fromkeys(step.outputs, source))
+        return list(inputs)
+
+    def widened(self, name: str, value: Any) -> Any:
+        if not isinstance(value, ol.Var) or value.dtype != np.float16:
+            return value
+        self.is_needed = True
+        return value if self.halves is None else xp.astype(self._unrounded.get(name, value), np.float32)
+
+    def is_widened(self, name: str, value: ol.Var) -> bool:
+        return name in (self.halves or ()) and value.dtype != np.float16

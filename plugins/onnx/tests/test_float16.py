@@ -1,0 +1,67 @@
+"""float16 models, whose values between ops are float32."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oploom as ol
+import oploom_math as xp
+import oploom_onnx
+
+NORM = """mean = ReduceMean<axes=[-1]>(%s)  centred = Sub(%s, mean)  squares = Pow(centred, two)
+    variance = ReduceMean<axes=[-1]>(squares)  safe = Add(variance, eps)  spread = Sqrt(safe)
+    normed = Div(centred, spread)  %s = Mul(normed, gain)"""
+CONSTANTS = {"two": np.float16(2), "eps": np.float16(1e-5), "gain": np.ones(4, np.float16)}
+X, NORMED = np.float16([[300, -300, 0, 0]]), np.float16([[1.414, -1.414, 0, 0]])
+
+
+@pytest.fixture
+def norm(model):
+    return model(f"g (float16[n,4] x) => (float16[n,4] y) {{ {NORM % ('x', 'x', 'y')} }}", **CONSTANTS)
+
+
+def test_a_norm_that_is_spelt_out_does_not_overflow(norm, peer, device):
+    program = oploom_onnx.load(norm)
+    found = ol.Executor(device).run(program, {"x": X}, ["y", "spread", "squares@float32"])
+    for expected in (NORMED, peer(norm, {"x": X})[0], peer(oploom_onnx.export(program), {"x": X})[0]):
+        np.testing.assert_array_equal(found["y"], expected, strict=True)
+    np.testing.assert_array_equal(found["spread"], np.float16([[45000**0.5]]), strict=True)
+    np.testing.assert_array_equal(found["squares@float32"], X.astype("f") ** 2, strict=True)
+    assert ol.Executor(device).run(oploom_onnx.load(norm, outputs="spread"), {"x": X})["spread"].dtype == np.float16
+
+
+def test_gradients_and_weights_stay_float16(norm, device, tmp_path):
+    program = oploom_onnx.load(norm)
+    program.state["gain"] = np.float16([2, 3, 4, 5])
+    ol.save(program, tmp_path / "m.onnx")
+    written = onnx.load(tmp_path / "m.onnx").graph
+    assert written.node == norm.graph.node
+    np.testing.assert_array_equal(
+        onnx.numpy_helper.to_array(written.initializer[2]), program.state["gain"], strict=True
+    )
+    with program.edit():
+        gradient = ol.append_backward(xp.sum(program.var("y")))["gain"].name
+    np.testing.assert_array_equal(
+        ol.Executor(device).run(program, {"x": X}, gradient)[gradient], NORMED[0], strict=True
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose(x)  a = MatMul(x, t)  y = Sqrt(a)",
+        "a = ReduceSumSquare(x)  b = ReduceL2(a)  y = Div(b, x)",
+        "f = Cast<to=1>(x)  a = Mul(f, f)  h = Cast<to=10>(a)  y = Sqrt(h)",
+        "f = Cast<to=1>(x)  a = Mul(f, f)  h = Cast<to=10>(a)  b = Cast<to=1>(h)  r = Sqrt(b)  y = Cast<to=10>(r)",
+        f"""y = If(flag) <then_branch = a () => (float16[?,?] p) {{ {NORM % ("x", "x", "p")} }},
+                          else_branch = b () => (float16[?,?] q) {{ q = Identity(x) }}>""",
+        f"""y = Loop(count, "", x) <body = step (int64 i, bool c, float16[?,?] s) => (bool d, float16[?,?] t) {{
+            d = Identity(c)  {NORM % ("s", "s", "t")} }}>""",
+    ],
+    ids=["product", "reductions", "cast", "cast back", "branch", "loop"],
+)
+def test_other_overflows_are_as_in_onnx_runtime(model, peer, device, body):
+    made = model(f"g (float16[n,4] x, bool flag) => (float16[?,?] y) {{ {body} }}", count=2, **CONSTANTS)
+    feed = {"x": np.float16([[300, -300, 50, 4]]), "flag": np.array(True)}
+    found = ol.Executor(device).run(oploom_onnx.load(made), feed)["y"]
+    np.testing.assert_allclose(found, peer(made, feed)[0], rtol=2e-3, strict=True)

@@ -25,7 +25,7 @@ OCR = {  # the names of the ONNX file and of the Paddle folder
     "ocr_recogniser": ("ch_PP-OCRv4_rec_infer", "ch_PP-OCRv4_rec_infer"),
     "ocr_detector": ("ch_PP-OCRv4_det_infer", "ch_PP-OCRv4_det_infer"),
 }
-EXPORTED = ("resnet18", "lstm", "transformer")
+EXPORTED = ("resnet18", "lstm", "transformer", "vit", "fresh_vit", "llama", "fresh_llama", "whisper")
 
 
 def path(name):

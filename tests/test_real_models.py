@@ -117,6 +117,54 @@ def test_gradients_match_pytorch(export, path, native, feed, sibling):
         assert_close(found[gradients[key].name], gradient, key)
 
 
+@pytest.mark.parametrize("suffix", ["", "_torchscript"])
+@pytest.mark.parametrize("name", ["vit", "llama", "whisper", "fresh_vit", "fresh_llama"])
+def test_an_exports_parameters_are_pytorchs(name, suffix, path, sibling):
+    """By their values, as exporters rename and transpose tensors, and store equal ones once."""
+
+    def contents(arrays):
+        return {np.sort(array, axis=None).tobytes() for array in arrays}
+
+    program, model = ol.load(path(f"{name}{suffix}.onnx")), sibling("torch_models").build(name)
+    learned = [weight.detach().numpy() for key, weight in model.named_parameters() if "embed_positions" not in key]
+    ours, theirs = contents(program.state[key] for key in program.parameters), contents(learned)
+    assert ours <= theirs
+    assert not theirs & contents(value for key, value in program.state.items() if key not in program.parameters)
+    assert all(np.frombuffer(lost, "f").std() == 0 for lost in theirs - ours)  # An exporter drops biases of zeros.
+    assert len(program.state) - len(program.parameters) == (2 if "vit" in name else 1)
+
+
+@pytest.mark.parametrize(
+    ("file", "trained", "fixed"),
+    [
+        ("minilm.onnx", 22_565_376, {}),  # PyTorch's 22,713,216, less the pooler
+        ("minilm_quantized.onnx", 30_720, {"_scale": 36, "_quantized": 38}),
+        ("magika.onnx", 784_214, {}),
+        ("silero_vad.onnx", 462_594, {"stft.forward_basis_buffer": 2}),
+        ("ocr_classifier.onnx", 129_356, {"_mean": 35, "_variance": 35}),
+        ("ocr_classifier.pdmodel", 129_356, {"w_1": 35, "w_2": 35}),
+        *((f"ocr_recogniser.{form}", 2_688_509, {"w_1": 6, "w_2": 6}) for form in ("onnx", "pdmodel")),
+        *((f"ocr_detector.{form}", 1_171_593, {"w_1": 3, "w_2": 3}) for form in ("onnx", "pdmodel")),
+    ],
+)
+def test_a_published_file_trains_what_was_learned(file, trained, fixed, path):
+    program = ol.load(path(file))
+    others = program.state.keys() - set(program.parameters)
+    assert sum(program.state[name].size for name in program.parameters) == trained
+    assert {ending: sum(name.endswith(ending) for name in others) for ending in fixed} == fixed
+    assert len(others) == sum(fixed.values())
+
+
+@pytest.mark.parametrize(("rate", "samples"), [(16000, 576), (8000, 288)])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_silero_matches_onnx_runtime(rate, samples, batch, path):
+    rng = np.random.default_rng(0)
+    arrays = {"input": rng.normal(size=(batch, samples)), "state": rng.normal(size=(2, batch, 128))}
+    arrays = {name: array.astype("f4") for name, array in arrays.items()} | {"sr": np.array(rate)}
+    found = ol.Executor("numpy").run(ol.load(path("silero_vad.onnx")), arrays)["output"]
+    np.testing.assert_allclose(found, onnx_runtime(path("silero_vad.onnx"))(arrays), atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize("name", ["ocr_classifier", "minilm", "resnet18", "lstm", "transformer"])
 def test_a_tuned_file_gives_the_same_outputs_in_onnx_runtime(name, path, native, feed, tmp_path):
     original, arrays = ol.load(path(f"{name}.onnx")), feed(name, SHAPES[name][1])

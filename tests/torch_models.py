@@ -1,5 +1,6 @@
-"""A ResNet-18, an LSTM and a transformer in plain PyTorch, with seeded weights, and their export to ONNX."""
+"""Models in plain PyTorch and small ones from transformers, with seeded weights, and their export to ONNX."""
 
+import functools
 import warnings
 
 import torch
@@ -89,7 +90,71 @@ class Transformer(TokenModel):
         return self.fc(self.norm(self.layers(x)).mean(1))
 
 
-MODELS = {"resnet18": ResNet18, "lstm": Lstm, "transformer": Transformer}
+class Published(nn.Module):
+    """An architecture from transformers, at a small size. Unless it is `fresh`, noise stands in for training."""
+
+    def __init__(self, fresh=False):
+        import transformers
+
+        super().__init__()
+        self.model = self.make(transformers)
+        for weight in self.parameters():
+            if weight.requires_grad and not fresh:
+                weight.data += 0.02 * torch.randn_like(weight)
+
+    def forward(self, x):
+        return self.model(x)[0]
+
+
+_SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+class Vit(Published):
+    """With the normalisation of its images inside."""
+
+    axes = ("batch",)
+
+    def make(self, transformers):
+        self.register_buffer("centre", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
+        self.register_buffer("spread", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
+        config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=CLASSES, **_SMALL)
+        return transformers.ViTForImageClassification(config)
+
+    def forward(self, x):
+        return super().forward((x - self.centre) / self.spread)
+
+    @staticmethod
+    def example(batch=2):
+        return torch.rand(batch, 3, 32, 32)
+
+
+class Llama(Published, TokenModel):
+    def make(self, transformers):
+        config = transformers.LlamaConfig(vocab_size=VOCABULARY, num_key_value_heads=1, use_cache=False, **_SMALL)
+        return transformers.LlamaForCausalLM(config)
+
+    def forward(self, x):
+        return self.model(x, torch.ones_like(x))[0]  # With no mask it uses an op that TorchScript cannot export.
+
+
+class Whisper(Published):
+    """The encoder, whose positions are sinusoids."""
+
+    axes = ("batch",)
+
+    def make(self, transformers):
+        sizes = {"d_model": 32, "encoder_ffn_dim": 48, "encoder_layers": 2, "encoder_attention_heads": 2}
+        config = transformers.WhisperConfig(num_mel_bins=8, max_source_positions=50, **sizes)
+        return transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
+
+    @staticmethod
+    def example(batch=2):
+        return torch.randn(batch, 8, 100)
+
+
+MODELS = {"resnet18": ResNet18, "lstm": Lstm, "transformer": Transformer, "whisper": Whisper}
+for name, kind in {"vit": Vit, "llama": Llama}.items():
+    MODELS |= {name: kind, f"fresh_{name}": functools.partial(kind, fresh=True)}
 
 
 def build(name):
@@ -98,7 +163,8 @@ def build(name):
         torch.manual_seed(0)
         model = MODELS[name]().eval()
         # Fresh norms hold only ones and zeros, which would hide a mix-up, and which the exporters merge.
-        for norm in (module for module in model.modules() if isinstance(module, nn.BatchNorm2d | nn.LayerNorm)):
+        modules = () if isinstance(model, Published) else model.modules()
+        for norm in (module for module in modules if isinstance(module, nn.BatchNorm2d | nn.LayerNorm)):
             for names, low, high in [(("weight", "running_var"), 0.5, 1.5), (("bias", "running_mean"), -0.2, 0.2)]:
                 for key in (key for key in names if hasattr(norm, key)):
                     nn.init.uniform_(getattr(norm, key), low, high)

@@ -86,13 +86,15 @@ def test_a_function_runs_in_batches_too(cli, files, tmp_path):
 def test_converting_and_listing_parameters(cli, files):
     assert cli("convert", "net.py:model", "net.oploom", "--input", "x=float32[n,4]") == "saved net.oploom\n"
     assert cli("show", "net.oploom", "--parameters").splitlines() == [
-        "input      training   bool[]",
-        "input      x          float32[n,4]",
-        "output     logits     float32[n,3]",
-        "parameter  fc.weight  float32[4,3]  declared as a parameter",
-        "parameter  fc.bias    float32[3]    declared as a parameter",
+        "input      training     bool[]",
+        "input      x            float32[n,4]",
+        "output     logits       float32[n,3]",
+        "parameter  fc.weight    float32[4,3]  declared as a parameter",
+        "parameter  fc.bias      float32[3]    declared as a parameter",
+        "fixed      random.seed  uint64[]      not floating-point",
+        "fixed      random.step  int64[]       the model updates it itself",
         "2 parameters with 15 values",
-        "0 tensors left alone, with 0 values",
+        "2 tensors left alone, with 2 values",
     ]
     cli("convert", "net.oploom", "part.oploom", "--fetch", "fc.bias")
     assert cli("run", "part.oploom", "data.npz").startswith("fc.bias: float32[3]")

@@ -25,7 +25,9 @@ KNOWN_FAILURES = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts what ceil_mode adds as padding, which neither ONNX Runtime nor PyTorch does"
     ),
-    r"attention_4d_causal_fp16(_expanded)?": "two float16 elements differ in the last place, past the tolerance",
+    r"logsoftmax_small_log_probability_float.*_expanded(_ver18)?": (
+        "they spell out Log of ReduceSum, which rounds a log-probability below the dtype's epsilon to 0"
+    ),
     r"dft_inverse(_opset19)?": "it expects a rounding error of 1.9e-7, where the exact value is 0",
     r"basic_deform_conv_with_padding": "one element is 2.4e-7 where it should be 0, and the tolerance is 1e-7",
 }

@@ -219,6 +219,11 @@ def test_the_command_keeps_the_dynamic_axis_of_a_file_that_a_function_calls(cli,
     np.testing.assert_allclose(found, (x @ state["w"]).mean(1) @ state["head.weight"] + state["head.bias"], atol=1e-5)
 
 
+@ol.composite(shape=lambda x: ol.Spec(x.shape[:3], x.dtype))
+def unrolled_sum(x):
+    return sum(x[..., column] for column in range(x.shape[3]))
+
+
 def convolved(x):
     return layers.conv(x, 2, 3, padding=1, name="conv")
 
@@ -232,6 +237,7 @@ def convolved(x):
         (lambda x: xp.mean(x @ ol.parameter("w", W), axis=(1, 2)), [True, True, False]),
         (lambda x: xp.mean(x + np.arange(x.shape[2], dtype="f")[:, None], axis=(2, 3)), [False, False, True]),
         (lambda x: xp.mean(nn.adaptive_avg_pool(x, size=3), axis=(2, 3)), [False, True, True]),
+        (lambda x: xp.mean(unrolled_sum(x), axis=2), [False, True, False]),
         (lambda x: xp.mean(nn.resize(x, scale=1.5, mode="linear"), axis=(2, 3)), [False, True, True]),
     ],
 )

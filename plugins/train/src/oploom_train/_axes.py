@@ -10,6 +10,7 @@ import oploom as ol
 
 from ._examples import Data
 from ._facts import digest
+from ._rewriting import expansion
 
 _FREE = "_axis"
 
@@ -69,9 +70,8 @@ def _traced(function: Callable[..., Any], program: ol.ProgramDesc, free: Collect
     # Any code may fail on a symbol where it expects a number, and has given its warnings already.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
         traced = ol.trace(function, **specs)
-        if _outline(traced, traced.block.specialize(sizes)) == _outline(program, program.block) and _tables(
-            traced
-        ) <= _tables(program):
+        same = _outline(traced, traced.block.specialize(sizes)) == _outline(program, program.block)
+        if same and _tables(traced) <= _tables(program) and _unexpanded(traced) <= _unexpanded(program):
             return traced
     return None
 
@@ -85,6 +85,12 @@ def _tables(program: ol.ProgramDesc) -> set[str]:
     """The constants that a function might draw anew each time."""
     values = (op.attrs["value"] for op in program.block.ops if op.type == "core.constant")
     return {digest([value]) for value in values if value.size > 1}
+
+
+def _unexpanded(program: ol.ProgramDesc) -> set[str]:
+    """The function's own ops that cannot be spelt out at these sizes, as an export needs."""
+    own = (op for op in program.block.ops if op.type.startswith("local."))
+    return {ol.op(op.type).name for op in own if expansion(program.block, op) is None}
 
 
 def _constraints(block: ol.BlockDesc, axes: Mapping[str, int]) -> dict[str, ol.dims.Dim]:

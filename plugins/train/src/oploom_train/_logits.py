@@ -48,6 +48,7 @@ _SCALING = (
     "math.where",
     "core.stop_gradient",
 )
+_UNBOUNDED = (*_SELECTING, "core.constant", "math.add", "math.subtract", "math.multiply", "math.mean", "math.sum")
 _NEAREST = 16  # A spelling of softmax or sigmoid has fewer ops than this.
 
 
@@ -58,7 +59,7 @@ class Probabilities(NamedTuple):
 
 def probabilities(probe: Probe, name: str) -> Probabilities | None:
     """Whether a value lies between 0 and 1 whatever the weights are."""
-    if name not in makers(probe.head([name])):
+    if all(op.type in _UNBOUNDED for op in probe.head([name]).ops):  # This spares most models the trials.
         return None
     tolerance, axes, seen = probe.tolerance(name), set(range(1, probe.block.spec(name).ndim)), set[float]()
     for (value,) in probe.trials([name]):
@@ -114,7 +115,7 @@ def mend_losses(probe: Probe) -> bool:
 
 
 def _mended(probe: Probe, name: str, activation: Activation) -> ol.Var | None:
-    block, op = probe.block, makers(probe.block).get(name)
+    block, op = probe.block, makers(probe.head([name])).get(name)
     if op is not None and op.type in ("math.divide", "math.multiply") and not block.spec(op.input_vars[1]).ndim:
         found = probabilities(probe, op.input_vars[0])
         if found and found.axis is not None:  # A temperature is meant for the logits.

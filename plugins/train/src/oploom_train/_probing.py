@@ -21,11 +21,13 @@ class Probe:
     """Runs what follows a model's last layers of weights, with random values for those layers' outputs.
 
     What holds in every trial is due to the ops, whatever the weights may become. `known` has real values for the
-    arguments that training leaves alone, such as masks and constants. The others are random too.
+    arguments that training leaves alone, such as masks and constants. The others are random too. The block may grow
+    meanwhile, but not be rewritten.
     """
 
     def __init__(self, block: ol.BlockDesc, known: Mapping[str, ol.Array]) -> None:
         self.block, self._known = block, known
+        self._places, self._indexed = dict[str, int](), 0
         trainable = {name for name in block.args if block.vars[name].persistable and name not in known}
         fed = downstream(block, (name for name in block.args if not block.vars[name].persistable))
         self._weights = downstream(block, trainable) - fed
@@ -38,13 +40,23 @@ class Probe:
 
     def head(self, results: Sequence[str], cut: str | None = None) -> ol.BlockDesc:
         """The ops that lead to `results` from the last layers, or from `cut`, whose outputs are its arguments."""
-        needed, ops = set(results), []
-        for op in reversed(self.block.ops):
-            if not needed.isdisjoint(op.output_vars) and cut not in op.output_vars and not self._is_layer(op):
-                ops.append(op)
-                needed.update(op.input_vars)
+        ops = self.block.ops
+        for place in range(self._indexed, len(ops)):
+            self._places |= dict.fromkeys(ops[place].output_vars, place)
+        self._indexed, waiting, found = len(ops), list(results), set()
+        while waiting:
+            place = self._places.get(waiting.pop())
+            if (
+                place is not None
+                and place not in found
+                and cut not in ops[place].output_vars
+                and not self._is_layer(ops[place])
+            ):
+                found.add(place)
+                waiting += ops[place].input_vars
         head = ol.BlockDesc()
-        head.ops, head.results = ops[::-1], list(results)
+        head.ops, head.results = [ops[place] for place in sorted(found)], list(results)
+        needed = head.reads()
         made = makers(head)
         head.args = sorted(needed - made.keys())
         head.vars = {name: ol.VarDesc(name, self.block.spec(name)) for name in [*head.args, *made]}

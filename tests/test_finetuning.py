@@ -180,7 +180,7 @@ def test_one_score_for_each_position_is_not_taken_for_classes():
 
 
 def test_weights_under_other_names_are_not_silently_left_out_of_a_file(tmp_path):
-    with pytest.raises(ol.OploomError, match=r"names such as 'w', not 'teacher\.w'"):
+    with pytest.raises(ol.OploomError, match=r"'teacher\.w' is not. Choose from: w"):
         ol.save(model(), tmp_path / "m.oploom", model().prefixed("teacher.").state)
 
 

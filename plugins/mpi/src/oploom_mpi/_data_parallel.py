@@ -9,6 +9,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom_train import Ranks
 
+from ._collectives import rank_index
 from ._ranks import current
 
 
@@ -63,6 +64,8 @@ class _Rewrite:
         scalars = [name for name in scalars if block.spec(name).dtype.kind == "f" and name not in gradients]
         early = {name for op in block.prune(gradients).ops for name in op.output_vars}
         with program.edit():
+            # Were a weight of 0 a constant, a device would drop what it weighs, and the collectives behind that.
+            self._weight = rank_index() - self._ranks.rank + self._count
             self._take_shares()
             self._copy(op for op in block.ops if not early.isdisjoint(op.output_vars))
             late = [op for op in block.ops if early.isdisjoint(op.output_vars)]
@@ -106,5 +109,5 @@ class _Rewrite:
         names = [name for name in dict.fromkeys(names) if self._renamed.get(name, name) in self._local]
         values = [ol.Var(block, self._renamed.get(name, name)) for name in names]
         sent = [xp.astype(x, np.float64) if exactly and x.dtype.kind == "f" else x for x in values]
-        for name, value, mean in zip(names, values, self._ranks.averaged(sent, xp.asarray(self._count)), strict=True):
+        for name, value, mean in zip(names, values, self._ranks.averaged(sent, self._weight), strict=True):
             self._renamed[name] = xp.astype(mean, value.dtype).name

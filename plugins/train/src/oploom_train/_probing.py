@@ -41,8 +41,7 @@ class Probe:
     def head(self, results: Sequence[str], cut: str | None = None) -> ol.BlockDesc:
         """The ops that lead to `results` from the last layers, or from `cut`, whose outputs are its arguments."""
         ops = self.block.ops
-        for place in range(self._indexed, len(ops)):
-            self._places |= dict.fromkeys(ops[place].output_vars, place)
+        self._places |= {name: n for n in range(self._indexed, len(ops)) for name in ops[n].output_vars}
         self._indexed, waiting, found = len(ops), list(results), set()
         while waiting:
             place = self._places.get(waiting.pop())

@@ -7,7 +7,7 @@ import oploom_math as xp
 from oploom.inputs import MODE
 
 
-@ol.composite(grad=ol.EmptyGradOpMaker, samples=lambda rng: [({},)], reference=lambda: True)
+@ol.composite(grad=ol.EmptyGradOpMaker, samples=lambda rng: [({},)], reference=lambda: np.array(True))
 def default_mode() -> ol.Var:
     """True, for a layer that was given no mode. `fit` puts the model's input `training` in its place."""
     return xp.asarray(np.True_)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import types
 import warnings
 
@@ -172,6 +173,43 @@ def set_by_the_first_trace(patch):
     return function, lambda: setattr(lazy, "w", X * 5)
 
 
+def rewritten_by_each_trace(patch):
+    holder = types.SimpleNamespace(w=[1.0, 1.0, 1.0])
+
+    def function(x):
+        holder.w = np.array(holder.w)
+        return x * holder.w
+
+    return function, lambda: setattr(holder, "w", X * 5)
+
+
+def imported_inside(patch):
+    patch.setitem(sys.modules, "settings_of_a_test", module := types.ModuleType("settings_of_a_test"))
+    module.scale = 1
+
+    def function(x):
+        from settings_of_a_test import scale
+
+        return x * scale
+
+    return function, lambda: setattr(module, "scale", 5)
+
+
+def overridden_in_a_subclass(patch):
+    subclass = type("Subclass", (Model,), {})
+    return subclass().forward, lambda: setattr(subclass, "shared", 5.0)
+
+
+def gotten_from_a_dict(patch):
+    options = {}
+    return lambda x: x * options.get("scale", 1), lambda: options.update(scale=5)
+
+
+def bound_method_of_a_dict(patch):
+    get = (options := {"scale": 1}).get
+    return lambda x: x * get("scale"), lambda: options.update(scale=5)
+
+
 def inside_a_loop(patch):
     w = np.ones(3)
     return lambda x: xp.scan(lambda c, _: (c * w, None), x, length=1)[0], lambda: w.__imul__(5)
@@ -211,6 +249,7 @@ CHANGES = [
     *(another_helper, module_attribute, dict_item, longer_list, only_a_length, method, class_attribute),
     *(shadowed_class_attribute, property_of_a_callable, layer_in_a_list, slot, attribute_by_name, default_argument),
     *(partial_application, set_by_the_first_trace, inside_a_loop, inside_a_compiled_function, inside_a_composite),
+    *(rewritten_by_each_trace, imported_inside, overridden_in_a_subclass, gotten_from_a_dict, bound_method_of_a_dict),
     *(state_of_a_program, value_in_a_scope, pytorch_weight),
 ]
 
@@ -297,6 +336,26 @@ def test_what_has_not_changed_or_is_not_read_costs_no_trace(device):
         for compiled in (first, second):
             compiled(X), compiled(X[None])
     assert len(traces) == 4
+
+
+def test_the_fields_that_a_method_does_not_read_cost_no_trace(device):
+    traces = []
+
+    @dataclasses.dataclass
+    class Trainer:
+        options: dict
+        step: int = 0
+
+        def loss(self, x):
+            traces.append(self.options.get("activation").replace("-", "_"))
+            return xp.sum(getattr(xp, traces[-1])(x))
+
+    trainer = Trainer({"activation": "tanh"})
+    gradient = ol.grad(trainer.loss, device=device)
+    for trainer.step in range(3):
+        trainer.options["epoch"] = trainer.step
+        gradient(X)
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -120,18 +120,49 @@ def test_a_name_that_is_mistyped_between_runs_is_refused():
     executor.run(program, X)
     with pytest.raises(ol.OploomError, match=r"Did you mean 'a\.weight'"):
         executor.scope["a.wieght"] = WRONG
-    executor.scope["gain"] = WRONG
-    with pytest.raises(ol.OploomError, match="given for 'gain'"):
-        executor.run(program, X)
-    del executor.scope["gain"]
     assert executor.run(program, X)["out"][0] == 1
+
+
+@pytest.mark.parametrize(
+    "typed", ["optimizer.lr", "learning_rate", "optimizer.learningrate", "optimiser.learning_rate"]
+)
+def test_other_slips_are_refused(typed):
+    program = ol.trace(lambda: ol.parameter("optimizer.learning_rate", 0.1, trainable=False))
+    with pytest.raises(ol.OploomError, match=r"Did you mean 'optimizer\.learning_rate'"):
+        ol.Executor().run(program, scope=ol.Scope({typed: 0.5}))
+
+
+def test_another_trace_of_a_trained_model_is_not_saved_untrained(saved):
+    executor = ol.Executor()
+    executor.run(traced(step), X)
+    with pytest.raises(ol.OploomError, match="trained somewhere else"):
+        saved(traced(predict))
+    del executor
+    assert saved(traced(predict)) == 1
+
+
+def test_weights_that_were_stepped_by_hand_in_the_scope_are_saved(saved):
+    program, executor = traced(predict), ol.Executor()
+    executor.run(program, X)
+    executor.scope["a.weight"] = executor.scope["a.weight"] + 3
+    assert saved(program) == 4
+
+
+def test_a_stage_of_training_can_be_saved_after_the_next(saved):
+    first, second = ol.Executor(), ol.Executor()
+    first.run(trainer := traced(step), X)
+    stage = trainer.with_state(first.scope)
+    second.run(stage.clone(), X)
+    assert saved(stage) == 2
 
 
 def test_values_for_other_programs_are_no_mistake(saved):
     program, other = traced(predict), traced(lambda x: x * ol.parameter("b.weight", np.ones(2, np.float32)))
-    scope, executor = ol.Scope({"b.weight": WRONG}), ol.Executor()
+    scope, executor = ol.Scope({"b.weight": WRONG, "epoch": 3}), ol.Executor()
     assert [executor.run(p, X, scope=scope)["out"][0] for p in (program, other)] == [1, 5]
     assert saved(program, {"a.weight": WRONG, "a.bias": WRONG, "left over": WRONG}) == 5
+    scope["average.a.weight"] = scope["a.weight"]
+    program.state.update(scope)
     assert program.state.get("absent") is scope.get("absent") is None
 
 

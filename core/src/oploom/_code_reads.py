@@ -17,18 +17,23 @@ Path: TypeAlias = tuple[Step, ...]
 
 
 class Read(NamedTuple):
-    """An `attribute` is one of that name on any object. Text counts too, as it may be given to `getattr`."""
+    """An `attribute` is one of that name on any object. A `reflection` may take any attribute of an object.
 
-    kind: Literal["global", "cell", "attribute"]
+    For that, `name` is the object's if it is a global.
+    """
+
+    kind: Literal["global", "cell", "attribute", "module", "reflection"]
     name: str
     path: Path = ()
 
 
-_KINDS: dict[str, Literal["global", "cell", "attribute"]] = {
+_KINDS: dict[str, Literal["global", "cell", "attribute", "module"]] = {
+    "IMPORT_NAME": "module",
     **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"], "global"),
     **dict.fromkeys(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"], "cell"),
     **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"], "attribute"),
 }
+_REFLECTING = ("getattr", "vars", "__dict__", "asdict", "astuple")
 _NOISE = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "PRECALL")
 
 
@@ -43,6 +48,7 @@ def reads(code: CodeType) -> frozenset[Read]:
         if item.opname in _KINDS:
             start = start if _KINDS[item.opname] == "attribute" else position
             found.add(Read(_KINDS[item.opname], item.argval, _path(items, position + 1, start)))
+            found.update(_reflection(items[position + 1 : position + 3]) if item.argval in _REFLECTING else ())
         elif item.opname.startswith("LOAD_FAST"):
             start = position
         elif names_attributes and item.opname == "LOAD_CONST" and isinstance(item.argval, str):
@@ -50,11 +56,22 @@ def reads(code: CodeType) -> frozenset[Read]:
     return frozenset(found)
 
 
+def _reflection(arguments: Sequence[dis.Instruction]) -> list[Read]:
+    kinds = [item.opname for item in arguments]
+    if kinds[1:] == ["LOAD_CONST"] and kinds[0].startswith("LOAD_") and str(arguments[1].argval).isidentifier():
+        return []  # The text counts as an attribute.
+    is_global = kinds[:1] == ["LOAD_GLOBAL"] and kinds[1:] != ["LOAD_ATTR"]
+    return [Read("reflection", arguments[0].argval if is_global else "")]
+
+
 def _path(items: Sequence[dis.Instruction], position: int, start: int) -> Path:
     if position + 1 >= len(items):
         return ()
     item, following = items[position : position + 2]
     if item.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        calls = [other.arg if other.opname == "CALL" else None for other in items[position + 2 : position + 4]]
+        if (item.argval, following.opname) == ("get", "LOAD_CONST") and (calls[:1] == [1] or calls == [None, 2]):
+            return (Step("item", following.argval),)
         return Step("attribute", item.argval), *_path(items, position + 1, start)
     subscript = following.opname == "BINARY_SUBSCR" or (following.opname, following.argrepr) == ("BINARY_OP", "[]")
     if item.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(item.argval) in (int, str) and subscript:

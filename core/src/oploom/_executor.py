@@ -95,7 +95,7 @@ class Executor:
 
         step = plans.steps.get(key, prepare)
         if scope._unchecked or scope.parent is not None:
-            scope._check_names(program.state, (n for n in program.state if not program.block.vars[n].stop_gradient))
+            scope._check_spelling(program.state)
         program._note_run(scope)
         args, device = [arrays[name] for name in step.inputs], self.device
         results = run_with_state(scope, step.plan, args, step.state, program.state, device, step.updated)

@@ -9,8 +9,8 @@ from ._spec import Array, as_array
 class _Seal:
     """The only owner of its memory. NumPy makes no array of it writable."""
 
-    def __init__(self, array: Array) -> None:
-        self._array = array
+    def __init__(self, array: Array, *, chosen: bool = False) -> None:
+        self._array, self.chosen = array, chosen
         self.__array_interface__ = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], True)}
         self.superseded = False
 
@@ -39,9 +39,14 @@ def supersede(initial: Array) -> None:
         seal.superseded = True
 
 
-def meant(array: Array) -> Array:
-    """A frozen array that someone has chosen as initial state, whatever has become of other state that began so."""
-    return np.asarray(_Seal(array)) if is_superseded(array) else frozen(array)
+def chosen(array: Array) -> Array:
+    """A frozen array that someone has assigned as initial state, and so means to keep, whatever is trained from it."""
+    sealed = frozen(array)
+    return sealed if is_chosen(sealed) else np.asarray(_Seal(sealed, chosen=True))
+
+
+def is_chosen(initial: Array) -> bool:
+    return isinstance(seal := initial.base, _Seal) and seal.chosen
 
 
 def is_superseded(initial: Array) -> bool:

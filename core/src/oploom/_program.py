@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from . import _text, _tracing
 from ._block import BlockDesc
 from ._errors import OploomError, check_name, suggest
-from ._frozen import is_superseded
-from ._initial_state import InitialState, check_names
+from ._initial_state import InitialState
+from ._misspellings import slip_for
 from ._reachable import Search, Watchable
-from ._scope import History, Scope
+from ._scope import Scope
 from ._spec import Array, Spec, as_array
+from ._trained import Run, trained_state
 from ._var import Var
 
 if TYPE_CHECKING:
@@ -37,7 +41,7 @@ class ProgramDesc(Watchable):
         self.outputs: dict[str, str] = {}
         self.updates: dict[str, str] = {}
         self.source: object = None
-        self._ran_in: dict[History, dict[str, Array]] = {}  # each scope that it has run in, and its state at that time
+        self._runs: dict[int, Run] = {}  # by the identity of the scope
 
     @property
     def state(self) -> dict[str, Array]:
@@ -122,26 +126,20 @@ class ProgramDesc(Watchable):
     def with_state(self, state: Mapping[str, Any] | None = None) -> ProgramDesc:
         """A copy whose initial state has the values in `state`, such as an executor's scope.
 
-        With none, it has those of the scope in which this program has run and its parameters have been trained, if
-        there is one. If they were trained elsewhere, that is an error.
+        With none, it has those of the scope that this program has run in, if that holds other weights. If they have
+        been trained elsewhere, that is an error.
         """
         if not isinstance(state, Mapping | None):
             raise OploomError(f"state must be a Scope, such as executor.scope, or a dict; got {type(state).__name__}")
         if state is None:
-            state = self._trained_state()
-        elif isinstance(state, Scope):
-            state._check_names(self.state, self.parameters)
-            state = state._snapshot()
-        elif state and self.state and self.state.keys().isdisjoint(state):
-            raise OploomError(
-                f"none of the values given is for the program's state, as {(first := next(iter(state)))!r} is not. "
-                + suggest(str(first), self.state)
-            )
-        elif not isinstance(state, InitialState):
-            check_names(state, self.state, self.parameters)
+            state = trained_state(self.state, self.parameters, list(self._runs.values()))
+        elif not isinstance(state, Scope):
+            self._check_strays(state)
+            state = {name: state[name] for name in self.state if name in state}
         program = self.clone()
-        program._ran_in = {}
-        program.state.update({name: state.get(name, value) for name, value in self.state.items()})
+        program._runs = {}
+        program.state.update(self.state)
+        program.state.update(state)
         return program
 
     def prune(self, outputs: Iterable[str] | None = None, *, updates: bool = True) -> ProgramDesc:
@@ -185,24 +183,24 @@ class ProgramDesc(Watchable):
             search.bind(self, name, functools.partial(getattr, self, name))
 
     def _note_run(self, scope: Scope) -> None:
-        if len(self._ran_in.get(history := scope._history(), ())) != len(self.state):
-            live = {known: initial for known, initial in self._ran_in.items() if known.scope() is not None}
-            self._ran_in = live | {history: dict(self.state)}
+        run = self._runs.get(id(scope))
+        if run is None or run.scope() is not scope or len(run.initial) != len(self.state):
+            live = {key: run for key, run in self._runs.items() if run.scope() is not None}
+            self._runs = live | {id(scope): Run(weakref.ref(scope), dict(self.state))}
 
-    def _trained_state(self) -> dict[str, Array]:
-        parameters, found = self.parameters, []
-        for history, initial in self._ran_in.items():
-            untouched = {name for name, value in self.state.items() if initial.get(name) is value}
-            if any(name in untouched and history.has_updated(name) for name in parameters):
-                found.append((history.scope(), untouched))
-        if len(found) == 1 and (scope := found[0][0]) is not None:
-            return {name: value for name, value in scope._snapshot().items() if name in found[0][1]}
-        if found or any(is_superseded(self.state[name]) for name in parameters):
+    def _check_strays(self, given: Mapping[str, Any]) -> None:
+        """A dict may hold more than this program needs, but not in place of something that it does need."""
+        strays = {name: np.shape(given[name]) for name in given if name not in self.state}
+        lacking = {name: value.shape for name, value in self.state.items() if name not in given}
+        if strays and self.state and len(strays) == len(given):
+            first = next(iter(strays))
             raise OploomError(
-                "this program holds initial weights, which have since been trained somewhere else. Pass the values to "
-                "keep: `executor.scope`, `result.program.state` after `fit`, or `program.state` for the initial ones."
+                f"none of the values given is for the program's state: {first!r} is not. {suggest(str(first), lacking)}"
             )
-        return {}
+        for name in () if isinstance(given, InitialState) else strays:
+            alike = [other for other in self.parameters if lacking.get(other) == strays[name]]
+            if alike := [near] if (near := slip_for(str(name), lacking)) else alike:
+                raise OploomError(f"a value is given for {name!r}, which is no state. {suggest(str(name), alike)}")
 
     def _check_update(self, name: str, spec: Spec) -> None:
         if name not in self.state:
@@ -218,11 +216,11 @@ class ProgramDesc(Watchable):
         return f"<program ({inputs}) -> {list(self.outputs)}, with {len(self.parameters)} parameters>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ran_in": {}}
+        return vars(self) | {"_runs": {}}
 
     def _with_block(self, block: BlockDesc, outputs: dict[str, str], updates: dict[str, str]) -> ProgramDesc:
         program = ProgramDesc()
         program.block, program.outputs, program.updates = block, dict(outputs), dict(updates)
         program._state = InitialState({name: value for name, value in self.state.items() if name in block.vars})
-        program.source, program._ran_in = self.source, self._ran_in
+        program.source, program._runs = self.source, self._runs
         return program

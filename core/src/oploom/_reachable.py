@@ -26,10 +26,15 @@ Place: TypeAlias = tuple[int, Hashable]
 """The identity of what holds a value, and where in that."""
 
 ABSENT = object()
-_PLAIN = frozenset([type(None), bool, int, float, complex, str, bytes, range, slice, types.BuiltinFunctionType])
+_PLAIN = frozenset([type(None), bool, int, float, complex, str, bytes, range, slice])
 _MAPPINGS = (dict, types.MappingProxyType, UserDict, ChainMap)
 _METADATA = [Step("length"), *(Step("attribute", name) for name in ("shape", "ndim", "size", "dtype"))]
-_ALL_ATTRIBUTES = frozenset(["getattr", "vars", "__dict__", "asdict", "astuple", "replace"])
+_UNUSED_IN_TRACES = {
+    f"__{name}__"
+    for name in "del eq ge getstate gt hash le lt ne reduce replace repr setattr setstate str".split()  # noqa: SIM905
+}
+"""Methods that a dataclass makes from all of its fields, among others."""
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "func", "args", "keywords")
 
 
@@ -138,7 +143,9 @@ class Search:
             self.bind(value, Step("attribute", name), functools.partial(getattr, value, name, ABSENT), path)
             return True
         is_data = not hasattr(type(first), "__get__")
-        for kind in (kind for kind in definitions if not _is_fixed(kind.__module__)):  # `super` reaches the later ones.
+        # An earlier class may come to define it, and `super` reaches the later ones.
+        watched = [*classes[: classes.index(definitions[0])], *definitions]
+        for kind in (kind for kind in watched if not _is_fixed(kind.__module__)):
             self._entry(vars(kind), name, path if is_data else (), kind)
         return is_data
 
@@ -151,6 +158,10 @@ class Search:
             self._function(value)
         elif isinstance(value, types.MethodType | functools.partial | property | staticmethod | classmethod):
             self.enter(*(getattr(value, name, None) for name in _WRAPPED))
+        elif isinstance(value, types.BuiltinMethodType):
+            self.enter(None if isinstance(value.__self__, types.ModuleType) else value.__self__)
+        elif isinstance(value, _VIEWS):
+            self.enter(value.mapping)
         elif isinstance(value, functools.cached_property | functools.partialmethod):
             self.enter(value.func)
         elif not isinstance(value, np.ndarray | np.generic | np.dtype) and value is not ABSENT:
@@ -176,7 +187,7 @@ class Search:
             special = [name for name, item in vars(kind).items() if name[:2] == "__" and callable(item)]
             constructing = () if isinstance(value, type) else ("__init__", "__post_init__")
             for name in special if own else {"__call__", "__getitem__"}.intersection(special):
-                if name not in constructing:
+                if name not in constructing and name not in _UNUSED_IN_TRACES:
                     self._attribute(value, name, ())
         if hasattr(type(value), "__getattr__"):
             names.update(key for table in (_own_table(value) or {}).values() if type(table) is dict for key in table)
@@ -194,6 +205,10 @@ class Search:
         if not isinstance(value, types.ModuleType | type | types.FunctionType):
             slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
             self._pending += [(value, (Step("attribute", name),)) for name in [*(_own_table(value) or ()), *slots]]
+
+    def _all_globals(self, module: types.ModuleType) -> None:
+        if self._is_own(module.__name__, vars(module).get("__file__")):
+            self._pending += [(module, (Step("attribute", name),)) for name in vars(module) if name[:2] != "__"]
 
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
@@ -213,7 +228,11 @@ class Search:
             elif kind == "attribute" and path not in self._attributes[name]:
                 self._attributes[name].add(path)
                 self._pending += [(owner, (Step("attribute", name), *path)) for owner in self._owners[name]]
-            if own and name in _ALL_ATTRIBUTES and not self._every_attribute:
+            elif kind == "module" and own:
+                self.enter(*map(sys.modules.get, [name, f"{function.__globals__.get('__package__')}.{name}"]))
+            elif kind == "reflection" and isinstance(function.__globals__.get(name), types.ModuleType):
+                self._all_globals(function.__globals__[name])
+            elif kind == "reflection" and own and not self._every_attribute:
                 self._every_attribute = True
                 for value in self._objects:
                     self._all_attributes(value)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from ._errors import OploomError, UnknownName, suggest
 from ._forking import PerProcess, Task, between_forks
 from ._frozen import is_frozen
-from ._initial_state import InitialState, check_names, is_declared, misspelling_of
+from ._misspellings import check_spelling
 from ._reachable import Search, Watchable
 from ._spec import Array, as_array, is_remote
 
@@ -42,17 +41,6 @@ def _forbid_use(scope: Scope, *_: object) -> None:
 UPDATE = Task(30.0, _forbid_use)
 
 
-class History:
-    """The names that runs have updated in a scope. It outlives the scope, to tell that trained weights have gone."""
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope, self.updated = weakref.ref(scope), set[str]()
-        self._parent = None if scope.parent is None else scope.parent._history()
-
-    def has_updated(self, name: str) -> bool:
-        return name in self.updated or (self._parent is not None and self._parent.has_updated(name))
-
-
 class Scope(MutableMapping[str, Array], Watchable):
     """Arrays by name. A name that is missing here is looked up in the parent; assignment is always local.
 
@@ -69,14 +57,10 @@ class Scope(MutableMapping[str, Array], Watchable):
         self._unshared: set[str] = set()  # arrays that nobody else has seen, which a run may update in place
         self._initial: dict[str, list[Array]] = {}  # for state that a program brought, what it started as
         self._runs: PerProcess[_Runs] = PerProcess(_Runs) if parent is None else parent._runs
-        self._past: History | None = None
         self._unchecked: set[str] = set()  # names that have been assigned since the last run
         self.update(values._snapshot() if isinstance(values, Scope) else values or {})
         if isinstance(values, Scope):
             self._unchecked = set(values._unchecked)
-            self._history().updated.update(filter(values._history().has_updated, self._values))
-        elif isinstance(values, InitialState):
-            self._unchecked.clear()
 
     @property
     def parent(self) -> Scope | None:
@@ -97,8 +81,8 @@ class Scope(MutableMapping[str, Array], Watchable):
     def __setitem__(self, name: str, value: Any) -> None:
         if not (is_remote(value) and isinstance(value.dtype, np.dtype)) and is_frozen(value := as_array(value)):
             value = value.view()  # Only a program's own initial state is compiled into its plans.
-        if self._runs.made and name not in self and not is_declared(name) and (near := misspelling_of(name, self)):
-            raise OploomError(f"no program has the state {name!r}. Did you mean {near!r}?")
+        if self._runs.made and name not in self:
+            check_spelling({name: value}, {known: self._held(known) for known in self._brought()})
         with self._runs.get().lock if self._runs.made else _NO_LOCK:
             self._unshared.discard(name)
             self._initial.pop(name, None)
@@ -141,17 +125,19 @@ class Scope(MutableMapping[str, Array], Watchable):
     def _watched(self, search: Search) -> None:
         search.enter(self._values, self._parent)
 
-    def _history(self) -> History:
-        self._past = self._past or History(self)
-        return self._past
+    def _brought(self) -> list[str]:
+        """The names that are known to be programs' state."""
+        own = [name for name in self._values if name not in self._unchecked]
+        return own if self._parent is None else own + self._parent._brought()
 
-    def _check_names(self, state: Collection[str], parameters: Iterable[str]) -> None:
+    def _check_spelling(self, state: Mapping[str, Array]) -> None:
         """Refuse what was assigned under a mistyped name, now that there is a program to compare it with."""
         with self._runs.get().lock:
-            check_names(self._unchecked, state, parameters, " Delete it from the scope to go on.")
+            assigned = {name: self._values[name] for name in self._unchecked}
+            check_spelling(assigned, state, " Delete it from the scope to go on.")
             self._unchecked.clear()
         if self._parent is not None:
-            self._parent._check_names(state, parameters)
+            self._parent._check_spelling(state)
 
     def _held(self, name: str) -> Array:
         """The value, on whichever device it is."""

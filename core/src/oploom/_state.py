@@ -7,9 +7,9 @@ import numpy as np
 from ._device import Device, Plan
 from ._errors import OploomError
 from ._forking import between_forks
-from ._frozen import supersede
 from ._scope import UPDATE, Scope
 from ._spec import Array, Spec
+from ._trained import note_update
 
 
 def run_with_state(
@@ -81,8 +81,7 @@ def _state(scope: Scope, name: str, initial: Array, device: Device, *, overwritt
         # The copy is kept now, so that a plan which works in place changes all of the state or none.
         value = holder._values[name] = device.place(value, copy=True)
         holder._unshared.add(name)
-        holder._history().updated.add(name)
-        supersede(initial)
+        note_update(holder, name, initial)
     elif not device.on_host or type(value) is not np.ndarray:
         value = holder._values[name] = device.place(value)
     return value

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Collection, Iterable, Iterator
 
-from ._reachable import ABSENT, Guard, Place, guards_for
+from ._reachable import Guard, Place, guards_for
 
 
 class _Snapshot:
-    def __init__(self, guards: dict[Place, Guard]) -> None:
-        self.guards = guards
+    def __init__(self, guards: dict[Place, Guard], written: Collection[Place] = ()) -> None:
+        """`written` are the places that the trace itself changed, such as a log or a counter."""
+        self.guards, self.written = guards, written
         same, equal = ([g for g in guards.values() if g.by_identity == wanted] for wanted in (True, False))
         self._read_same, self._same = [guard.read for guard in same], [guard.value for guard in same]
         self._read_equal, self._equal = [guard.read for guard in equal], [guard.value for guard in equal]
@@ -27,6 +29,14 @@ class _Snapshot:
 
 
 _NOTHING = _Snapshot({})
+_last_writers: weakref.WeakValueDictionary[Place, _Snapshot] = weakref.WeakValueDictionary()
+
+
+def _after_other_traces(snapshot: _Snapshot) -> _Snapshot:
+    """With what they have since written to the same places, or two traces with one log would outdate each other."""
+    writers = {place: _last_writers.get(place) for place in snapshot.written}
+    later = {place: writer.guards[place] for place, writer in writers.items() if writer is not None}
+    return _Snapshot(snapshot.guards | later, snapshot.written)
 
 
 class Watch:
@@ -38,7 +48,10 @@ class Watch:
     def revision(self) -> int:
         """A number that grows when any of it has changed since the last `reading`."""
         if (snapshot := self._snapshot).guards and not snapshot.holds():
-            self._revision, self._snapshot = self._revision + 1, _NOTHING
+            if snapshot.written and (later := _after_other_traces(snapshot)).holds():
+                self._snapshot = later
+            else:
+                self._revision, self._snapshot = self._revision + 1, _NOTHING
         return self._revision
 
     def add(self, roots: Iterable[object]) -> None:
@@ -46,16 +59,11 @@ class Watch:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """A context in which something is derived from the roots.
-
-        What it changes, such as a log or a counter, is its output and is not watched. Otherwise two traces could
-        outdate each other for ever. What it only sets for the first time is watched.
-        """
+        """A context in which something is derived from the roots."""
         self.revision()
-        before = guards_for(self._roots.values())
+        before, earlier = guards_for(self._roots.values()), self._snapshot.written
         yield
         after = guards_for(self._roots.values())
-        for place, old in before.items():
-            if place in after and old.value is not None and old.value is not ABSENT and not old.agrees(after[place]):
-                del after[place]
-        self._snapshot = _Snapshot(after)
+        written = {place for place, old in before.items() if place in after and not old.agrees(after[place])}
+        self._snapshot = _Snapshot(after, written.union(after.keys() & earlier))
+        _last_writers.update(dict.fromkeys(written, self._snapshot))

@@ -25,7 +25,7 @@ KNOWN_FAILURES = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts what ceil_mode adds as padding, which neither ONNX Runtime nor PyTorch does"
     ),
-    r"logsoftmax_small_log_probability_float.*_expanded(_ver18)?": (
+    r"logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?": (
         "they spell out Log of ReduceSum, which rounds a log-probability below the dtype's epsilon to 0"
     ),
     r"dft_inverse(_opset19)?": "it expects a rounding error of 1.9e-7, where the exact value is 0",

@@ -107,8 +107,9 @@ def test_an_inconsistent_file_is_refused(saved, key, old, new, message):
         ol.load(saved)
 
 
-def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(tmp_path):
-    rounded = ol.composite(name="straight_through", grad=lambda out_grad: out_grad)(lambda x: xp.round(x))
+@pytest.mark.parametrize("formula", [xp.round, lambda x: xp.astype(x > 0, x.dtype) * 2])
+def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(formula, tmp_path):
+    rounded = ol.composite(name="straight_through", grad=lambda out_grad: out_grad)(lambda x: formula(x))
     ol.save(ol.trace(lambda x: rounded(x), x="float32[]"), tmp_path / "m.oploom")
     program = ol.load(tmp_path / "m.oploom")
     assert ol.Executor("numpy").run(program, {"x": 1.7})["out"] == 2

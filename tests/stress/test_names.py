@@ -330,7 +330,8 @@ def test_the_progress_bar_shows_no_names(name, monkeypatch, capsys):
         device="numpy",
         progress=True,
     )
-    drawn = capsys.readouterr().err
+    _, loss, drawn = capsys.readouterr().err.split("\n", 2)
+    assert loss.isprintable() and repr(f"{name}3") in loss
     assert "\x1b[" in drawn and "epoch 10/10" in drawn and "seen" not in drawn
 
 

@@ -1,19 +1,20 @@
 """The few ops that tracing and backward construction need. All arithmetic besides `accumulate` is in plugins."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import dims
-from ._define import kernel, structural
+from ._define import composite, kernel, structural
 from ._errors import OploomError
 from ._grad_makers import EmptyGradOpMaker
 from ._hooks import hookimpl
 from ._operator import NOP
 from ._schema import ShapeOnly
 from ._spec import Array, Spec
+from ._var import Var
 
 
 def _same(x: Spec) -> Spec:
@@ -84,6 +85,16 @@ def no_gradient(x: Array, *, reason: str) -> Array:
     return x
 
 
+@composite(
+    grad=_refuse,
+    samples=lambda rng: [(rng.integers(9, size=3), [rng.integers(9, size=2)], {"reason": ""})],
+    reference=lambda x, sources, reason: x,
+)
+def unknown_gradient(x: Var, sources: Sequence[Var], *, reason: str) -> Var:
+    """`x`. Differentiating it is an error, for the given reason, even if only the `sources` need a gradient."""
+    return x
+
+
 @kernel(
     lambda x, *, dtype: Spec(x.shape, dtype),
     grad=EmptyGradOpMaker,
@@ -122,4 +133,5 @@ def accumulate(*xs: Array) -> Array:
 
 @hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(nop, constant, dim_value, identity, stop_gradient, no_gradient, narrow, zeros_like, ones_like, accumulate)
+    register(nop, constant, dim_value, identity, stop_gradient, no_gradient, unknown_gradient)
+    register(narrow, zeros_like, ones_like, accumulate)

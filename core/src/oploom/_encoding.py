@@ -98,7 +98,8 @@ def _without_local_ops(source: BlockDesc) -> BlockDesc:
                     block.append(OpDesc("core.identity", {"x": names[result]}, {"out": output}))
                 else:
                     reason = f"the `grad=` of {op.type} was not saved with this model; package the op to keep it"
-                    block.append(OpDesc("core.no_gradient", {"x": names[result]}, {"out": output}, {"reason": reason}))
+                    inputs = {"x": [names[result]], "sources": op.input_vars}
+                    block.append(OpDesc("core.unknown_gradient", inputs, {"out": output}, {"reason": reason}))
     block.vars.update(source.vars)
     block.results = source.results
     return block

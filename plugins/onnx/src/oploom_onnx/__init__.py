@@ -22,4 +22,4 @@ def oploom_register_formats(register: Callable[..., None]) -> None:
 
 @ol.hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(_ops.branch_op, _ops.check, _ops.require, _ops.unknown_gradient)
+    register(_ops.branch_op, _ops.check, _ops.require)

@@ -43,20 +43,6 @@ def differ(a: dims.Dim, b: dims.Dim) -> dims.Dim:
     return dims.minimum(dims.maximum(a - b, b - a), 1)
 
 
-def _refuse(reason: str) -> None:
-    raise ol.OploomError(reason)
-
-
-@ol.composite(
-    grad=_refuse,
-    samples=lambda rng: [(rng.integers(9, size=3), [rng.integers(9, size=2)], {"reason": ""})],
-    reference=lambda x, sources, reason: x,
-)
-def unknown_gradient(x: ol.Var, sources: Sequence[ol.Var], *, reason: str) -> ol.Var:
-    """`x`. Differentiating it is an error, for the given reason, even where no gradient would reach the `sources`."""
-    return x
-
-
 def _grad(
     op: ol.GradOpDescMakerBase, predicate: ol.Var, xs: Sequence[ol.Var], outs_grad: Sequence[ol.Var]
 ) -> tuple[None, list[ol.Var | None]]:

@@ -12,7 +12,7 @@ from oploom.dims import Dim
 
 from .._import._arithmetic import Runtime
 from .._import._assumptions import Assumption
-from .._ops import differ, require, unknown_gradient
+from .._ops import differ, require
 from ._common import Node, Optional, along, converts, dtype_or, floats, one_axis, part, scalar, vector
 
 
@@ -32,7 +32,7 @@ def identity(node: Node, x: Any, *sources: Optional) -> list[Any]:
     if len(found) < len(sources):  # It could then be any of the model's inputs and weights.
         found = [ol.Var(node.scope.shared.main, name) for name in node.scope.shared.main.args]
     reason = note.refusal or f"the indices that the note on {node.step} names are gone; export the model again"
-    return [unknown_gradient(x, found, reason=reason)]
+    return [ol.op("core.unknown_gradient")(x, found, reason=reason)]
 
 
 @converts("Shape")

@@ -13,7 +13,7 @@ from ._table import converter_for
 
 # What these write as `grad=` is the true derivative, so their nodes have it too.
 _EXACT_FAMILIES = ("core", "math", "activations", "nn", "recurrent", "onnx")
-_REFUSING = ("core.no_gradient", "onnx.unknown_gradient")
+_REFUSING = ("core.no_gradient", "core.unknown_gradient")
 _NOTED = ("core.stop_gradient", *_REFUSING)
 _STOP = Gradient()
 

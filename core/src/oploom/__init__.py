@@ -26,7 +26,7 @@ from ._scope import Scope
 from ._seed import get_seed, seed
 from ._selection import select_plugins
 from ._spec import Array, Spec
-from ._trace_program import parameter, trace, update
+from ._trace_program import current_program, parameter, trace, update
 from ._tracing import inline, trace_block
 from ._var import Operand, Var
 
@@ -57,6 +57,7 @@ __all__ = [
     "VarDesc",
     "append_backward",
     "composite",
+    "current_program",
     "dims",
     "draw_identity",
     "draws_from",

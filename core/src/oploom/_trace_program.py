@@ -71,6 +71,13 @@ def parameter(name: str, init: ArrayLike | Callable[[Generator], ArrayLike], *, 
     return current.lift(Var(program.block, name))
 
 
+def current_program() -> ProgramDesc:
+    """The program that `trace` or `program.edit()` is adding to, with the state and the updates declared so far."""
+    if (current := _tracing.current()) is None or current.program is None:
+        raise OploomError("this works only in the main block of a program, inside `trace` or `program.edit()`")
+    return current.program
+
+
 def update(var: Var, value: Operand) -> None:
     """Declare that a run replaces the state `var` with `value`. Every read in that run still sees the old value."""
     current = _tracing.active("update")

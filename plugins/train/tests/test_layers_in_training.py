@@ -1,5 +1,7 @@
 """What trains and what is held still, layers' modes, and float16."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -56,6 +58,34 @@ def test_any_frozen_state_is_held():
         return (x - mean) @ ol.parameter("w", W)
 
     assert trained(model, freeze="centre.*").program.state["centre.mean"] == 0
+
+    def step(x, y, frozen):
+        loss = nn.mse_loss(model(x), y)
+        for number, freeze in enumerate(frozen):
+            SGD(0.01).minimize(loss * ol.parameter("v", np.float32(1)), freeze=freeze, name=f"sgd{number}")
+
+    both = (["centre.*", "w"], ["centre.*", "v"])
+    for frozen, wanted in [(["centre.*"], 0), (both, 0), ((both[0], "v"), X.mean()), (("v", both[0]), X.mean())]:
+        executor = ol.Executor("numpy")
+        executor.run(ol.trace(functools.partial(step, frozen=frozen), **DATA), DATA)
+        assert executor.scope["centre.mean"] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda layer, x: xp.cond(xp.sum(x) > 0, lambda: layer(x), lambda: x),
+        lambda layer, x: xp.scan(lambda carry, _: (layer(carry), None), x, length=1)[0],
+    ],
+)
+def test_a_frozen_batch_norm_in_a_branch_or_a_loop_uses_its_running_statistics(around):
+    def model(x, training):
+        mean, var = (ol.parameter(f"bn.{name}", np.ones(4, "f"), trainable=False) for name in ("mean", "var"))
+        weight = ol.parameter("bn.weight", np.ones(4, "f"))
+        return around(lambda x: nn.batch_norm(x, mean, var, weight, None, training)[0], x) @ ol.parameter("w", W)
+
+    (row,) = trained(model, freeze="bn.weight", optimizer=SGD(0)).history
+    assert row["loss"] == pytest.approx(np.mean(((X - 1) @ W - X[:, :1]) ** 2), rel=1e-4)
 
 
 @pytest.mark.parametrize("order", [("bn.*", "w"), ("w", "bn.*")])
@@ -175,7 +205,7 @@ def test_outside_fit_dropout_follows_the_mode_if_there_is_one(layer, device):
     np.testing.assert_array_equal(executor.run(program, {"x": X})["out"], X)
 
 
-def test_a_constant_mode_holds_only_in_a_model_that_could_pass_its_own():
+def test_a_constant_mode_keeps_dropout_on_and_lets_batch_norm_evaluate():
     executor = ol.Executor("numpy")
     program = trained(lambda x: normalised(x, True)).program
     mean, var, weight, bias, w = program.state.values()
@@ -183,15 +213,31 @@ def test_a_constant_mode_holds_only_in_a_model_that_could_pass_its_own():
     assert (mean > 0).all()
     for _ in range(2):
         np.testing.assert_allclose(executor.run(program, {"x": X})["out"], expected, atol=1e-5)
-    sampling = trained(lambda x, training: nn.dropout(x, training=True) @ ol.parameter("v", W)).program
-    assert (executor.run(sampling, {"x": X})["out"] != executor.run(sampling, {"x": X})["out"]).any()
+
+    def sampled(x):
+        return nn.dropout(x, training=True) @ ol.parameter("v", W)
+
+    for model in (sampled, lambda x, training: sampled(x), lambda x: sampled(nn.dropout(x, 0.0))):
+        program, executor = trained(model).program, ol.Executor("numpy")
+        assert (executor.run(program, {"x": X})["out"] != executor.run(program, {"x": X})["out"]).any()
 
 
-@pytest.mark.parametrize(("size", "accumulate"), [(32, 1), (16, 2), (32, 2)])
-def test_a_last_example_is_not_left_alone(size, accumulate, device):
+@pytest.mark.parametrize(
+    ("size", "accumulate", "ends"),
+    [
+        (32, 1, [17]),
+        (16, 2, [16, 25]),
+        (32, 2, [17]),
+        (31, 1, [17]),
+        (14, 2, [14, 24]),
+        (14, 3, [14, 24]),
+        (22, 1, [22]),
+    ],
+)
+def test_a_last_few_examples_are_not_left_alone(size, accumulate, ends, device):
     state = trained(normalised, epochs=3, batch_size=size, accumulate=accumulate, device=device).program.state
     var = np.ones(4)
-    for batch in np.split(X, [17] if size == 32 else [16, 25]) * 3:
+    for batch in np.split(X, ends) * 3:
         var += 0.1 * (batch.var(0, ddof=1) - var)
     np.testing.assert_allclose(state["bn.var"], var, rtol=1e-5)
 

@@ -7,7 +7,7 @@ from scipy import special
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom_activations import hard_sigmoid, log_softmax, relu, sigmoid, softmax, softplus
+from oploom_activations import hard_sigmoid, log_softmax, logsigmoid, relu, sigmoid, softmax, softplus
 from oploom_train import SGD, fit
 
 RNG = np.random.default_rng(0)
@@ -116,11 +116,77 @@ def test_a_mask_that_the_first_examples_do_not_use_is_kept():
         (lambda z: 5 * sigmoid(z), lambda z: 5 * special.expit(z)),
         (lambda z: softmax(z) * ol.parameter("scale", np.float32(1)), lambda z: special.softmax(z, axis=1)),
         (lambda z: z + 0.5, lambda z: z),
+        (lambda z: xp.exp(-(z**2)), lambda z: np.exp(-(z**2))),
+        (sigmoid, special.expit),
     ],
 )
 def test_scores_that_only_happen_to_lie_between_0_and_1_are_logits(finish, expected):
     found = step(model(finish), "cross_entropy", LABELS, X / 20)
     assert found[0] == pytest.approx(entropy(expected(X @ W / 20))[0], rel=1e-5)
+
+
+def test_a_selection_or_a_wide_clip_of_a_softmax_is_probabilities():
+    found = step(model(lambda z: softmax(xp.concat([z, -z], axis=1))[:, :3]), "cross_entropy", LABELS)
+    check(found, entropy(X @ W))
+    found = step(model(lambda z: xp.clip(softmax(z), 0.1, 0.9)), "cross_entropy", LABELS)
+    assert found[0] == pytest.approx(entropy(np.log(special.softmax(X @ W, axis=1).clip(0.1, 0.9)))[0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda x, w: xp.cond(xp.sum(x) > -1e9, lambda: softmax(x @ w), lambda: softmax(-x @ w)),
+        lambda x, w: xp.scan(lambda carry, row: (carry, softmax(row @ w)), 0.0, xp.stack([-x, x]))[1][-1],
+    ],
+)
+def test_a_softmax_in_a_branch_or_a_loop_with_weights(head):
+    program = ol.trace(lambda x: head(x, ol.parameter("w", W)), x="float32[n,4]")
+    check(step(program, "cross_entropy", LABELS), entropy(X @ W))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda training, z, activation: xp.where(training, z, activation(z)),
+        lambda training, z, activation: xp.where(training, activation(z), z),
+        lambda training, z, activation: xp.cond(training, lambda: z, lambda: activation(z)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("activation", "loss", "target", "wanted"),
+    [(softmax, "cross_entropy", LABELS, entropy), (sigmoid, "binary_cross_entropy", FLAGS, binary)],
+)
+def test_a_head_that_gives_probabilities_in_one_mode_alone(head, activation, loss, target, wanted):
+    def whole(x, training):
+        return head(training, x @ ol.parameter("w", W), activation)
+
+    data = {"x": X, "y": target}
+    program, (row,) = fit(whole, data, loss=loss, optimizer=SGD(1.0), epochs=1, validation=data, device="numpy")
+    check((row["loss"], W - program.state["w"]), wanted(X @ W))
+    assert row["val_loss"] == pytest.approx(wanted(X @ program.state["w"])[0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "wanted"),
+    [
+        (lambda p, y: (p - y) ** 2 * softmax(p), lambda p, y: (p - y) ** 2 * special.softmax(p, axis=1)),
+        (lambda p, y: (p - y) ** 2 * (1 + xp.exp(p)), lambda p, y: (p - y) ** 2 * (1 + np.exp(p))),
+        (lambda p, y: softplus(p) - y * xp.log(p), lambda p, y: np.logaddexp(0, p) - y * np.log(p)),
+        (
+            lambda p, y: nn.binary_cross_entropy_with_logits(p, y) - xp.sum(p * y) / xp.sum(p + y),
+            lambda p, y: -np.log(np.where(y, p, 1 - p)) - np.sum(p * y) / np.sum(p + y),
+        ),
+        (lambda p, y: -y * log_softmax(p / 0.07), lambda p, y: -y * special.log_softmax(p / 0.07, axis=1)),
+    ],
+)
+def test_the_rest_of_a_loss_function_keeps_the_probabilities(loss, wanted):
+    found = step(model(sigmoid), loss, FLAGS)
+    assert found[0] == pytest.approx(wanted(special.expit(X @ W), FLAGS).mean(), rel=1e-5)
+
+
+@ol.composite
+def doubled_entropy(z, labels):
+    return nn.cross_entropy(z, labels) + nn.cross_entropy(z, labels)
 
 
 def picked(z, labels):
@@ -134,6 +200,8 @@ def picked(z, labels):
         lambda z, labels: -picked(log_softmax(z), labels),
         lambda z, labels: xp.logsumexp(z, axis=1) - picked(z, labels),
         lambda z, labels: xp.log(xp.sum(xp.exp(z), axis=1)) - picked(z, labels),
+        lambda z, labels: -picked(z - xp.logsumexp(z, axis=1, keepdims=True), labels),
+        lambda z, labels: doubled_entropy(z, labels) / 2,
         lambda p, labels: -xp.log(picked(p, labels)),  # This one wants the probabilities.
     ],
 )
@@ -145,7 +213,7 @@ def test_a_loss_function_gets_what_it_wants(loss):
     "loss",
     [
         nn.binary_cross_entropy_with_logits,
-        lambda z, y: relu(z) - z * y + xp.log1p(xp.exp(-abs(z))),
+        lambda p, y: -y * logsigmoid(p) - (1 - y) * xp.log(1 - p),
         lambda p, y: -xp.log(xp.where(y > 0, p, 1 - p)),
     ],
 )

@@ -11,6 +11,8 @@ from ._examples import Examples
 from ._ranks import Ranks
 from ._reading import prefetched
 
+_ENOUGH_FOR_STATISTICS = 16
+
 
 class Share(NamedTuple):
     """This rank's part of one batch: `feed` has the examples from `start` of its `total`, or is empty."""
@@ -32,7 +34,7 @@ class Batches(NamedTuple):
     """Whether the model takes a part of a batch. If not, the ranks take whole batches in turn."""
 
     normalised: bool
-    """Whether the model takes statistics of its batch, so that no example is to be trained on alone."""
+    """Whether the model takes statistics of its batch, so that a few examples are not to be trained on alone."""
 
     def step_count(self, examples: Examples) -> int:
         return -(-examples.count // (self.size * self.in_a_step))
@@ -41,19 +43,18 @@ class Batches(NamedTuple):
         self, examples: Examples, ranks: Ranks, key: str, skip: int, previewed: Collection[str] | None
     ) -> Iterator[Share]:
         """Those of an epoch that `key` shuffles, after `skip` steps. A preview reads the inputs in `previewed`."""
-        lent = (self.size - 1) // 2 if self.normalised else 0  # which makes the last two batches even
 
         def of_a_step(
             step: ol.Array, read: Callable[[ol.Array], dict[str, ol.Array]], preview: bool
         ) -> Iterator[Share]:
-            ends = [end - lent * (end == len(step) - 1) for end in range(self.size, len(step), self.size)] + [len(step)]
+            ends = [end - self._lent(len(step) - end) for end in range(self.size, len(step), self.size)] + [len(step)]
             for turn, (first, end) in enumerate(itertools.pairwise([0, *ends])):
                 start, stop = self._span(end - first, turn, ranks)
                 feed = read(step[first + start : first + stop]) if start < stop else {}
                 yield Share(feed, start, end - first, step if end == len(step) else None, preview)
 
         def of_the_epoch() -> Iterator[Share]:
-            for step in examples.groups(self.size * self.in_a_step, key, skip, lent):
+            for step in examples.groups(self.size * self.in_a_step, key, skip, self._lent):
                 if previewed is not None:
                     yield from of_a_step(step, functools.partial(examples.read_only, previewed), preview=True)
                 yield from of_a_step(step, examples.read, preview=False)
@@ -65,6 +66,11 @@ class Batches(NamedTuple):
         groups = examples.groups(-(-self.size // ranks.size) if self.divisible else self.size)
         feeds = map(examples.read, itertools.islice(groups, ranks.rank, None, ranks.size))
         return prefetched(feeds) if examples.mapped else feeds
+
+    def _lent(self, left: int) -> int:
+        """How many examples a batch gives up when only `left` come after it, which makes the two even."""
+        too_few = self.normalised and 0 < left < min(self.size / 2, _ENOUGH_FOR_STATISTICS)
+        return (self.size - left) // 2 if too_few else 0
 
     def _span(self, count: int, turn: int, ranks: Ranks) -> tuple[int, int]:
         if not self.divisible:

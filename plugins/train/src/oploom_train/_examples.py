@@ -3,7 +3,7 @@
 import copy
 import itertools
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -94,14 +94,16 @@ class Examples:
             warnings.warn(message, RuntimeWarning, stacklevel=5)
         self.count -= spare
 
-    def groups(self, size: int, key: str = "", skip: int = 0, lent: int = 0) -> Iterator[ol.Array]:
+    def groups(
+        self, size: int, key: str = "", skip: int = 0, lent: Callable[[int], int] = lambda _: 0
+    ) -> Iterator[ol.Array]:
         """The examples' numbers, `size` at a time and shuffled if there is a `key`.
 
-        The last group may be short. If it would have one example alone, it takes `lent` more from the one before.
+        The last group may be short. It takes `lent` of its size more from the one before.
         """
         return itertools.islice(self._groups(size, key, lent), skip, None)
 
-    def _groups(self, size: int, key: str, lent: int) -> Iterator[ol.Array]:
+    def _groups(self, size: int, key: str, lent: Callable[[int], int]) -> Iterator[ol.Array]:
         waiting, left = np.empty(0, np.int64), self.count
         for start in range(0, self._total, _ORDERED_AT_ONCE):
             numbers = np.arange(start, min(start + _ORDERED_AT_ONCE, self._total))
@@ -110,7 +112,7 @@ class Examples:
                 places = permuted(numbers, self._total, self._split_key)
                 numbers = numbers[(self._kept.start <= places) & (places < self._kept.stop)]
             waiting = np.concatenate([waiting, numbers])
-            while left and len(waiting) >= (taken := size - lent if left == size + 1 else min(size, left)):
+            while left and len(waiting) >= (taken := min(size - lent(left - size), left)):
                 yield waiting[:taken]
                 waiting, left = waiting[taken:], left - taken
 

@@ -1,6 +1,6 @@
 """Which state a run trains, and holding the rest still."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ import numpy as np
 
 import oploom as ol
 
-from ._rewriting import added, makers, stepping_back
+from ._rewriting import added, makers, owned_blocks, stepping_back, with_argument
 
-_MOVES = "@MOVES"
+_MOVES, _UPDATES = "@MOVES", "@UPDATES"
 _MOST_LISTED = 20
 
 
@@ -24,6 +24,13 @@ class Choice(NamedTuple):
 
     held: list[str]
     """State that the model updates, such as running statistics, but that is frozen."""
+
+
+class _Norm(NamedTuple):
+    """The state of a batch norm that can be in training."""
+
+    statistics: list[str]
+    scale_and_shift: list[str]
 
 
 def as_patterns(given: str | Iterable[str] | None, option: str) -> list[str]:
@@ -43,7 +50,8 @@ def choose(
     """Where patterns of both kinds match a name, the one that matches fewer names decides."""
     names = [name for name in state if block.spec(name).dtype.kind == "f"]
     parameters = [name for name in names if not block.vars[name].stop_gradient]
-    moving = {*updated, *(name for op in _batch_norms(block) for name in _statistics(block, op))}.difference(parameters)
+    norms = _norms(block)
+    moving = {*updated, *(name for norm in norms for name in norm.statistics)}.difference(parameters)
     tables = [name for name in names if block.vars[name].stop_gradient and name not in moving]
     off = _narrowest(freeze, names, "freeze", f"parameter matches; they are: {_listed(parameters)}")
     on = _narrowest(unfreeze, names, "unfreeze", f"fixed table matches; they are: {_listed(tables)}")
@@ -52,8 +60,7 @@ def choose(
             raise ol.OploomError(f"{name!r} is both frozen and unfrozen; make one of the patterns narrower")
         del (off if on[name] < off[name] else on)[name]
     held = moving & off.keys()
-    for op in _batch_norms(block):
-        own, statistics = _scale_and_shift(block, op), _statistics(block, op)
+    for statistics, own in norms:
         if not held.isdisjoint(statistics) or (own and off.keys() >= set(own) and on.keys().isdisjoint(statistics)):
             held.update(statistics)
     trained = {*parameters, *on}.difference(off, moving)
@@ -86,24 +93,48 @@ def hold_statistics(block: ol.BlockDesc, choice: Choice) -> None:
     A layer that another optimizer in the program trains is not frozen, whichever of the two comes first. So its mode
     passes a switch, which the forward and the backward ops both read.
     """
-    for op in _batch_norms(block):
-        if not (statistics := _statistics(block, op)):
-            continue
-        switch = statistics[0] + _MOVES
+    for statistics, own in (norm for norm in _norms(block) if norm.statistics):
+        switch, is_held = statistics[0] + _MOVES, statistics[0] in choice.held
         if switch in block.vars:
-            if statistics[0] not in choice.held and not set(choice.trained).isdisjoint(_scale_and_shift(block, op)):
-                _swap(block, makers(block)[switch], [_constant(switch, value=True)])
-        elif statistics[0] in choice.held and not _has_another_optimizer(block, op):
-            first = len(block.ops)
-            block.append(_constant(switch, value=False))
+            if not is_held and not set(choice.trained).isdisjoint(own):
+                _turn_on(block, switch)
+        elif is_held and not any(var.gradient_of in own for var in block.vars.values()):
+            _add_switch(block, switch)
+            _put_behind(block, _state(block), statistics[0], switch)
+
+
+def hold_updates(program: ol.ProgramDesc, choice: Choice, *, is_first: bool) -> None:
+    """Keep the other state that the model updates, if every optimizer in the program freezes it."""
+    block = program.block
+    statistics = {name for norm in _norms(block) for name in norm.statistics}
+    for name, new in list(program.updates.items()):
+        switch = name + _UPDATES
+        if switch in block.vars and name not in choice.held:
+            _turn_on(block, switch)
+        elif is_first and name in choice.held and name not in statistics:
+            _add_switch(block, switch)
+            program.updates[name] = added(block, "math.where", condition=switch, x1=new, x2=name)
+
+
+def _put_behind(block: ol.BlockDesc, state: Mapping[str, str], statistic: str, switch: str) -> None:
+    """Have the mode of each batch norm with that statistic pass the switch, in branches and loops too."""
+    for op in list(block.ops):
+        if not any(statistic in norm.statistics for norm in _norms_in(block, op, state)):
+            continue
+        if bodies := {key: body.clone() for key, body in owned_blocks(op).items()}:
+            for body in bodies.values():
+                passed = _passed(block, op, body, state)
+                _put_behind(body, passed, statistic, body.add_arg(block.spec(switch)))
+            _swap(block, op, [with_argument(op, switch, bodies)])
+        else:
             mode = added(block, "math.logical_and", x1=op.inputs["training"][0], x2=switch)
-            before, block.ops[first:] = block.ops[first:], []
-            _swap(block, op, [*before, op.replace(inputs={**op.inputs, "training": mode})])
+            before = block.ops.pop()
+            _swap(block, op, [before, op.replace(inputs={**op.inputs, "training": mode})])
 
 
 def normalised_by_the_batch(block: ol.BlockDesc) -> list[ol.Spec]:
     """The input of each batch norm that takes the batch's statistics."""
-    ops = (op for op in _batch_norms(block) if not _is_false(block, op.inputs["training"][0]))
+    ops = (op for op in block.ops if _can_train(op) and not _is_false(block, op.inputs["training"][0]))
     return [block.spec(op.inputs["x"][0]) for op in ops]
 
 
@@ -114,9 +145,13 @@ def _is_false(block: ol.BlockDesc, name: str) -> bool:
     return op is not None and op.type == "core.constant" and not op.attrs["value"]
 
 
-def _has_another_optimizer(block: ol.BlockDesc, op: ol.OpDesc) -> bool:
-    own = _scale_and_shift(block, op)
-    return any(var.gradient_of in own for var in block.vars.values())
+def _add_switch(block: ol.BlockDesc, name: str) -> None:
+    block.append(_constant(name, value=False))
+    block.ops.insert(0, block.ops.pop())
+
+
+def _turn_on(block: ol.BlockDesc, switch: str) -> None:
+    _swap(block, makers(block)[switch], [_constant(switch, value=True)])
 
 
 def _constant(name: str, *, value: bool) -> ol.OpDesc:
@@ -128,23 +163,37 @@ def _swap(block: ol.BlockDesc, old: ol.OpDesc, new: list[ol.OpDesc]) -> None:
     block.ops[place : place + 1] = new
 
 
-def _batch_norms(block: ol.BlockDesc) -> list[ol.OpDesc]:
-    """Those that can be in training."""
-    return [op for op in block.ops if op.type == "nn.batch_norm" and op.inputs["training"]]
+def _can_train(op: ol.OpDesc) -> bool:
+    return op.type == "nn.batch_norm" and bool(op.inputs["training"])
 
 
-def _state_in(block: ol.BlockDesc, op: ol.OpDesc, *slots: str) -> list[str]:
-    held = (name for slot in slots for name in op.inputs[slot])
-    names = (
-        name if block.vars[name].persistable else stepping_back(block, name, ["core.identity", "math.astype"])
-        for name in held
-    )
-    return [name for name in names if block.vars[name].persistable]
+def _state(block: ol.BlockDesc) -> dict[str, str]:
+    return {name: name for name, var in block.vars.items() if var.persistable}
 
 
-def _statistics(block: ol.BlockDesc, op: ol.OpDesc) -> list[str]:
-    return _state_in(block, op, "mean", "var")
+def _norms(block: ol.BlockDesc) -> list[_Norm]:
+    state = _state(block)
+    return [norm for op in block.ops for norm in _norms_in(block, op, state)]
 
 
-def _scale_and_shift(block: ol.BlockDesc, op: ol.OpDesc) -> list[str]:
-    return _state_in(block, op, "weight", "bias")
+def _norms_in(block: ol.BlockDesc, op: ol.OpDesc, state: Mapping[str, str]) -> Iterator[_Norm]:
+    """`state` has the program's name for each of the block's variables that is state."""
+
+    def state_in(*slots: str) -> list[str]:
+        return [found for slot in slots for name in op.inputs[slot] if (found := _behind(block, name, state))]
+
+    if _can_train(op):
+        yield _Norm(state_in("mean", "var"), state_in("weight", "bias"))
+    for body in owned_blocks(op).values():
+        if inner := [each for each in body.ops if _can_train(each) or owned_blocks(each)]:
+            passed = _passed(block, op, body, state)
+            yield from (norm for each in inner for norm in _norms_in(body, each, passed))
+
+
+def _passed(block: ol.BlockDesc, op: ol.OpDesc, body: ol.BlockDesc, state: Mapping[str, str]) -> dict[str, str]:
+    pairs = zip(reversed(body.args), reversed(op.input_vars), strict=False)
+    return {arg: found for arg, name in pairs if (found := _behind(block, name, state))}
+
+
+def _behind(block: ol.BlockDesc, name: str, state: Mapping[str, str]) -> str | None:
+    return state.get(name) or state.get(stepping_back(block, name, ["core.identity", "math.astype"]))

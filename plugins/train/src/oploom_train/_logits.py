@@ -1,4 +1,4 @@
-"""Giving a loss that wants logits those behind a model's probabilities, however the model computes them."""
+"""Finding the logits behind a model's probabilities, however the model computes them."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,117 +11,66 @@ import oploom_math as xp
 from oploom_activations import log_softmax, logsigmoid
 
 from ._probing import Probe
-from ._rewriting import expansion, makers, redirect, repeated
+from ._rewriting import makers, repeated
 
 Activation: TypeAlias = Literal["softmax", "sigmoid"]
 
-_APPLIED_BY: dict[str, Activation] = {
-    "nn.cross_entropy": "softmax",
-    "activations.log_softmax": "softmax",
-    "activations.softmax": "softmax",
-    "math.logsumexp": "softmax",
-    "nn.binary_cross_entropy_with_logits": "sigmoid",
-    "activations.logsigmoid": "sigmoid",
-    "activations.sigmoid": "sigmoid",
-    "activations.softplus": "sigmoid",
-    "math.logistic": "sigmoid",
-    "math.logaddexp": "sigmoid",
-}
-# In a model, the others may be part of a layer.
-_LOSSES = (
-    "nn.cross_entropy",
-    "activations.log_softmax",
-    "nn.binary_cross_entropy_with_logits",
-    "activations.logsigmoid",
-)
-_SELECTING = (
+SELECTING = (
     "core.identity",
     *(f"math.{name}" for name in ("astype", "broadcast_to", "concat", "flip", "gather", "max", "min", "permute_dims")),
     *(f"math.{name}" for name in ("reshape", "slice", "split", "take", "take_along_axis")),
 )
-_SCALING = (
-    "math.multiply",
-    "math.divide",
-    "math.negative",
-    "math.abs",
-    "math.clip",
-    "math.where",
-    "core.stop_gradient",
-)
-_UNBOUNDED = (*_SELECTING, "core.constant", "math.add", "math.subtract", "math.multiply", "math.mean", "math.sum")
+_UNBOUNDED = (*SELECTING, "core.constant", "math.add", "math.subtract", "math.multiply", "math.mean", "math.sum")
 _NEAREST = 16  # A spelling of softmax or sigmoid has fewer ops than this.
 
 
-class Probabilities(NamedTuple):
+class Logits(NamedTuple):
+    value: ol.Var
     axis: int | None
-    """The one along which they sum to 1, if there is one."""
+    """The one along which the probabilities sum to 1, if there is one."""
 
 
-def probabilities(probe: Probe, name: str) -> Probabilities | None:
-    """Whether a value lies between 0 and 1 whatever the weights are."""
+def logits_behind(probe: Probe, name: str, activation: Activation) -> Logits | None:
+    """What that activation turns into the value, if it is probabilities. In a mode where it is not, it stays.
+
+    They are computed from the scores inside the model where that gives the same, as a probability that has rounded to
+    0 or 1 has lost its gradient.
+    """
+    value, axes = ol.Var(probe.block, name), _summing_axes(probe, name)
+    if axes is not None and (activation == "sigmoid" or axes or _is_cut_from_shares(probe, name)):
+        log = _checked_log(probe, value, complement=False)
+        log = log if activation == "softmax" else log - _checked_log(probe, value, complement=True)
+        return Logits(log, max(axes, default=None))
+    for flag in probe.flags(name)[:1]:
+        on, off = (logits_behind(probe.given(flag, setting), name, activation) for setting in (True, False))
+        if found := on or off:
+            chosen = xp.where(ol.Var(probe.block, flag), on.value if on else value, off.value if off else value)
+            return Logits(chosen, found.axis)
+    return None
+
+
+def _is_cut_from_shares(probe: Probe, name: str) -> bool:
+    """Whether it is a selection or a clip of values that sum to 1. Other bounded scores may well be meant as logits."""
+    made_by = makers(probe.head([name]))
+    while (op := made_by.get(name)) is not None and op.type in (*SELECTING, "math.clip", "math.maximum"):
+        if _summing_axes(probe, name := op.input_vars[0]):
+            return True
+    return False
+
+
+def _summing_axes(probe: Probe, name: str) -> set[int] | None:
+    """Those along which a value sums to 1; or None unless it lies between 0 and 1 whatever the weights are."""
     if all(op.type in _UNBOUNDED for op in probe.head([name]).ops):  # This spares most models the trials.
         return None
-    tolerance, axes, seen = probe.tolerance(name), set(range(1, probe.block.spec(name).ndim)), set[float]()
+    tolerance, axes, seen = probe.tolerance(name), set(range(probe.block.spec(name).ndim)), set[float]()
     for (value,) in probe.trials([name]):
         finite = value[np.isfinite(value)]  # A softmax with no shift overflows.
         if ((finite < -tolerance) | (finite > 1 + tolerance)).any():
             return None
         seen.update([finite.min(), finite.max()] if finite.size else [])
-        axes = {axis for axis in axes if value.shape[axis] > 1 and not (abs(value.sum(axis) - 1) > 0.02).any()}
-    return Probabilities(max(axes, default=None)) if len(seen) > 1 else None
-
-
-def logits(probe: Probe, value: ol.Var, activation: Activation) -> ol.Var:
-    """What that activation turns into these probabilities.
-
-    They are computed from the scores inside the model where that gives the same, as a probability that has rounded to
-    0 or 1 has lost its gradient.
-    """
-    log = _checked_log(probe, value, complement=False)
-    return log if activation == "softmax" else log - _checked_log(probe, value, complement=True)
-
-
-def activation_in(loss: ol.BlockDesc, scores: set[str]) -> Activation | None:
-    """The activation that a loss applies to the variables in `scores`."""
-    scores, grown = set(scores), set[str]()
-    for op in loss.ops:
-        if not grown.isdisjoint(op.input_vars) and op.type in ("math.sum", "math.add", "math.log1p"):
-            return "softmax" if op.type == "math.sum" else "sigmoid"
-        if scores.isdisjoint(op.input_vars):
-            continue
-        if op.type in _APPLIED_BY:
-            return _APPLIED_BY[op.type]
-        if op.type == "math.exp":
-            grown.update(op.output_vars)
-        elif op.type in (*_SELECTING, *_SCALING) or (op.type == "math.subtract" and scores >= set(op.input_vars)):
-            scores.update(op.output_vars if len(set(op.input_vars) & scores) == 1 or op.type != "math.multiply" else ())
-        elif not op.type.startswith("math.") and (body := expansion(loss, op)):
-            inner = {arg for arg, name in zip(body.args, op.input_vars, strict=True) if name in scores}
-            if found := activation_in(body, inner):
-                return found
-    return None
-
-
-def mend_losses(probe: Probe) -> bool:
-    """Give each loss op in the block the logits behind its input, if that is probabilities. Says whether any was."""
-    block, mended = probe.block, dict[int, ol.OpDesc]()
-    for place, op in enumerate(list(block.ops)):
-        if op.type in _LOSSES and (new := _mended(probe, op.input_vars[0], _APPLIED_BY[op.type])) is not None:
-            mended[place] = op.replace(inputs=op.renamed({op.input_vars[0]: new.name}).inputs)
-    if mended:
-        block.ops = [mended.get(place, op) for place, op in enumerate(block.ops)]
-        redirect(block, {})
-    return bool(mended)
-
-
-def _mended(probe: Probe, name: str, activation: Activation) -> ol.Var | None:
-    block, op = probe.block, makers(probe.head([name])).get(name)
-    if op is not None and op.type in ("math.divide", "math.multiply") and not block.spec(op.input_vars[1]).ndim:
-        found = probabilities(probe, op.input_vars[0])
-        if found and found.axis is not None:  # A temperature is meant for the logits.
-            scores = logits(probe, ol.Var(block, op.input_vars[0]), activation)
-            return ol.Var(block, repeated(block, op, {op.input_vars[0]: scores.name})[0])
-    return logits(probe, ol.Var(block, name), activation) if probabilities(probe, name) else None
+        sums = {axis: value.sum(axis) for axis in axes if value.shape[axis] > 1}
+        axes = {axis for axis, total in sums.items() if not (abs(total[total != 0] - 1) > 0.02).any()}  # 0 is padding.
+    return axes if len(seen) > 1 else None
 
 
 def _checked_log(probe: Probe, value: ol.Var, *, complement: bool) -> ol.Var:
@@ -167,7 +116,7 @@ class _Logs:
         value, op = ol.Var(self._block, name), self._made_by.get(name)
         if op is None or value.dtype.kind != "f":
             return _plain_log(value)
-        if op.type in _SELECTING:
+        if op.type in SELECTING:
             logs = {held: self.of(held).name for held in op.input_vars if self._block.spec(held).dtype.kind == "f"}
             if logs:
                 return ol.Var(self._block, repeated(self._block, op, logs)[op.output_vars.index(name)])
@@ -185,6 +134,8 @@ class _Logs:
                 return self.of(first) + self.of(last)
             case "math.divide":
                 return self.of(first) - self.of(last)
+            case "math.where":
+                return xp.where(ol.Var(self._block, first), self.of(op.input_vars[1]), self.of(last))
             case "math.reciprocal":
                 return -self.of(first)
             case "math.exp":

@@ -11,7 +11,8 @@ import oploom_nn as nn
 from oploom_activations import log_softmax
 
 from ._examples import check_numeric
-from ._logits import Activation, activation_in, logits, probabilities
+from ._logits import Activation, logits_behind
+from ._mending import mend_losses
 from ._probing import Probe
 from ._reading import parts
 from ._scores import class_axis, without_unit_axes
@@ -50,16 +51,15 @@ def compare(
     activation = _activation(loss)
     if isinstance(loss, str):
         prediction = without_unit_axes(prediction, arrays[0], activation == "softmax")
-    found = probabilities(probe, prediction.name) if activation or callable(loss) else None
+    found = logits_behind(probe, prediction.name, activation) if activation else None
     axis = ((found and found.axis) or class_axis(prediction, arrays[0])) if activation == "softmax" else -1
-    if found and activation:
-        prediction = logits(probe, prediction, activation)
+    prediction = found.value if found else prediction
     prediction, wanted, classes = _paired(program, prediction, axis, loss, arrays[0])
     for array in arrays:
         _check_targets(loss, classes, target, array, prediction)
-    if found and callable(loss) and (activation := _applied_by(loss, prediction, wanted)):
-        prediction = logits(probe, prediction, activation)
-    return Comparison(_metrics(loss, prediction, wanted, classes), bool(found and activation))
+    first = len(program.block.ops)
+    metrics = _metrics(loss, prediction, wanted, classes)
+    return Comparison(metrics, mend_losses(probe, first) if callable(loss) else bool(found))
 
 
 def _metrics(loss: Loss, prediction: ol.Var, wanted: ol.Var, classes: bool) -> dict[str, ol.Var]:
@@ -84,11 +84,6 @@ def _metrics(loss: Loss, prediction: ol.Var, wanted: ol.Var, classes: bool) -> d
 
 def _activation(loss: Loss) -> Activation | None:
     return _ACTIVATIONS.get(loss) if isinstance(loss, str) else None
-
-
-def _applied_by(loss: Callable[[ol.Var, ol.Var], ol.Var], prediction: ol.Var, wanted: ol.Var) -> Activation | None:
-    block, _ = ol.trace_block(lambda *args: [loss(*args)], [prediction.spec, wanted.spec])
-    return activation_in(block, {block.args[0]})
 
 
 def _paired(

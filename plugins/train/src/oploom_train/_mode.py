@@ -5,16 +5,16 @@ import numpy as np
 import oploom as ol
 from oploom.inputs import MODE
 
-from ._rewriting import expansion, inlined, owned_blocks, repeated, rewrite
+from ._rewriting import expansion, inlined, owned_blocks, repeated, rewrite, with_argument
 
 _FLAG, _KEY = ol.Spec((), bool), ol.Spec((), np.uint64)
-_WITH_A_MODE = ("nn.dropout", "nn.batch_norm")
 
 
 def bind_mode(program: ol.ProgramDesc) -> None:
     """Have each layer that was given no mode follow the input `training`, which is added if need be.
 
-    A model without that input cannot tell its layers to evaluate, so there `training=True` follows it too.
+    In a model without that input, a batch norm with `training=True` follows it too, or it would never use the
+    statistics that it gathers. Dropout that is told to stay on does so.
     """
     declared = MODE in program.block.vars
     if (declared and program.inputs.get(MODE) != _FLAG) or not _Binder(not declared).is_needed(program.block):
@@ -40,12 +40,11 @@ class _Binder:
                 return None
             if op.type == "nn.default_mode":
                 return [mode]
-            if op.type in _WITH_A_MODE:
+            if op.type == "nn.batch_norm":
                 return repeated(block, op, {}, inputs={**op.inputs, "training": mode})
-            if owned := owned_blocks(op):  # The last of its lists of inputs is what its blocks take last.
-                slot = [slot.name for slot in ol.op(op.type).inputs if slot.many][-1]
-                attrs = {**op.attrs, **{name: self._taking_the_mode(body) for name, body in owned.items()}}
-                return repeated(block, op, {}, inputs={**op.inputs, slot: (*op.inputs[slot], mode)}, attrs=attrs)
+            if owned := owned_blocks(op):
+                bodies = {name: self._taking_the_mode(body) for name, body in owned.items()}
+                return repeated(block, with_argument(op, mode, bodies), {})
             body = _keyed_expansion(block, op)
             return inlined(block, self._taking_the_mode(body), [*op.input_vars, mode]) if body else None
 
@@ -61,7 +60,7 @@ class _Binder:
         return {op.output_vars[0] for op in constants if op.attrs["value"].shape == () and op.attrs["value"]}
 
     def _is_unbound(self, block: ol.BlockDesc, op: ol.OpDesc, true: set[str]) -> bool:
-        if op.type in _WITH_A_MODE:
+        if op.type == "nn.batch_norm":
             return not true.isdisjoint(op.inputs["training"])
         bodies = list(owned_blocks(op).values()) or filter(None, [_keyed_expansion(block, op)])
         return op.type == "nn.default_mode" or any(map(self.is_needed, bodies))
@@ -70,4 +69,4 @@ class _Binder:
 def _keyed_expansion(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | None:
     """A composite can hold dropout only if it takes a key."""
     keyed = any(block.spec(name) == _KEY for name in op.input_vars)
-    return expansion(block, op) if keyed and not op.type.startswith(("core.", "math.")) else None
+    return expansion(block, op) if keyed and not op.type.startswith(("core.", "math.", "nn.dropout")) else None

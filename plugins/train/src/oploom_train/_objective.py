@@ -12,16 +12,18 @@ from oploom.inputs import MODE, cast_data
 from ._axes import sized_for
 from ._examples import Data, check_present, fixed_batch_size
 from ._freezing import Choice, choose, hold_statistics
-from ._logits import mend_losses
 from ._losses import LOSSES, TARGET, compare
+from ._mending import mend_losses
 from ._mode import bind_mode
 from ._optimizers import STATE
 from ._options import Options
 from ._parts import Split, split
 from ._probing import Probe
-from ._rewriting import downstream
+from ._rewriting import downstream, upstream
 from ._sources import USUAL_TARGETS, input_sources, sole, target_name
 from ._widening import widen
+
+_ADDING_UP = ("math.add", "math.subtract", "math.multiply", "math.divide", "math.negative", "math.sum", "math.mean")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def objective_of(model: ol.ProgramDesc, data: Data, held_out: Data, options: Opt
             program.updates.pop(name, None)
         for name in choice.trained:
             program.block.vars[name].stop_gradient = False
-        metrics = _own_metrics(program, has_the_loss=options.loss is None)
+        metrics = _own_metrics(program, Probe(program.block, known), has_the_loss=options.loss is None)
         description = "the model's output 'loss'" + ", on the logits behind the probabilities that it is given" * mended
         if options.loss is not None:
             prediction = program.var(name := options.prediction or _prediction(program))
@@ -103,21 +105,31 @@ def _known(model: ol.ProgramDesc, choice: Choice, data: Data, sources: dict[str,
     return known
 
 
-def _own_metrics(program: ol.ProgramDesc, *, has_the_loss: bool) -> dict[str, ol.Var]:
-    """The scalar outputs. Beside a model's own loss, also floats or bools that are one for each example."""
+def _own_metrics(program: ol.ProgramDesc, probe: Probe, *, has_the_loss: bool) -> dict[str, ol.Var]:
+    """The scalar outputs. Beside a model's own loss, also arrays of floats or bools that are no predictions."""
     outputs = {name: program.var(name) for name in program.outputs}
     metrics = {"loss": outputs["loss"]} if has_the_loss else {}
     for name, value in outputs.items():
-        each = value.dtype.kind in "fb" and (
-            value.ndim == 1 or (has_the_loss and ol.dims.same(value.shape, outputs["loss"].shape))
-        )
-        if name != "loss" and (not value.ndim or (has_the_loss and (each or name == "accuracy"))):
+        if name == "loss":
+            continue
+        if not value.ndim or (has_the_loss and (name == "accuracy" or _is_a_measure(program, probe, value))):
             if name in ("epoch", "seconds") or name.startswith("val_"):
                 raise ol.OploomError(
                     f"the model's output {name!r} is a metric, and the history uses that name; rename it"
                 )
             metrics[name] = value
     return metrics
+
+
+def _is_a_measure(program: ol.ProgramDesc, probe: Probe, value: ol.Var) -> bool:
+    """Whether it meets the data after the model's last layer, as an error does, or is a term of the loss."""
+    block, data = program.block, {name for name, spec in program.inputs.items() if spec.ndim}
+    if value.dtype.kind not in "fb" or value.name in data:
+        return False
+    between = downstream(block, [value.name]) & upstream(block, [program.outputs["loss"]])
+    ops = [op for op in block.ops if not between.isdisjoint(op.input_vars) and not between.isdisjoint(op.output_vars)]
+    is_a_term = bool(between) and all(op.type in _ADDING_UP and data.isdisjoint(op.input_vars) for op in ops)
+    return is_a_term or not data.isdisjoint(probe.head([value.name]).args)
 
 
 def _prediction(program: ol.ProgramDesc) -> str:

@@ -11,9 +11,9 @@ import oploom as ol
 import oploom_math as xp
 
 from . import _updates
-from ._freezing import as_patterns, choose, hold_statistics
+from ._freezing import as_patterns, choose, hold_statistics, hold_updates
 from ._gradients import gradients_of, guard_means
-from ._logits import mend_losses
+from ._mending import mend_losses
 from ._probing import Probe
 
 Schedule: TypeAlias = Callable[[ol.Var], ol.Var]
@@ -59,12 +59,13 @@ class Optimizer:
             raise ol.OploomError(
                 f"this program already has an optimizer called {name!r}; give the second another name="
             )
-        block = loss.block
+        block, program = loss.block, ol.current_program()
         state = [name for name, var in block.vars.items() if var.persistable]
         optimizers = tuple(name.removesuffix("owner") for name in state if name.endswith(".owner"))
         state = [name for name in state if not name.startswith(optimizers)]
-        choice = choose(block, state, (), as_patterns(freeze, "freeze"), as_patterns(unfreeze, "unfreeze"))
+        choice = choose(block, state, program.updates, as_patterns(freeze, "freeze"), as_patterns(unfreeze, "unfreeze"))
         hold_statistics(block, choice)
+        hold_updates(program, choice, is_first=not optimizers)
         mend_losses(Probe(block, {}))
         guard_means(block, loss.name)
         gradients = gradients_of(block, {loss.name: None}, choice.trained)

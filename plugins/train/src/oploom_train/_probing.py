@@ -1,12 +1,16 @@
 """Finding out what the last ops of a model compute, by running them on made-up values."""
 
 import contextlib
+import copy
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
 import oploom as ol
+from oploom.inputs import MODE
 
 from ._rewriting import downstream, makers, owned_blocks
 from ._widening import widen
@@ -14,7 +18,8 @@ from ._widening import widen
 # The middle and the spread of the values in each trial.
 _TRIALS = ((0, 4), (0, 1), (6, 2), (-6, 2), (0, 12), (30, 5), (-30, 5))
 _SOME_SIZES = (3, 64)
-_PRODUCTS = ("math.matmul", "math.contract", "math.einsum", "nn.linear", "nn.conv", "nn.conv_transpose", "nn.embedding")
+PRODUCTS = ("math.matmul", "math.contract", "math.einsum", "nn.linear", "nn.conv", "nn.conv_transpose", "nn.embedding")
+_FLAG = ol.Spec((), bool)
 
 
 class Probe:
@@ -28,6 +33,7 @@ class Probe:
     def __init__(self, block: ol.BlockDesc, known: Mapping[str, ol.Array]) -> None:
         self.block, self._known = block, known
         self._places, self._indexed = dict[str, int](), 0
+        self._settings = dict[str, bool]()
         trainable = {name for name in block.args if block.vars[name].persistable and name not in known}
         fed = downstream(block, (name for name in block.args if not block.vars[name].persistable))
         self._weights = downstream(block, trainable) - fed
@@ -61,9 +67,20 @@ class Probe:
         head.vars = {name: ol.VarDesc(name, self.block.spec(name)) for name in [*head.args, *made]}
         return head
 
+    def flags(self, name: str) -> list[str]:
+        """The switches, with the mode first, that its head reads and that the trials turn both ways."""
+        args = (arg for arg in self.head([name]).args if arg not in self._known and arg not in self._settings)
+        return sorted((arg for arg in args if self.block.spec(arg) == _FLAG), key=lambda arg: arg != MODE)
+
+    def given(self, flag: str, setting: bool) -> Self:
+        """A probe in whose trials that switch stays put."""
+        probe = copy.copy(self)
+        probe._settings = self._settings | {flag: setting}
+        return probe
+
     def is_function_of(self, name: str, source: str) -> bool:
-        """Whether nothing but `source` and fixed tables goes into it."""
-        args = self.head([name], source).args
+        """Whether nothing but `source`, fixed tables and switches that stay put goes into it."""
+        args = set(self.head([name], source).args).difference(self._settings)
         return all(arg == source or (arg in self._known and self.block.vars[arg].persistable) for arg in args)
 
     def trials(self, results: Sequence[str], cut: str | None = None) -> Iterator[list[ol.Array]]:
@@ -73,9 +90,11 @@ class Probe:
         wide = widen(program.block, results)
         fetch = [wide.get(name, name) for name in results]
         executor, rng = ol.Executor("numpy"), np.random.default_rng(0)
-        for middle, spread in _TRIALS:
+        known = {**self._known, **{flag: np.array(setting) for flag, setting in self._settings.items()}}
+        has_flags = any(spec == _FLAG and name not in known for name, spec in program.inputs.items())
+        for (middle, spread), on in itertools.product(_TRIALS, (False, True)[: 1 + has_flags]):
             feed = {
-                name: self._known[name] if name in self._known else _made_up(spec, rng, middle, spread)
+                name: known[name] if name in known else _made_up(spec, rng, middle, spread, on)
                 for name, spec in program.inputs.items()
             }
             try:
@@ -89,7 +108,9 @@ class Probe:
         return 5e-3 if any(var.spec.dtype == np.float16 for var in self.head([name]).vars.values()) else 2e-5
 
     def _is_layer(self, op: ol.OpDesc) -> bool:
-        multiplies = op.type in _PRODUCTS or op.type.startswith("recurrent.") or bool(owned_blocks(op))
+        bodies = owned_blocks(op).values()
+        is_a_head = op.type in ("math.cond", "math.scan") and any(map(_ends_in_an_activation, bodies))
+        multiplies = op.type in PRODUCTS or op.type.startswith("recurrent.") or (bool(bodies) and not is_a_head)
         return not ol.op(op.type).pure or (multiplies and not self._weights.isdisjoint(op.input_vars))
 
     def _sized(self, head: ol.BlockDesc) -> ol.ProgramDesc | None:
@@ -103,8 +124,13 @@ class Probe:
         return None
 
 
-def _made_up(spec: ol.Spec, rng: "np.random.Generator", middle: float, spread: float) -> ol.Array:
+def _ends_in_an_activation(body: ol.BlockDesc) -> bool:
+    ops = (op for op in body.ops if op.type in ("activations.softmax", "activations.sigmoid"))
+    return any(op.output_vars[0] in body.results for op in ops)
+
+
+def _made_up(spec: ol.Spec, rng: "np.random.Generator", middle: float, spread: float, on: bool) -> ol.Array:
     shape = tuple(map(int, spec.shape))
     if spec.dtype.kind != "f":
-        return np.full(shape, bool(shape), spec.dtype)  # Masks keep everything, and a scalar such as the mode is off.
+        return np.full(shape, on if spec == _FLAG else bool(shape), spec.dtype)  # Masks keep everything.
     return np.asarray(middle + spread * rng.standard_normal(shape, np.float32), spec.dtype)

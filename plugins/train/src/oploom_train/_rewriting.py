@@ -35,6 +35,12 @@ def owned_blocks(op: ol.OpDesc) -> dict[str, ol.BlockDesc]:
     return {name: value for name, value in op.attrs.items() if isinstance(value, ol.BlockDesc)}
 
 
+def with_argument(op: ol.OpDesc, name: str, bodies: Mapping[str, ol.BlockDesc]) -> ol.OpDesc:
+    """The op with those blocks in place of its own, which take that variable as one more argument."""
+    slot = [slot.name for slot in ol.op(op.type).inputs if slot.many][-1]  # Its blocks take this list last.
+    return op.replace(inputs={**op.inputs, slot: (*op.inputs[slot], name)}, attrs={**op.attrs, **bodies})
+
+
 def added(block: ol.BlockDesc, op_type: str, attrs: Mapping[str, Any] | None = None, **inputs: str) -> str:
     """Append an op with one output, and return that."""
     return block.append(ol.OpDesc(op_type, inputs, {}, attrs)).output_vars[0]

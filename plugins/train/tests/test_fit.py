@@ -160,3 +160,13 @@ def test_a_loss_may_be_an_object_with_no_hash():
 def test_a_target_that_is_only_a_guess_is_named(capsys):
     fit(line, {"x": X, "ids": np.arange(50)}, loss="mse", epochs=1, progress=True, device="numpy")
     assert "the target is 'ids'" in capsys.readouterr().err
+
+
+def test_an_axis_that_a_reshape_fixes_is_not_left_free():
+    def model(x):
+        rows = xp.reshape(x, (x.shape[0] * x.shape[1], 4)) @ ol.parameter("w", np.ones((4, 1), "f"))
+        return xp.mean(xp.reshape(rows, x.shape[:2]), axis=1)
+
+    data = {"x": np.ones((6, 5, 4), "f"), "y": np.ones(6, "f")}
+    program = fit(model, data, loss="mse", epochs=1, device="numpy").program
+    assert str(program.inputs["x"]) == "float32[batch,x_axis1,4]"

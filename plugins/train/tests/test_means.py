@@ -8,6 +8,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
+from oploom_activations import softmax
 from oploom_train import SGD, fit
 
 torch = pytest.importorskip("torch")
@@ -54,6 +55,8 @@ LOSSES = {
     "clamped count": (lambda v: xp.sum(v.error * v.mask) / xp.maximum(xp.sum(v.mask), 1), masked),
     "ratio of means": (lambda v: xp.mean(v.error * v.mask) / xp.mean(v.mask), masked),
     "normalised weights": (lambda v: xp.sum(v.error * (v.mask / xp.sum(v.mask))), masked),
+    "divided where counted": (lambda v: xp.sum(xp.where(v.mask > 0, v.error / xp.sum(v.mask), 0)), masked),
+    "weights where counted": (lambda v: xp.sum(v.error * xp.where(v.mask == 0, 0, 1 / xp.sum(v.mask))), masked),
     "picked": (lambda v: xp.mean(v.error[v.mask > 0]), masked),
     "axis by axis": (lambda v: xp.sum(xp.sum(v.error * v.mask, axis=0)) / xp.count_nonzero(v.mask), masked),
     "product": (lambda v: xp.reshape(v.error, (-1,)) @ xp.reshape(v.mask, (-1,)) / xp.sum(v.mask), masked),
@@ -143,6 +146,54 @@ def test_a_term_with_no_exact_total_is_averaged_and_leaves_the_others_exact():
     worst = sum(in_torch(lambda v: v.error.max(), part)[1] * len(part["x"]) / 7 for part in parts)
     trained = one_epoch(model, batch_size=4, accumulate=2).program
     np.testing.assert_allclose(W - trained.state["w"], in_torch(masked)[1] + 2 * worst, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "of_a_batch"),
+    [
+        (
+            lambda v: xp.sum(v.error * softmax(v.y[..., 1], axis=0)),
+            lambda v: (v.error * v.y[..., 1].softmax(0)).sum(),
+        ),
+        (
+            lambda v: xp.sum(v.error / xp.sum(v.y[..., 1] ** 2, axis=0)),
+            lambda v: (v.error / (v.y[..., 1] ** 2).sum(0)).sum(),
+        ),
+    ],
+)
+def test_a_sum_that_each_batch_normalises_is_averaged(loss, of_a_batch):
+    data = {name: array[:6] for name, array in DATA.items()}
+    halves = [in_torch(of_a_batch, {name: array[at : at + 3] for name, array in data.items()}) for at in (0, 3)]
+    program, (row,) = one_epoch(model_of(loss), data, batch_size=3, accumulate=2)
+    np.testing.assert_allclose(W - program.state["w"], (halves[0][1] + halves[1][1]) / 2, rtol=1e-4, atol=1e-6)
+    assert row["loss"] == pytest.approx((halves[0][0] + halves[1][0]) / 2, rel=1e-5)
+
+
+def test_a_sum_stays_one_after_batch_norm():
+    def model(x):
+        return {"loss": xp.sum(nn.layers.batch_norm(x, name="norm") ** 2)}
+
+    (row,) = one_epoch(model, {"x": X}, batch_size=4, optimizer=SGD(0)).history
+    assert row["loss"] == pytest.approx(X.size, rel=1e-4)
+
+
+def test_an_infinite_ratio_is_not_taken_for_an_empty_mean():
+    model, data = model_of(lambda v: xp.sum(v.error) / xp.sum(v.y**2)), DATA | {"y": 0 * Y}
+    for accumulate in (1, 2):
+        with pytest.raises(ol.OploomError, match="the loss became inf"):
+            one_epoch(model, data, accumulate=accumulate)
+
+
+def test_errors_and_terms_of_any_shape_are_metrics_and_predictions_are_not():
+    def model(x, y):
+        out = x @ ol.parameter("w", W)
+        first, size = out[:, 0, 0], xp.sum(out**2, axis=(1, 2))
+        loss = xp.mean((first - y[:, 0, 0]) ** 2 + 0.1 * size)
+        return {"loss": loss, "out": out, "first": first, "mae": abs(out - y), "size": size}
+
+    (row,) = one_epoch(model, {"x": X, "y": Y}, batch_size=4, optimizer=SGD(0)).history
+    assert list(row) == ["epoch", "loss", "mae", "size", "seconds"]
+    assert (row["mae"], row["size"]) == pytest.approx((abs(X @ W - Y).mean(), np.sum((X @ W) ** 2) / 7), rel=1e-5)
 
 
 def test_a_written_gradient_is_kept():

@@ -99,10 +99,18 @@ def _constraints(block: ol.BlockDesc, axes: Mapping[str, int]) -> dict[str, ol.d
     Tracing lets a symbol meet any size, as in `x @ w`, so the block is tried at other sizes.
     """
 
-    def can_change(changed: Collection[str]) -> bool:
+    def fits(others: Mapping[str, int], changed: Collection[str]) -> bool:
         with contextlib.suppress(ol.OploomError):
-            return bool(block.specialize({axis: size * (2 if axis in changed else 1) for axis, size in axes.items()}))
+            doubled = {axis: size * (2 if axis in changed else 1) for axis, size in axes.items()}
+            return bool(block.specialize({**others, **doubled}))
         return False
+
+    # A symbol such as the batch could be 0, at which every reshape fits.
+    symbols = {name for arg in block.args for name in block.spec(arg).symbols}.difference(axes)
+    others = next((given for size in (2, 64) if fits(given := dict.fromkeys(symbols, size), ())), {})
+
+    def can_change(changed: Collection[str]) -> bool:
+        return fits(others, changed)
 
     sizes: dict[str, ol.dims.Dim] = {axis: ol.dims.Symbol(axis) for axis in axes}
     bound = [axis for axis in axes if not can_change([axis])]

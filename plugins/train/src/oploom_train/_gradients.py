@@ -33,13 +33,14 @@ def gradients_of(block: ol.BlockDesc, seeds: Mapping[str, ol.Var | None], traine
 
 
 def mean_of(total: ol.Var, count: ol.Var) -> ol.Var:
-    """`total / count`, but 0, and with no gradient, if there is nothing to count."""
+    """`total / count`, but 0 for 0 / 0. With nothing to count there is no gradient, so slopes need only the count."""
     empty = count == 0
-    return xp.where(empty, 0, total / xp.where(empty, 1, count))
+    alone = ol.stop_gradient(total / xp.where(total == 0, 1, count))
+    return xp.where(empty, alone, total / xp.where(empty, 1, count))
 
 
 def guard_means(block: ol.BlockDesc, result: str) -> None:
-    """Have each division by a sum over all axes, on the way to `result`, give 0 if there is nothing to count."""
+    """Have each division by a sum over all axes, on the way to `result`, give 0 for 0 / 0."""
     made_by, needed = makers(block), upstream(block, [result])
 
     def is_count(name: str) -> bool:

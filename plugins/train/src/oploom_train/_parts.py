@@ -14,6 +14,7 @@ import oploom as ol
 import oploom_math as xp
 
 from ._gradients import backward_ops, mean_of
+from ._probing import PRODUCTS
 from ._rewriting import downstream, expansion, inlined, makers, repeated
 
 Kind: TypeAlias = Literal["sum", "size", "mean"]
@@ -21,6 +22,7 @@ Kind: TypeAlias = Literal["sum", "size", "mean"]
 
 _LARGEST_PART = 4096
 _SAME_VALUES = ("core.identity", "math.astype", "math.reshape", "math.negative", "math.positive")
+_NOT_GROWING = tuple(f"math.{name}" for name in ("mean", "max", "min", "var", "std", "any", "all"))
 
 
 class Part(NamedTuple):
@@ -173,15 +175,44 @@ class _Splitter:
             return False
         adds = op.type == "math.reduce" and op.attrs["function"] == "sum"
         if (adds or op.type == "math.contract") and any(map(self._has_examples, op.input_vars)):
-            return True
+            return bool(self._fixed) or not self._is_normalised(op)
         return (adds or op.type in ("core.identity", "math.reshape")) and self._is_sum(op.input_vars[0])
+
+    def _is_normalised(self, total: ol.OpDesc) -> bool:
+        """Whether what it adds up is scaled, after the model's layers, by something that grows with the batch."""
+        waiting, seen = [total], set[str]()
+        while waiting:
+            op = waiting.pop()
+            if op.type.endswith("softmax") and self._is_across_examples(op):
+                return True
+            for name in self._varies.intersection(op.input_vars):
+                is_float, maker = self._block.spec(name).dtype.kind == "f", self._made_by.get(name)
+                if not self._has_examples(name):
+                    if (is_float or op.type in ("math.multiply", "math.divide")) and self._grows(name):
+                        return True
+                elif is_float and name not in seen and maker is not None and maker.type not in PRODUCTS:
+                    seen.add(name)
+                    waiting += [maker] * maker.type.startswith(("core.", "math.", "activations."))
+        return False
+
+    def _is_across_examples(self, op: ol.OpDesc) -> bool:
+        shape = self._block.spec(op.input_vars[0]).shape
+        axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int) and size.names - self._plain]
+        return len(axes) == 1 and op.attrs.get("axis") in (axes[0], axes[0] - len(shape))
+
+    def _grows(self, name: str) -> bool:
+        """Whether a value of the whole batch comes from a sum or a size, and not only from means and extremes."""
+        op = self._made_by.get(name)
+        if op is None or name not in self._varies or op.type in _NOT_GROWING or self._block.spec(name).dtype == bool:
+            return False
+        return not op.input_vars or any(self._has_examples(held) or self._grows(held) for held in op.input_vars)
 
     def _spelt_out(self, name: str) -> str:
         """A variable with the same value, whose op shows how it comes from the examples."""
         if name not in self._spelt:
             op, new = self._made_by.get(name), None
             if op is not None and name in self._varies and not self._has_examples(name):
-                new = self._factored(op) if op.type == "math.reduce" else self._expanded(op, name)
+                new = self._factored(op) if op.type == "math.reduce" else self._quotient(op) or self._expanded(op, name)
             if new is not None:
                 self._block.vars[new].stop_gradient |= self._block.vars[name].stop_gradient
                 self._look()
@@ -195,6 +226,17 @@ class _Splitter:
         if not op.type.startswith(("math.", "nn.")) and _has_a_written_gradient(self._block, op, body):
             return None
         return inlined(self._block, body, op.input_vars)[op.output_vars.index(name)]
+
+    def _quotient(self, op: ol.OpDesc) -> str | None:
+        """`total * (1 / count)` as `total * 1 / count`, which shows where it is 0 / 0."""
+        for other, name in (op.input_vars, op.input_vars[::-1]) if op.type == "math.multiply" else ():
+            share = self._made_by.get(name)
+            if share is None or share.type != "math.divide" or self._block.vars[name].stop_gradient:
+                continue
+            if name in self._varies and share.input_vars[0] not in self._varies:
+                total, scale, count = (ol.Var(self._block, held) for held in (other, *share.input_vars))
+                return xp.astype(total * scale / count, self._block.spec(op.output_vars[0]).dtype).name
+        return None
 
     def _factored(self, op: ol.OpDesc) -> str | None:
         """`sum(x * w / sum(w))` as `sum(x * w) / sum(w)`."""
@@ -211,25 +253,30 @@ class _Splitter:
     def _factors(self, name: str) -> tuple[str, list[tuple[ol.Var, bool]]]:
         """What is left without the factors that the whole batch decides; and those, each with whether it divides."""
         op = self._made_by.get(name)
-        if op is None or op.type not in (*_SAME_VALUES, "math.multiply", "math.divide", "math.sum"):
+        if op is None or op.type not in (*_SAME_VALUES, "math.multiply", "math.divide", "math.sum", "math.where"):
+            return name, []
+        scaled = op.input_vars
+        if op.type == "math.where" and len(scaled := [held for held in scaled[1:] if not self._is_zero(held)]) != 1:
             return name, []
         if self._block.spec(name).dtype.kind != "f" or self._block.vars[name].stop_gradient:
             return name, []
         rests, factors = {}, []
-        for place, held in enumerate(op.input_vars):
+        for place, held in enumerate(scaled):
             value, divides = ol.Var(self._block, held), op.type == "math.divide" and place == 1
-            if (
-                len(op.input_vars) == 2
-                and ol.dims.same(value.size, 1)
-                and held in self._varies
-                and self._is_exact(held)
-            ):
+            if len(op.input_vars) > 1 and ol.dims.same(value.size, 1) and held in self._varies and self._is_exact(held):
                 rests[held] = xp.ones(value.shape, dtype=value.dtype).name
                 factors.append((xp.reshape(value, ()), divides))
             elif not divides and self._has_examples(held):
                 rests[held], inner = self._factors(held)
                 factors += inner
         return (repeated(self._block, op, rests)[0] if factors else name), factors
+
+    def _is_zero(self, name: str) -> bool:
+        if (op := self._made_by.get(name)) is None:
+            return False
+        if op.type in (*_SAME_VALUES, "math.broadcast_to"):
+            return self._is_zero(op.input_vars[0])
+        return op.type == "core.constant" and not op.attrs["value"].any()
 
 
 def _cast(value: ol.Var, dtype: np.dtype[np.generic]) -> ol.Var:

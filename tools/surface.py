@@ -68,7 +68,7 @@ def _described(name: str, value: Any) -> Iterator[tuple[str, str | None]]:
 
 def _members(name: str, kind: type) -> Iterator[tuple[str, str | None]]:
     """Its own. A base class's are listed under that class."""
-    if _is_ours(base := kind.__base__) and base.__name__ not in ("Typed", "AttrValue"):
+    if _is_ours(base := kind.__base__) and base.__name__ not in ("Typed", "AttrValue", "Watchable"):
         yield f"{name} extends {base.__name__}", None
     definition = ast.parse(textwrap.dedent(inspect.getsource(kind)))
     stored = [

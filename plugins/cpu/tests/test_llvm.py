@@ -1,13 +1,15 @@
 """Calls to LLVM in a process that forks, ends or has no threads to spare."""
 
 import _thread
+import sys
 import threading
 
 import llvmlite.binding as llvm
 import numpy as np
+import pytest
 
 import oploom as ol
-from oploom_cpu import _llvm
+from oploom_cpu import _library, _llvm
 
 
 def test_a_call_to_llvm_waits_for_the_lock_that_a_fork_takes():
@@ -57,3 +59,10 @@ def test_compiling_while_python_shuts_down(run_python):
         del late
     """
     assert run_python(code=code).stdout == "True 154.0\n"
+
+
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="the helpers have other names elsewhere")
+def test_code_that_needs_a_missing_helper_is_refused():
+    text = "declare void @__truncnothing()\ndefine void @needy() {\n  call void @__truncnothing()\n  ret void\n}"
+    with pytest.raises(ol.OploomError, match="needs __truncnothing"):
+        _library.Library([text], ["needy"])

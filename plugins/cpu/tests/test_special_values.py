@@ -152,3 +152,13 @@ def test_a_constant_power_of_one_half_is_the_square_root(dtype):
         got, wanted = ol.jit(lambda x: x**0.5, "cpu")(x), x**0.5
     np.testing.assert_array_equal(got, wanted)
     np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(wanted[x == 0]))
+
+
+@pytest.mark.parametrize("size", [1, 2, 19])
+@pytest.mark.parametrize("source", ["float64", "float32", "int64"])
+def test_signs_are_copied_among_casts_to_float16(source, size):
+    """LLVM can look through the casts, and then wants one from float64 to float16 that no instruction does."""
+    x = np.linspace(-3, 2, size).astype(source)
+    for function in (xp.asinh, xp.tanh, xp.erf, xp.sinh, xp.atan, lambda x: xp.copysign(2, x), lambda x: x % -2):
+        actual, expected = (ol.jit(lambda x, f=function: f(xp.astype(x, "float16")), d)(x) for d in ("cpu", "numpy"))
+        np.testing.assert_allclose(actual, expected, rtol=1e-3, strict=True)

@@ -49,7 +49,7 @@ def tanh(x: Value) -> Value:
     n, q = _exp_parts(at_most(abs(x), 20) * 2)
     scale = _power_of_two(n, x)
     grown = fma(scale, q, scale - 1)
-    return (grown / (grown + 2)).intrinsic("copysign", x)
+    return (grown / (grown + 2)).with_sign_of(x)
 
 
 def _exponent(x: Value) -> Value:
@@ -123,7 +123,7 @@ def pow(x: Value, y: Value) -> Value:
 
 def sinh(x: Value) -> Value:
     grown = expm1(at_most(abs(x), 20))
-    return (abs(x) < 20).select((grown + grown / (grown + 1)) * 0.5, exp(abs(x), -1)).intrinsic("copysign", x)
+    return (abs(x) < 20).select((grown + grown / (grown + 1)) * 0.5, exp(abs(x), -1)).with_sign_of(x)
 
 
 def cosh(x: Value) -> Value:
@@ -139,7 +139,7 @@ def _log_of_double(size: Value, excess: Value) -> Value:
 
 def asinh(x: Value) -> Value:
     size, square = abs(x), x * x
-    return _log_of_double(size, size + square / ((square + 1).intrinsic("sqrt") + 1)).intrinsic("copysign", x)
+    return _log_of_double(size, size + square / ((square + 1).intrinsic("sqrt") + 1)).with_sign_of(x)
 
 
 def acosh(x: Value) -> Value:
@@ -149,7 +149,7 @@ def acosh(x: Value) -> Value:
 
 def atanh(x: Value) -> Value:
     size = abs(x)
-    return (size > 1).select(math.nan, log1p(size * 2 / (1 - size)) * 0.5).intrinsic("copysign", x)
+    return (size > 1).select(math.nan, log1p(size * 2 / (1 - size)) * 0.5).with_sign_of(x)
 
 
 # Chebyshev interpolants of erf(x)/x - 1 in x*x, up to x = 1, worked out with 50 digits.
@@ -190,7 +190,7 @@ def erf(x: Value) -> Value:
         scale = _power_of_two(n, x)
         tail = fma(-fma(q, scale, scale), polynomial(1 / (size + 2) - 0.25, _SCALED_ERFC), 1)
     near = fma(size, polynomial(square, _ERF_NEAR_ZERO[x.type.element]), size)
-    return (size < 1).select(near, tail).intrinsic("copysign", x)
+    return (size < 1).select(near, tail).with_sign_of(x)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

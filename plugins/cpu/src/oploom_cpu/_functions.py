@@ -97,10 +97,8 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     exact = (a - rest) / b
     exact = wrong_sign.select(exact - 1, exact)
     whole = exact.intrinsic("floor")
-    whole = exact.equals(0).select(
-        a.like(0).intrinsic("copysign", a / b), (exact - whole > 0.5).select(whole + 1, whole)
-    )
-    rest = rest.equals(0).select(rest.intrinsic("copysign", b), wrong_sign.select(rest + b, rest))
+    whole = exact.equals(0).select(a.like(0).with_sign_of(a / b), (exact - whole > 0.5).select(whole + 1, whole))
+    rest = rest.equals(0).select(rest.with_sign_of(b), wrong_sign.select(rest + b, rest))
     return b.equals(0).select(a / b, whole), rest
 
 
@@ -115,7 +113,7 @@ def _shift(kind: str, opcode: str, x: Value, count: Value) -> Value:
 def _nextafter(x: Value, towards: Value) -> Value:
     bits = x.convert("bitcast", f"i{x.type.bits}")
     moved = ((x < towards) ^ (x < 0)).select(bits + 1, bits - 1).convert("bitcast", x.type.element)
-    smallest = bits.like(1).convert("bitcast", x.type.element).intrinsic("copysign", towards)
+    smallest = bits.like(1).convert("bitcast", x.type.element).with_sign_of(towards)
     return x.compare("uno", towards).select(
         x + towards, x.equals(towards).select(towards, x.equals(0).select(smallest, moved))
     )
@@ -169,6 +167,7 @@ FUNCTIONS: dict[str, _Primitive] = {
     "nextafter": _any_kind(_nextafter),
     "random_bits": _any_kind(_threefry),
     "bitwise_invert": _any_kind(operator.invert),
-    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt", "copysign")},
+    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt")},
+    "copysign": _any_kind(Value.with_sign_of),
     **{name: _any_kind(function) for name, function in (_exponential.FUNCTIONS | _trigonometric.FUNCTIONS).items()},
 }

@@ -68,6 +68,12 @@ class Value:
     def intrinsic(self, name: str, *others: Operand) -> Value:
         return self.function.call(self.type, f"llvm.{name}.{self.type.mangled}", self, *map(self.like, others))
 
+    def with_sign_of(self, other: Value) -> Value:
+        """By their bits. LLVM turns its own `copysign` among casts into a call to a library that we do not have."""
+        own, sign = (value.convert("bitcast", f"i{self.type.bits}") for value in (self, other))
+        top = 1 << (self.type.bits - 1)
+        return (own & top - 1 | sign & top).convert("bitcast", self.type.element)
+
     def select(self, a: Operand, b: Operand) -> Value:
         """`a` where this condition holds, else `b`. One of the two must be a Value."""
         typed = a if isinstance(a, Value) else b

@@ -1,6 +1,8 @@
 """From IR text to code that is loaded in this process."""
 
+import ctypes
 import functools
+import re
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,10 +10,13 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+import oploom as ol
 from oploom_compiler import KernelCache
 
 from ._llvm import uninterrupted
 from ._machine import Machine, host
+
+_HELPER = re.compile(rb"\0(__(?:trunc|extend|fix|float)\w+)(?=\0)")
 
 _shared_generator = functools.cache(Machine.code_generator)
 """One that has been used holds large tables, which each library would otherwise keep."""
@@ -60,5 +65,13 @@ def _linked(
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(machine.module_text([])), machine.code_generator())
     for code in codes:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        _check_helpers(code)
     engine.finalize_object()
     return engine, {name: int(engine.get_function_address(name)) for name in names}
+
+
+def _check_helpers(code: bytes) -> None:
+    """LLVM may call a C compiler's helper for a conversion, and links one that is missing as a null pointer."""
+    for name in map(bytes.decode, _HELPER.findall(code)):
+        if not llvm.address_of_symbol(name) and not hasattr(ctypes.pythonapi, name):
+            raise ol.OploomError(f"LLVM's code for this program needs {name}, which is missing; use the device numpy")

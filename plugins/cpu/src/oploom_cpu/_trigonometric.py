@@ -62,7 +62,7 @@ def atan2(y: Value, x: Value) -> Value:
     angle = fma(r * square, series, r)
     angle = (diagonal | low.equals(math.inf)).select(_turned(Fraction(1, 4), angle), angle)
     angle = steep.select(_turned(Fraction(1, 2), -angle), angle)
-    return (bits_of(x) < 0).select(_turned(Fraction(1), -angle), angle).intrinsic("copysign", y)
+    return (bits_of(x) < 0).select(_turned(Fraction(1), -angle), angle).with_sign_of(y)
 
 
 def atan(x: Value) -> Value:

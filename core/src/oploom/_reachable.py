@@ -34,7 +34,7 @@ _UNUSED_IN_TRACES = {
     for name in "del eq ge getstate gt hash le lt ne reduce replace repr setattr setstate str".split()  # noqa: SIM905
 }
 """Methods that a dataclass makes from all of its fields, among others."""
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _WRAPPED = ("__func__", "__self__", "__wrapped__", "fget", "func", "args", "keywords")
 
 

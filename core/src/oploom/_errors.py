@@ -4,6 +4,7 @@ import difflib
 import re
 import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
@@ -63,15 +64,25 @@ def located(error: Exception, context: str, origin: str) -> OploomError:
 
 def user_line() -> str:
     """`file:line` of the nearest caller outside oploom and its plugins."""
+    frame, _ = _user_frame()
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn_at_user_line(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=_user_frame()[1])
+
+
+def _user_frame() -> tuple[FrameType | None, int]:
+    """With its level, where this function's caller is 1."""
     frame: FrameType | None = sys._getframe(1)
+    level = 1
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in _NOT_THE_USER and not package.startswith("oploom_"):
-            if package == "__main__" and Path(frame.f_code.co_filename).stem == "oploom":  # the command's launcher
-                break
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return ""
+            is_launcher = package == "__main__" and Path(frame.f_code.co_filename).stem == "oploom"
+            return None if is_launcher else frame, level
+        frame, level = frame.f_back, level + 1
+    return None, 1
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,19 +59,7 @@ def jit(
     donated = (donate,) if isinstance(donate, int) else tuple(donate)
     watch = Watch(function)
 
-    @functools.wraps(function, updated=())
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        if _tracing.current() is not None:
-            return function(*args, **kwargs)
-        leaves, structure = flatten((args, kwargs) if kwargs else args)
-        selection = _selection.current()
-        target = resolve_device(device, selection)
-        arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf, target) for leaf in leaves]
-        types = tuple(
-            [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
-        )
-        key, revision = (structure, types, bool(kwargs), selection, target), watch.revision()
-
+    def planned(key: Hashable, revision: int, args: Any, kwargs: Any, target: Device) -> _Compiled:
         def make(old: _Compiled | None = None) -> _Compiled:
             with watch.reading():
                 traced = _trace(function, args, kwargs, donated, target)
@@ -81,6 +69,19 @@ def jit(
         if (made := plans.get(key, make)).revision != revision:
             old, made = made, isolated(make)(made)
             plans.put(key, made, new=made.plan is not old.plan)
+        return made
+
+    @functools.wraps(function, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if _tracing.current() is not None:
+            return function(*args, **kwargs)
+        selection = _selection.current()
+        target = resolve_device(device, selection)
+        arrays, types = _arguments(args, kwargs, target)
+        key, revision = (types, selection, target), watch.revision()
+        last_key, made = plans.last
+        if made is None or key != last_key or made.revision != revision:
+            made = planned(key, revision, args, kwargs, target)
         hidden = next_step() + made.constants if made.traced.draws else made.constants
         if not target.on_host:  # Its plans see to donated arguments that share memory.
             return unflatten(made.traced.results, target._returned(made.plan(arrays + hidden), arrays))
@@ -89,6 +90,22 @@ def jit(
         return unflatten(made.traced.results, made.plan(arrays + hidden))
 
     return compiled
+
+
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], device: Device) -> tuple[list[Array], Hashable]:
+    """The arrays of a call, and all that its plan depends on. A few plain arrays are spared the walk of a tree."""
+    types: list[Any] = []
+    for arg in args:
+        if type(arg) is not np.ndarray or not arg.dtype.isnative:
+            break
+        types += arg.shape, arg.dtype
+    else:
+        if not kwargs:
+            return list(args), tuple(types)
+    leaves, structure = flatten((args, kwargs))
+    arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf, device) for leaf in leaves]
+    types = [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
+    return arrays, (None, structure, *types)
 
 
 def _array(leaf: Any, device: Device) -> Array:

@@ -1,12 +1,12 @@
 """A bounded cache of plans that warns when they are made again and again."""
 
 import threading
-import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from ._errors import warn_at_user_line
 from ._forking import PerProcess
 from ._isolation import isolated
 
@@ -28,20 +28,20 @@ class PlanCache(Generic[T]):
     def __init__(self, owner: str, advice: str = _ADVICE) -> None:
         self._owner, self._advice = owner, advice
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
-        self._last: tuple[Hashable, T | None] = None, None
+        self.last: tuple[Hashable, T | None] = None, None
         self._made = 0
         self._locks = PerProcess(_Locks)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         """Threads that want the same new plan wait for one of them to make it. No other thread waits."""
-        last_key, plan = self._last
+        last_key, plan = self.last
         if plan is not None and key == last_key:  # Comparing is quicker than hashing.
             return plan
         locks = self._locks.get()
         with locks.table:
             if (plan := self._plans.get(key)) is not None:
                 self._plans.move_to_end(key)
-                self._last = key, plan
+                self.last = key, plan
                 return plan
             making = locks.making.setdefault(key, threading.RLock())
         with making:
@@ -54,11 +54,12 @@ class PlanCache(Generic[T]):
     def put(self, key: Hashable, plan: T, *, new: bool = True) -> None:
         """`new` is false if it took no compiling."""
         with self._locks.get().table:
-            self._plans[key], self._last = plan, (key, plan)
+            self._plans[key], self.last = plan, (key, plan)
             while len(self._plans) > _KEPT:
                 self._plans.popitem(last=False)
             self._made += new
             warn = new and self._made == _WARN_AT
         if warn:
-            message = f"{self._owner} has been compiled {_WARN_AT} times, for new shapes or values. {self._advice}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn_at_user_line(
+                f"{self._owner} has been compiled {_WARN_AT} times, for new shapes or values. {self._advice}"
+            )

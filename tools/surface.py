@@ -14,8 +14,11 @@ from typing import Any, NamedTuple
 import click
 
 import oploom as ol
-from oploom import _hooks, _profile, _schema, testing
+from oploom import testing
 from oploom._cli import main
+from oploom._ir import _schema
+from oploom._plugins import _hooks
+from oploom._runtime import _profile
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = {

@@ -107,14 +107,38 @@ def test_an_inconsistent_file_is_refused(saved, key, old, new, message):
         ol.load(saved)
 
 
+def reloaded(function, path):
+    ol.save(ol.trace(lambda x: function(x), x="float64[]"), path / "m.oploom")
+    program = ol.load(path / "m.oploom")
+    return lambda x: program(x)["out"]
+
+
 @pytest.mark.parametrize("formula", [xp.round, lambda x: xp.astype(x > 0, x.dtype) * 2])
-def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(formula, tmp_path):
-    rounded = ol.composite(name="straight_through", grad=lambda out_grad: out_grad)(lambda x: formula(x))
-    ol.save(ol.trace(lambda x: rounded(x), x="float32[]"), tmp_path / "m.oploom")
-    program = ol.load(tmp_path / "m.oploom")
-    assert ol.Executor("numpy").run(program, {"x": 1.7})["out"] == 2
-    with pytest.raises(ol.OploomError, match="was not saved"):
-        ol.append_backward(program.var("out"), ["x"])
+def test_a_written_gradient_is_saved(formula, tmp_path, device):
+    rounded = ol.composite(name="surrogate", grad=lambda x, out_grad: out_grad * x**3)(lambda x: formula(x))
+    loaded = reloaded(rounded, tmp_path)
+    assert ol.value_and_grad(loaded, device=device)(1.5) == (2, 1.5**3)
+    assert ol.grad(ol.grad(loaded), device=device)(1.5) == 3 * 1.5**2
+
+
+def test_a_gradient_that_uses_its_own_op_is_saved_to_the_first_order(tmp_path):
+    @ol.composite(grad=lambda x, out_grad: out_grad * 3 * doubled(x))
+    def doubled(x):
+        return 2 * x
+
+    loaded = reloaded(doubled, tmp_path)
+    assert ol.grad(loaded)(1.5) == 9
+    with pytest.raises(ol.OploomError, match="only its first derivative"):
+        ol.grad(ol.grad(loaded))(1.5)
+
+
+def test_a_gradient_that_cannot_be_saved_is_an_error_and_not_a_zero(tmp_path):
+    slope = ol.kernel("x[...] -> out[...]", name="slope")(lambda x: x)
+    rounded = ol.composite(name="rounded", grad=lambda out_grad: slope(out_grad))(lambda x: xp.round(x))
+    loaded = reloaded(rounded, tmp_path)
+    assert ol.jit(loaded)(1.7) == 2
+    with pytest.raises(ol.OploomError, match=r"was not kept: cannot save local\.slope"):
+        ol.grad(loaded)(1.7)
 
 
 def test_a_program_can_be_pickled(saved):

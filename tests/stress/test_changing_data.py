@@ -10,8 +10,9 @@ import pytest
 import safetensors.numpy
 
 import oploom as ol
-from oploom import _mapped, _rows
-from oploom.inputs import Rows, read_data
+from oploom._data import _mapped, _rows
+from oploom._data._rows import Rows
+from oploom.inputs import read_data
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody cut a mapped file")
 

@@ -12,8 +12,9 @@ import safetensors.numpy
 
 import oploom as ol
 import oploom_nn as nn
-from oploom_train import _checkpoint, fit
-from oploom_train._saving import DivergedError
+from oploom_train import fit
+from oploom_train._checkpoints import _checkpoint
+from oploom_train._checkpoints._saving import DivergedError
 
 from .amount import COUNT
 from .damage import damage_bytes, damage_json, json_places

@@ -10,7 +10,7 @@ import safetensors.numpy
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom._samples import samples_of
+from oploom._ops._samples import samples_of
 from oploom.testing import ops_of
 
 from .damage import FLOATS, TEXTS, damage_bytes, damage_json, damage_list, huge, integer, json_places

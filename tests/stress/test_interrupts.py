@@ -13,7 +13,7 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom import _tracing
+from oploom._tracing import _trace as _tracing
 
 from .amount import FULL
 
@@ -107,7 +107,7 @@ def test_no_trace_outlives_an_interrupt(run):
     run()
     for place in itertools.count():
         reached = interrupted_at(place, run)
-        assert _tracing.current() is None
+        assert _tracing.current_trace() is None
         if not reached:
             break
     assert place > 20

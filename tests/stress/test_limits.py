@@ -7,7 +7,7 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom import _limits
+from oploom._base import _limits
 from oploom_nn import layers
 from oploom_recurrent import layers as recurrent
 

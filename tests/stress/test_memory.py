@@ -12,9 +12,13 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom import _op, _plan_cache
+from oploom._ir import _definition
+from oploom._runtime import _plan_cache
+from oploom._tracing import _expansion
 from oploom_activations import relu
-from oploom_cpu import _codegen, _library, _plan
+from oploom_cpu import _plan
+from oploom_cpu._kernels import _codegen
+from oploom_cpu._llvm import _library
 
 from .amount import FULL
 
@@ -69,7 +73,8 @@ def test_steps_leave_nothing_behind(device):
 @pytest.fixture
 def small_caches(monkeypatch):
     monkeypatch.setattr(_plan_cache, "_KEPT", 2)
-    monkeypatch.setattr(_op, "_KEPT", 2)
+    for module in (_definition, _expansion):
+        monkeypatch.setattr(module, "KEPT", 2)
     monkeypatch.setattr(_codegen, "_recent", collections.deque(maxlen=2))
 
 

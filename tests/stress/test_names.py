@@ -182,7 +182,7 @@ def scheduled(name):
 
 
 def test_generated_llvm_does_not_depend_on_names(name, monkeypatch, tmp_path):
-    from oploom_cpu import _codegen
+    from oploom_cpu._kernels import _codegen
 
     def source(name):
         monkeypatch.setattr(_codegen, "_known", type(_codegen._known)())
@@ -201,8 +201,8 @@ def test_generated_llvm_does_not_depend_on_names(name, monkeypatch, tmp_path):
 def test_generated_cuda_does_not_depend_on_names(name):
     pytest.importorskip("cupy")
     from oploom_compiler import Target, schedule
-    from oploom_cuda._assemble import Assembly
-    from oploom_cuda._scalars import FUNCTIONS
+    from oploom_cuda._kernels._scalars import FUNCTIONS
+    from oploom_cuda._runtime._assemble import Assembly
 
     def source(name):
         model = scheduled(name)

@@ -34,7 +34,7 @@ def oploom_register_ops(register):
 
 gate.finished.set()
 """
-UNTIL_THE_FORK = "while not ol._forking._waiting_to_fork: gate.opened.wait(0.01)\nlogging.getLogger('slow')"
+UNTIL_THE_FORK = "while not ol._base._forking._waiting_to_fork: gate.opened.wait(0.01)\nlogging.getLogger('slow')"
 
 
 def test_workers_take_and_return_functions_ops_programs_and_errors(run_python):

@@ -12,7 +12,7 @@ import pytest
 
 import oploom as ol
 from oploom import testing
-from oploom_compiler._expand import expand
+from oploom_compiler._passes._expand import expand
 
 hypothesis = pytest.importorskip("hypothesis")
 

@@ -101,7 +101,7 @@ def test_views_in_a_loop_do_not_nest_calls():
 
 
 def test_the_steps_of_an_unrolled_loop_share_their_kernels(monkeypatch):
-    from oploom_cpu import _assemble
+    from oploom_cpu._runtime import _assemble
 
     def unrolled(xs, w):
         h = xs[0]

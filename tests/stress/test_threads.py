@@ -10,7 +10,7 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom import _plan_cache
+from oploom._runtime import _plan_cache
 from oploom_activations import relu
 from oploom_cpu import _plan
 

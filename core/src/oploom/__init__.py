@@ -1,34 +1,34 @@
 """Differentiable array programs whose operators all come from plugins."""
 
-from . import dims, tree
-from ._backward import append_backward
-from ._block import BlockDesc
-from ._core_ops import stop_gradient
-from ._define import composite, kernel, structural
-from ._descs import OpDesc, VarDesc
-from ._device import Device, get_device
-from ._errors import OploomError
-from ._executor import Executor
-from ._files import load, save
-from ._grad import grad, value_and_grad
-from ._grad_makers import DefaultGradOpDescMaker, EmptyGradOpMaker, GradOpDescMakerBase, SingleGradOpDescMaker
-from ._hooks import hookimpl
-from ._jit import jit
-from ._op import Op
-from ._operator import NOP, OperatorBase
-from ._products import hvp, jvp, vjp
-from ._profile import Profile
-from ._program import ProgramDesc
-from ._randomness import draw_identity, draws_from
-from ._registry import op
-from ._schema import Index, ShapeOnly
-from ._scope import Scope
-from ._seed import get_seed, seed
-from ._selection import select_plugins
-from ._spec import Array, Spec
-from ._trace_program import current_program, parameter, trace, update
-from ._tracing import inline, trace_block
-from ._var import Operand, Var
+from . import dims, dtypes, tree
+from ._autodiff._backward import append_backward
+from ._autodiff._grad_makers import DefaultGradOpDescMaker, EmptyGradOpMaker, GradOpDescMakerBase, SingleGradOpDescMaker
+from ._base._errors import OploomError
+from ._format._files import load, save
+from ._ir._block_desc import BlockDesc
+from ._ir._descs import OpDesc, VarDesc
+from ._ir._schema import Index, ShapeOnly
+from ._ops._core_ops import stop_gradient
+from ._ops._define import composite, kernel, structural
+from ._ops._op import Op, op
+from ._plugins._hooks import hookimpl
+from ._plugins._selection import select_plugins
+from ._runtime._device import Device, get_device
+from ._runtime._executor import Executor
+from ._runtime._operator import NOP, OperatorBase
+from ._runtime._profile import Profile
+from ._scopes._scope import Scope
+from ._tracing._parameters import parameter, update
+from ._tracing._program_desc import ProgramDesc, current_program, trace
+from ._tracing._randomness import draw_identity, draws_from
+from ._tracing._seed import get_seed, seed
+from ._tracing._trace import inline, trace_block
+from ._tracing._var import Operand, Var
+from ._transforms._grad import grad, value_and_grad
+from ._transforms._jit import jit
+from ._transforms._products import hvp, jvp, vjp
+from ._transforms._rewrite import rewrite
+from ._types._spec import Array, Spec
 
 __version__ = "0.1.0"
 
@@ -61,6 +61,7 @@ __all__ = [
     "dims",
     "draw_identity",
     "draws_from",
+    "dtypes",
     "get_device",
     "get_seed",
     "grad",
@@ -73,6 +74,7 @@ __all__ = [
     "load",
     "op",
     "parameter",
+    "rewrite",
     "save",
     "seed",
     "select_plugins",

@@ -1,13 +1,7 @@
 """Helpers for shape rules. A dimension is an `int` or a `Symbol`, and these accept both."""
 
-import math
-import operator
-from collections.abc import Iterable, Sequence
-from functools import reduce
-from itertools import zip_longest
-from typing import TypeAlias
-
-from ._symbol import Symbol, broadcast, data_size, maximum, minimum, same, stand_in
+from ._types._shapes import Shape, broadcast_shapes, format_shape, size, unify
+from ._types._symbol import Dim, Symbol, data_size, maximum, minimum, same, stand_in
 
 __all__ = [
     "Dim",
@@ -23,33 +17,3 @@ __all__ = [
     "stand_in",
     "unify",
 ]
-
-Dim: TypeAlias = int | Symbol
-Shape: TypeAlias = tuple[Dim, ...]
-
-
-def format_shape(shape: Iterable[Dim]) -> str:
-    """A shape as it appears in programs and messages: `[batch,64]`."""
-    return f"[{','.join(map(str, shape))}]"
-
-
-def size(shape: Iterable[Dim]) -> Dim:
-    """The number of elements."""
-    return math.prod(shape)
-
-
-def unify(a: Dim, b: Dim, what: str = "sizes") -> Dim:
-    """The better known of two dimensions that must be equal. If that is in doubt, it is checked when a plan is made."""
-    if isinstance(gap := operator.sub(a, b), int) and gap:
-        raise ValueError(f"{what} must be equal, got {a} and {b}")
-    return b if isinstance(b, int) else a
-
-
-def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
-    """NumPy's broadcasting rule."""
-    try:
-        axes = zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
-        return tuple(reduce(broadcast, axis) for axis in axes)[::-1]
-    except ValueError as error:
-        listed = " and ".join(map(format_shape, shapes))
-        raise ValueError(f"shapes {listed} cannot be combined: {error}; each pair must be equal or hold a 1") from None

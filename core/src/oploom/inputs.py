@@ -10,18 +10,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._data_arrays import cast_data, lacking, numeric, readings
-from ._data_files import read_data
-from ._errors import OploomError, suggest
-from ._feeds import MODE
-from ._files import load
-from ._matching import match_inputs
-from ._program import ProgramDesc
-from ._rows import Rows
-from ._spec import Spec
-from ._trace_program import trace
+from ._base._errors import OploomError, suggest
+from ._data._arrays import cast_data, lacking, numeric, readings
+from ._data._files import read_data
+from ._data._matching import match_inputs
+from ._format._files import load
+from ._ir._program import MODE
+from ._tracing._program_desc import ProgramDesc, trace
+from ._types._spec import Spec
 
-__all__ = ["MODE", "Rows", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
+__all__ = ["MODE", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
 
 
 def open_model(model: str) -> ProgramDesc | Callable[..., Any]:

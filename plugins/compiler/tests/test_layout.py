@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oploom_compiler._layout import Layout, loop_nest, row_major
+from oploom_compiler._base._layout import Layout, loop_nest, row_major
 
 thorough = settings(derandomize=True, max_examples=400, deadline=None, database=None)
 shapes = st.lists(st.sampled_from([1, 2, 3, 4, 6]), max_size=4)

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oploom_compiler._memory import ALIGNMENT, plan_arena
+from oploom_compiler._scheduling._memory import ALIGNMENT, plan_arena
 from oploom_compiler.steps import Buffer, Launch
 
 lives = st.lists(st.tuples(st.integers(0, 700), st.sets(st.integers(0, 15), min_size=1, max_size=3)), max_size=30)

@@ -7,7 +7,8 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom_compiler import Target, _scan_passes, schedule
+from oploom_compiler import Target, schedule
+from oploom_compiler._passes import _scan_passes
 from oploom_compiler.kernels import LoopKernel, ProductKernel
 from oploom_compiler.steps import Launch, Scan, Slabs, While
 

@@ -19,7 +19,10 @@ import pytest
 
 from oploom_compiler import summary
 from oploom_compiler.steps import HostCall, Launch, inner_schedules
-from oploom_cpu import _frame, _plan, _product, _threads
+from oploom_cpu import _plan
+from oploom_cpu._kernels import _frame
+from oploom_cpu._kernels._product import _product
+from oploom_cpu._runtime import _threads
 
 AVAILABLE = os.name == "posix"
 _PAGE, _ZONE = mmap.PAGESIZE, 256 << 10

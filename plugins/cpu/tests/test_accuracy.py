@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from oploom_cpu import _exponential, _trigonometric
+from oploom_cpu._scalar import _exponential, _trigonometric
 
 SCRIPT = Path(__file__).parents[3] / "tests" / "benchmarks" / "accuracy.py"
 ACCURACY = runpy.run_path(str(SCRIPT))

@@ -9,7 +9,7 @@ import pytest
 
 import oploom as ol
 from oploom_compiler import KernelCache
-from oploom_cpu import _setup
+from oploom_cpu._runtime import _setup
 
 ADD_ONE = "import numpy as np, oploom as ol; print(ol.jit(lambda x: x + 1, 'cpu')(np.ones(1)))"
 NEVER_COMPILING = "import llvmlite.binding as llvm; del llvm.TargetMachine.emit_object; "

@@ -8,8 +8,9 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom_compiler.steps import Launch, Slabs
-from oploom_cpu import _plan, _product
-from oploom_cpu._blocked import Packing
+from oploom_cpu import _plan
+from oploom_cpu._kernels._product import _product
+from oploom_cpu._kernels._product._blocked import Packing
 
 from .guards import GuardError, steps_of
 

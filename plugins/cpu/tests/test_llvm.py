@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import oploom as ol
-from oploom_cpu import _library, _llvm
+from oploom_cpu._llvm import _library
+from oploom_cpu._llvm import _safety as _llvm
 
 
 def test_a_call_to_llvm_waits_for_the_lock_that_a_fork_takes():

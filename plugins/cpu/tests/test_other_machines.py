@@ -11,13 +11,15 @@ import oploom_compiler
 import oploom_math as xp
 from oploom_compiler.kernels import RunningKernel, SortKernel
 from oploom_compiler.steps import Launch
-from oploom_cpu import _codegen, _device, _library, _machine
-from oploom_cpu._blocked import BlockedProduct, Packing
-from oploom_cpu._codegen import kernel_function
+from oploom_cpu import _device
 from oploom_cpu._device import CpuDevice
-from oploom_cpu._machine import Machine
-from oploom_cpu._runtime import runtime_functions
-from oploom_cpu._tiling import TiledLoop
+from oploom_cpu._kernels import _codegen
+from oploom_cpu._kernels._codegen import kernel_function
+from oploom_cpu._kernels._loop._tiling import TiledLoop
+from oploom_cpu._kernels._product._blocked import BlockedProduct, Packing
+from oploom_cpu._llvm import _library, _machine
+from oploom_cpu._llvm._machine import Machine
+from oploom_cpu._runtime._interpreter import runtime_functions
 
 AVX512 = "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq"
 MACHINES = {

@@ -8,7 +8,9 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom_compiler.kernels import Matrix, ProductKernel, Span
-from oploom_cpu import _blocking, _frame, _machine, _product, _refine
+from oploom_cpu._kernels import _frame, _refine
+from oploom_cpu._kernels._product import _blocking, _product
+from oploom_cpu._llvm import _machine
 
 
 def whole(*shape, dtype="float32"):

@@ -5,8 +5,8 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom_cpu import _exponential, _trigonometric
-from oploom_cpu._functions import FUNCTIONS
+from oploom_cpu._scalar import _exponential, _trigonometric
+from oploom_cpu._scalar._functions import FUNCTIONS
 
 DTYPES = [np.dtype(code).name for code in "?bhiqBHIQefd"]
 FLOATS = DTYPES[-3:]

@@ -17,7 +17,9 @@ import pytest
 import oploom as ol
 import oploom_compiler
 import oploom_math as xp
-from oploom_cpu import _codegen, _device, _elements, _library, _machine
+from oploom_cpu import _device
+from oploom_cpu._kernels import _codegen, _elements
+from oploom_cpu._llvm import _library, _machine
 
 from .test_other_machines import MACHINES
 

@@ -3,8 +3,14 @@
 import dataclasses
 import weakref
 
-from oploom_compiler import _formulas, _fuse, _lower_views, _slabs, _storage
-from oploom_cpu import _blocking, _codegen, _device, _lines, _loops, _machine, _nesting, _tiling
+from oploom_compiler._fusion import _formulas, _fuse, _storage
+from oploom_compiler._lowering import _views as _lower_views
+from oploom_compiler._scheduling import _slabs
+from oploom_cpu import _device
+from oploom_cpu._kernels import _codegen, _lines
+from oploom_cpu._kernels._loop import _loops, _nesting, _tiling
+from oploom_cpu._kernels._product import _blocking
+from oploom_cpu._llvm import _machine
 
 VECTORS = {"host": None, "avx512": (64, 32), "neon": (16, 32), "sse": (16, 16)}
 """The bytes in a vector register, and the number of registers."""

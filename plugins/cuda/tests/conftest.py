@@ -42,7 +42,7 @@ def cuda(request, monkeypatch):
 @pytest.fixture
 def cupy(request, cuda):
     """CuPy or its stand-in, whichever `cuda` runs on."""
-    return sys.modules["oploom_cuda._card"].cupy
+    return sys.modules["oploom_cuda._driver._card"].cupy
 
 
 @pytest.fixture

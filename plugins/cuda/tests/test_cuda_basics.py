@@ -10,7 +10,7 @@ import oploom as ol
 import oploom_math as xp
 
 pytest.importorskip("cupy")
-from oploom_cuda import _products
+from oploom_cuda._kernels import _products
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 

@@ -17,7 +17,7 @@ LOOPS = {
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_an_interrupted_loop_spares_the_state(name, cuda, monkeypatch):
-    from oploom_cuda import _commands
+    from oploom_cuda._runtime import _commands
 
     def model(go):
         count, x = ol.parameter("count", np.float32(0)), ol.parameter("x", np.zeros(3, "float32"))
@@ -40,7 +40,7 @@ def test_an_interrupted_loop_spares_the_state(name, cuda, monkeypatch):
 
 
 def test_ctrl_c_among_the_launches_that_write_state_waits_for_the_last(cuda, monkeypatch):
-    from oploom_cuda import _commands
+    from oploom_cuda._runtime import _commands
 
     def model():
         first, second = ol.parameter("first", np.zeros(3, "float32")), ol.parameter("second", np.zeros(5, "float32"))

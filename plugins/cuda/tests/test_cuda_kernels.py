@@ -17,7 +17,9 @@ import oploom_math as xp
 pytest.importorskip("cupy")
 pytest.importorskip("llvmlite")  # The cases come from the tests of `cpu`, which import it.
 from oploom_compiler.kernels import Access
-from oploom_cuda import _assemble, _compile, _elements, _lines, _loops, _products, _scatters, _tasks, _tiles, _waves
+from oploom_cuda._driver import _compile
+from oploom_cuda._kernels import _elements, _lines, _loops, _products, _scatters, _tasks, _tiles, _waves
+from oploom_cuda._runtime import _assemble
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted", "ignore:.* runs on the host")
 

@@ -7,10 +7,12 @@ import pytest
 
 import oploom as ol
 import oploom_math as xp
-from oploom import _registry
+from oploom._ir import _registry
 
 pytest.importorskip("cupy")
-from oploom_cuda import _bindings, _plan, _products
+from oploom_cuda import _plan
+from oploom_cuda._kernels import _products
+from oploom_cuda._runtime import _bindings
 
 shim_only = pytest.mark.parametrize("cuda", ["host_shim"], indirect=True)
 card_only = pytest.mark.parametrize("cuda", ["card"], indirect=True)

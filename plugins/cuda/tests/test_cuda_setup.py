@@ -9,7 +9,8 @@ import pytest
 import oploom as ol
 
 cupy = pytest.importorskip("cupy")
-from oploom_cuda import _blas, _card, _compile, _waves  # noqa: E402
+from oploom_cuda._driver import _blas, _card, _compile  # noqa: E402
+from oploom_cuda._kernels import _waves  # noqa: E402
 
 KERNEL = 'extern "C" __global__ void k(float* x) { x[0] = x[1] * x[2] + x[3]; }'
 

@@ -9,7 +9,7 @@ import pytest
 
 import oploom as ol
 from oploom_train import Ranks
-from oploom_train._claims import claimed
+from oploom_train._checkpoints._claims import claimed
 
 pytest.importorskip("oploom_mpi")
 

@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
 import oploom_onnx
-from oploom._samples import samples_of
+from oploom._ops._samples import samples_of
 from oploom_onnx import export
 
 from .test_export_ops import CANNOT, OPS, agree, ort

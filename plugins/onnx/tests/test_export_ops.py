@@ -7,7 +7,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom import testing
-from oploom._samples import samples_of
+from oploom._ops._samples import samples_of
 from oploom_onnx import export
 
 ort = pytest.importorskip("onnxruntime")

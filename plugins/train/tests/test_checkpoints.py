@@ -14,7 +14,10 @@ import safetensors.numpy
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom_train import SGD, Adam, _checkpoint, _facts, _loop, _resuming, fit, schedules
+from oploom_train import SGD, Adam, fit, schedules
+from oploom_train._checkpoints import _checkpoint, _resuming
+from oploom_train._feeding import _facts
+from oploom_train._fitting import _loop
 
 X = np.random.default_rng(0).normal(size=(45, 4)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}

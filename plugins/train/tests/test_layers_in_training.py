@@ -138,7 +138,7 @@ def test_patterns_that_cannot_be_followed_are_refused():
 
 @pytest.mark.parametrize("optimizer", [SGD(0.01), Adam()])
 def test_a_checkpoint_that_trained_what_is_now_a_table_says_how_to_resume(optimizer, tmp_path, monkeypatch):
-    from oploom_train import _identity
+    from oploom_train._checkpoints import _identity
 
     def model(trainable):
         return lambda x: x / ol.parameter("std", np.full(4, 2, "f"), trainable=trainable) @ ol.parameter("w", W)

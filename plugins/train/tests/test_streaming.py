@@ -8,9 +8,11 @@ import safetensors.numpy
 
 import oploom as ol
 import oploom_nn as nn
-from oploom.inputs import Rows, read_data
-from oploom_train import SGD, Adam, _examples, _reading, fit
-from oploom_train._order import permuted
+from oploom._data._rows import Rows
+from oploom.inputs import read_data
+from oploom_train import SGD, Adam, fit
+from oploom_train._feeding import _examples, _reading
+from oploom_train._feeding._order import permuted
 
 X = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}
@@ -120,7 +122,7 @@ def test_a_split_that_is_ordered_in_pieces_covers_each_example_once(monkeypatch)
 
 def test_launched_together_without_the_mpi_plugin(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    monkeypatch.setattr("importlib.metadata.entry_points", lambda **_: [])
+    monkeypatch.setattr("oploom_train._distributing._ranks.extensions", lambda _: [])
     with pytest.raises(ol.OploomError, match=r"one of 4 processes.*install the package oploom-mpi"):
         weights()
     assert np.isfinite(weights(distributed=False)).all()

@@ -126,7 +126,7 @@ def updating(count):
 
 def stuck(_):
     """Forks while another thread's run never ends."""
-    ol._state.UPDATE, inside = ol._state.UPDATE._replace(patience=0.1), threading.Event()
+    ol._runtime._state.UPDATE, inside = ol._runtime._state.UPDATE._replace(patience=0.1), threading.Event()
     waiting = ol.kernel("x[] -> out[]", name="waiting")(lambda x: (inside.set(), time.sleep(600))[0])
     program = ol.trace(lambda: ol.update(count := ol.parameter("count", 0.0), waiting(count)))
     executor = ol.Executor()
@@ -143,7 +143,7 @@ def importing(through_oploom):
     """Forks while another thread is inside the import of the test's plugin, which waits for `gate`."""
     import gate
 
-    ol._forking._LOAD = ol._forking.Task(float(os.environ["PATIENCE"]))
+    ol._base._forking._LOAD = ol._base._forking.Task(float(os.environ["PATIENCE"]))
     load = (lambda: ol.op("slow.twice")) if through_oploom else (lambda: importlib.import_module("oploom_slow"))
     (thread := threading.Thread(target=load)).start()
     gate.reached.wait()
@@ -158,7 +158,7 @@ def importing(through_oploom):
 
 def loading(count):
     """Forks that do not wait, all through another thread's first use of the installed plugins."""
-    ol._forking._LOAD = ol._forking.Task(0)
+    ol._base._forking._LOAD = ol._base._forking.Task(0)
     (thread := threading.Thread(target=squared, args=[np.ones((2, 2))])).start()
     for _ in range(count):
         with in_child(wait=False) as child:

@@ -9,8 +9,8 @@ from string import Template
 
 import click
 
-from .. import _catalog
-from .._errors import OploomError
+from .._base._errors import OploomError
+from .._plugins import _catalog
 
 _FILES = {
     "pyproject.toml.template": "pyproject.toml",

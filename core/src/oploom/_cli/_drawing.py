@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._block import BlockDesc, owned_blocks
-from .._errors import OploomError, printable
-from .._program import ProgramDesc
+from .._base._errors import OploomError, printable
+from .._ir._block import owned_blocks
+from .._ir._block_desc import BlockDesc
+from .._tracing._program_desc import ProgramDesc
 
 _LONGEST_LABEL = 200
 

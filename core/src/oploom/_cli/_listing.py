@@ -7,15 +7,19 @@ from typing import Any
 
 import click
 
-from .. import __version__, _attrs, _catalog, _registry, _selection, _services
-from .._block import BlockDesc, owned_blocks
-from .._device import NUMPY, Device, get_device
-from .._errors import OploomError, suggest
-from .._grad_makers import EmptyGradOpMaker
-from .._op import AnyOp
-from .._samples import samples_of
-from .._spec import Spec
-from .._tracing import trace_block
+from .. import __version__
+from .._autodiff._grad_makers import EmptyGradOpMaker
+from .._base._errors import OploomError, suggest
+from .._ir import _attrs, _registry
+from .._ir._block import owned_blocks
+from .._ir._block_desc import BlockDesc
+from .._ir._definition import OpDef
+from .._ops._samples import samples_of
+from .._plugins import _catalog, _selection, _services
+from .._runtime._device import NUMPY, Device, get_device
+from .._tracing._expansion import expansion
+from .._tracing._trace import trace_block
+from .._types._spec import Spec
 
 
 @click.command()
@@ -85,7 +89,7 @@ def ops(name: str | None, device_name: str | None) -> None:
     return _echo_table([["OP", "SIZE", f"ON {device.name.upper()}", "SUMMARY"], *rows])
 
 
-def _runs(op: AnyOp, device: Device) -> str:
+def _runs(op: OpDef, device: Device) -> str:
     """Whether the device generates all of the op's code. A composite is judged by its first sample."""
     if device is NUMPY or op.expansion is None:
         return "native" if device.generates(op.type) else "NumPy"
@@ -96,21 +100,18 @@ def _runs(op: AnyOp, device: Device) -> str:
 
 
 def _leaf_types(block: BlockDesc) -> Iterator[str]:
-    for desc in block.ops:
-        op, inner = _registry.op(desc.type), owned_blocks(desc)
-        if op.expansion is None:
-            yield desc.type
-        else:
-            inner = [op.expand({slot: list(map(block.spec, names)) for slot, names in desc.inputs.items()}, desc.attrs)]
-        for owned in inner:
-            yield from _leaf_types(owned)
+    for op in block.ops:
+        is_leaf = _registry.op(op.type).expansion is None
+        yield from [op.type] * is_leaf
+        for inner in owned_blocks(op) if is_leaf else [expansion(block, op)]:
+            yield from _leaf_types(inner)
 
 
-def _size(op: AnyOp) -> str:
+def _size(op: OpDef) -> str:
     return "kernel" if op._kernel else "composite" if op.expansion is op._function else "structural"
 
 
-def _describe(op: AnyOp, device: Device) -> None:
+def _describe(op: OpDef, device: Device) -> None:
     attrs = [
         f"{name}: {_attrs.describe(attr.annotation)}" + ("" if attr.default is attr.empty else f" = {attr.default!r}")
         for name, attr in op._schema.attrs.items()

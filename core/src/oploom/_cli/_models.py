@@ -8,17 +8,18 @@ from pathlib import Path
 import click
 import numpy as np
 
-from .._atomic import written_atomically
-from .._backward import append_backward
-from .._data_arrays import cast, matched
-from .._device import get_device
-from .._errors import OploomError, printable
-from .._executor import Executor
-from .._feeds import bind_sizes
-from .._files import save
-from .._profile import Profile
-from .._program import ProgramDesc
-from .._spec import Array, Spec
+from .._autodiff._backward import append_backward
+from .._base._atomic import written_atomically
+from .._base._errors import OploomError, printable
+from .._data._arrays import cast, matched
+from .._format._files import save
+from .._runtime._device import get_device
+from .._runtime._executor import Executor
+from .._runtime._feeds import bind_sizes
+from .._runtime._profile import Profile
+from .._tracing._program_desc import ProgramDesc
+from .._types._dtypes import is_float, kind_of
+from .._types._spec import Array, Spec
 from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 from ._chunks import run_in_chunks
@@ -105,14 +106,14 @@ def _reason(program: ProgramDesc, name: str) -> str:
         return "declared as a parameter"
     if name in program.updates:
         return "the model updates it itself"
-    return "declared with trainable=False" if var.spec.dtype.kind == "f" else "not floating-point"
+    return "declared with trainable=False" if is_float(var.spec) else "not floating-point"
 
 
 def _add_gradients(program: ProgramDesc) -> None:
     """For the parameters, or if there are none, for the inputs."""
     outputs = map(program.var, ["loss"] if "loss" in program.outputs else program.outputs)
-    targets = [var for var in outputs if var.dtype.kind == "f"]
-    wrt = program.parameters or [name for name, spec in program.inputs.items() if spec.dtype.kind == "f"]
+    targets = [var for var in outputs if is_float(var)]
+    wrt = program.parameters or [name for name, spec in program.inputs.items() if is_float(spec)]
     if not targets:
         raise OploomError("the model has no floating-point output to differentiate")
     program.outputs.update((var.name, var.name) for var in append_backward(targets, wrt).values())
@@ -191,7 +192,7 @@ def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[st
 
 
 def _with_any_batch(array: Array) -> Array | Spec:
-    usual = array.ndim and array.dtype.kind in "biuf" and array.itemsize <= 8
+    usual = array.ndim and kind_of(array) in "biuf" and array.itemsize <= 8
     return Spec(("batch", *array.shape[1:]), array.dtype) if usual else array
 
 

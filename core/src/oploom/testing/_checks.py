@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _registry
-from .._block import BlockDesc, owned_blocks
-from .._catalog import LOCAL
-from .._descs import OpDesc
-from .._device import get_device
-from .._errors import OploomError
-from .._executor import Executor
-from .._files import load, save
-from .._jit import jit
-from .._op import AnyOp
-from .._samples import Sample, samples_of
-from .._scope import Scope
-from .._spec import Array, Spec
-from .._trace_program import trace
-from .._tracing import trace_block
+from .._base._errors import OploomError
+from .._format._files import load, save
+from .._ir import _registry
+from .._ir._block import owned_blocks
+from .._ir._block_desc import BlockDesc
+from .._ir._descs import OpDesc
+from .._ops._op import AnyOp
+from .._ops._samples import Sample, samples_of
+from .._plugins._catalog import LOCAL
+from .._runtime._device import get_device
+from .._runtime._executor import Executor
+from .._scopes._scope import Scope
+from .._tracing._program_desc import trace
+from .._tracing._trace import trace_block
+from .._transforms._jit import jit
+from .._types._dtypes import is_float, limits_of
+from .._types._spec import Array, Spec
 from ._compare import Mismatch, assert_match, assert_none
 from ._gradients import check_order, first_gradients
 
@@ -55,7 +57,7 @@ class Trial:
 
     def reference(self, arrays: Arrays) -> Arrays:
         with warnings.catch_warnings(action="ignore"):
-            wide = [a.astype(np.float64) if a.dtype.kind == "f" else a.copy() for a in arrays]
+            wide = [a.astype(np.float64) if is_float(a) else a.copy() for a in arrays]
             return list(map(np.asarray, self.sample.call(self._reference, wide)))
 
 
@@ -102,12 +104,12 @@ def _emptied(trial: Trial) -> Iterator[Arrays]:
 
 
 def _extreme(trial: Trial) -> Iterator[Arrays]:
-    if not trial.owns_blocks and any(a.dtype.kind == "f" and a.size for a in trial.sample.arrays):  # a loop may not end
-        yield [np.asarray(a * _LARGE) if a.dtype.kind == "f" else a for a in trial.sample.arrays]
+    if not trial.owns_blocks and any(is_float(a) and a.size for a in trial.sample.arrays):  # a loop may not end
+        yield [np.asarray(a * _LARGE) if is_float(a) else a for a in trial.sample.arrays]
         for narrow in list(_in_both_precisions(trial))[1:]:
-            yield [np.asarray(a * _LARGE_SINGLE) if a.dtype.kind == "f" else a for a in narrow]
+            yield [np.asarray(a * _LARGE_SINGLE) if is_float(a) else a for a in narrow]
         arrays = [array.copy() for array in trial.sample.arrays]
-        first = next(a for a in arrays if a.dtype.kind == "f" and a.size)
+        first = next(a for a in arrays if is_float(a) and a.size)
         first.flat[::3] = [np.nan, np.inf, -np.inf, 0]
         yield arrays
 
@@ -147,8 +149,8 @@ def _unusual(trial: Trial, arrays: Arrays) -> None:
     if trial.op.pure and double:
         assert_match(actual, on_numpy, "the device numpy", scaled=True)
     for position, (value, wanted) in enumerate(zip(actual, expected, strict=False)):
-        if value.shape == wanted.shape and value.dtype.kind == "f" and finite:
-            fits = np.abs(wanted) < np.sqrt(np.finfo(value.dtype).max)
+        if value.shape == wanted.shape and is_float(value) and finite:
+            fits = np.abs(wanted) < np.sqrt(limits_of(value).max)
             assert_none(fits & ~np.isfinite(value), value, wanted, f"output {position} is not finite")
             if double and value.size and trial.op.pure:
                 far = ~np.isclose(value, wanted, 1e-3, 1e-3 * np.abs(wanted).max(initial=0, where=fits) + 1e-9)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._spec import Array, Spec
-
-_TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+from .._types._dtypes import ROWS, kind_of
+from .._types._spec import Array, Spec
 
 
 class Mismatch(AssertionError):
@@ -23,10 +22,10 @@ def assert_match(actual: Sequence[Array], expected: Sequence[Any], source: str, 
     if len(actual) != len(expected):
         raise Mismatch(f"it has {len(actual)} output(s), but {source} has {len(expected)}")
     for position, (value, wanted) in enumerate(zip(actual, map(np.asarray, expected), strict=True)):
-        if (value.shape, value.dtype.kind) != (wanted.shape, wanted.dtype.kind):
+        if (value.shape, kind_of(value)) != (wanted.shape, kind_of(wanted)):
             raise Mismatch(f"output {position} is {Spec.of(value)}, but {source} gives {Spec.of(wanted)}")
         wrong = value != wanted
-        if tolerance := _TOLERANCE.get(value.dtype.name):
+        if tolerance := ROWS[value.dtype].tolerance:
             scale = np.abs(wanted).max(initial=1, where=np.isfinite(wanted)) if scaled else 1
             wrong = ~np.isclose(value, wanted, tolerance, tolerance * scale, equal_nan=True)
         assert_none(wrong, value, wanted, f"output {position} differs from {source}")

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backward import append_backward
-from .._core_ops import identity, zeros_like
-from .._jit import jit
-from .._spec import Array, Spec
-from .._tracing import trace_block
+from .._autodiff._backward import append_backward
+from .._ops._core_ops import identity, zeros_like
+from .._tracing._trace import trace_block
+from .._transforms._jit import jit
+from .._types._dtypes import is_float
+from .._types._spec import Array, Spec
 from ..tree import flatten
 from ._compare import Mismatch
 
@@ -32,7 +33,7 @@ def check_gradients(
 
 def check_order(function: Callable[..., Any], args: Sequence[Array], device: str, order: int) -> None:
     rng = np.random.default_rng(1)
-    args = [arg.astype(np.float64) if arg.dtype.kind == "f" else arg for arg in map(np.asarray, args)]
+    args = [arg.astype(np.float64) if is_float(arg) else arg for arg in map(np.asarray, args)]
     positions = [i for i, arg in enumerate(args) if arg.dtype == np.float64]
     for _ in range(order):
         weights = {
@@ -64,14 +65,14 @@ def check_order(function: Callable[..., Any], args: Sequence[Array], device: str
 
 def first_gradients(function: Callable[..., Any], args: Sequence[Array]) -> list[Array]:
     """The gradients of the outputs' sum, on `numpy`."""
-    positions = [i for i, arg in enumerate(args) if arg.dtype.kind == "f"]
+    positions = [i for i, arg in enumerate(args) if is_float(arg)]
     weights = {i: np.ones(tuple(map(int, spec.shape)), spec.dtype) for i, spec in _float_outputs(function, args)}
     return jit(_weighted_gradient(function, positions, weights), "numpy")(*args) if positions and weights else []
 
 
 def _float_outputs(function: Callable[..., Any], args: Sequence[Array]) -> list[tuple[int, Spec]]:
     block, _ = trace_block(lambda *xs: flatten(function(*xs))[0], list(map(Spec.of, args)))
-    return [(i, spec) for i, spec in enumerate(map(block.spec, block.results)) if spec.dtype.kind == "f"]
+    return [(i, spec) for i, spec in enumerate(map(block.spec, block.results)) if is_float(spec)]
 
 
 def _weighted_gradient(function: Callable[..., Any], positions: list[int], weights: dict[int, Array]) -> Any:

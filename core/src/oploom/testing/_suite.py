@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .. import _catalog, _registry, _services
-from .._device import get_device
-from .._errors import OploomError, suggest
-from .._op import AnyOp
+from .._base._errors import OploomError, suggest
+from .._ir import _registry
+from .._ops._op import AnyOp
+from .._ops._op import op as op_of
+from .._plugins import _catalog, _services
+from .._runtime._device import get_device
 from ._checks import CHECKS, trials
 from ._compare import Mismatch, shown
 
@@ -80,14 +82,14 @@ def device_faults() -> dict[str, str]:
 
 def _scope(item: AnyOp | str) -> tuple[list[AnyOp], list[str]]:
     if not isinstance(item, str) or "." in item:
-        return [_registry.op(item) if isinstance(item, str) else item], []
+        return [op_of(item) if isinstance(item, str) else item], []
     plugin = _catalog.plugins().get(_catalog.normalized(item))
     offers = plugin.offers if plugin else {}
     if not item or offers.get("devices"):
         return _registry.enabled_ops(), sorted(offers.get("devices", ()))
     own = ops_of(item)
     for hook in ("oploom_register_grad_makers", "oploom_register_kernels") if plugin else ():
-        own += map(_registry.op, _registry.claims_of(plugin, hook))  # type: ignore[arg-type]
+        own += map(op_of, _registry.claims_of(plugin, hook))  # type: ignore[arg-type]
     return list(dict.fromkeys(own)), []
 
 

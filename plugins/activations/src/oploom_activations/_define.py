@@ -7,6 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_float
 
 P = ParamSpec("P")
 
@@ -33,7 +34,7 @@ def wide(x: ol.Var) -> ol.Var:
 
 def like(y: ol.Var, x: ol.Var) -> ol.Var:
     """A result computed from `wide(x)`, in the dtype that NumPy would give."""
-    return xp.astype(y, np.result_type(x.dtype, np.float16))
+    return xp.astype(y, x.dtype if is_float(x) else np.result_type(x.dtype, np.float16))
 
 
 def gated(x: ol.Var, gate: ol.Var) -> ol.Var:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from ._costs import function_cost
-from ._layout import Layout
-from ._nodes import REDUCERS, DType
+from oploom.dtypes import DType, extremes, is_float
+
+from ._base._costs import function_cost
+from ._base._layout import Layout
 
 __all__ = [
     "REDUCERS",
@@ -31,6 +32,10 @@ __all__ = [
     "dense_strides",
     "neutral",
 ]
+
+
+REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+"""The scalar function behind each reduction."""
 
 
 class Access(NamedTuple):
@@ -158,7 +163,7 @@ class RunningKernel(NamedTuple):
     @property
     def total_dtype(self) -> DType:
         """What the total is kept in between steps. A narrow sum would drift, and at last stop growing."""
-        return np.dtype(np.float64) if self.mode == "sum" and self.dtype.kind == "f" else self.dtype
+        return np.dtype(np.float64) if self.mode == "sum" and is_float(self.dtype) else self.dtype
 
     @property
     def outputs(self) -> set[int]:
@@ -197,7 +202,4 @@ def neutral(mode: str, dtype: DType) -> float:
     """The value that a reduction starts from."""
     if mode in ("sum", "prod"):
         return mode == "prod"
-    if dtype.kind == "b":
-        return mode == "min"
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if mode == "max" else high
+    return extremes(dtype)[mode == "min"]

@@ -4,17 +4,15 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import oploom as ol
 import oploom_compiler
 
-from . import _arrays
-from ._frame import SLAB_BYTES
-from ._functions import FUNCTIONS
-from ._machine import Machine, host
+from ._kernels._frame import SLAB_BYTES
+from ._kernels._refine import refine
+from ._llvm._machine import Machine, host
 from ._plan import NativePlan
-from ._refine import refine
+from ._runtime import _arrays
+from ._scalar._functions import FUNCTIONS, generated_dtypes
 
 
 class CpuDevice(ol.Device):
@@ -24,9 +22,8 @@ class CpuDevice(ol.Device):
         super().__init__(name)
 
     def target(self, machine: Machine) -> oploom_compiler.Target:
-        dtypes = {np.dtype(code) for code in "?bhiqBHIQfd" + "e" * machine.converts_half}
         functions = {*FUNCTIONS, "astype"} - (set() if machine.has_fma else {"fma"})
-        refined = functools.partial(refine, machine)
+        dtypes, refined = generated_dtypes(machine), functools.partial(refine, machine)
         return oploom_compiler.Target(self, functions, dtypes, refine=refined, sets_up=True, slab_bytes=SLAB_BYTES)
 
     def place(self, array: Any, *, copy: bool = False) -> ol.Array:

@@ -3,20 +3,21 @@
 import contextvars
 import dataclasses
 import functools
-import os
 import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 import oploom as ol
+from oploom.internal import PerProcess
 from oploom_compiler import Signature, Target, index_error, schedule
 from oploom_compiler.steps import Schedule
 
-from . import _arrays, _frame, _threads
-from ._assemble import Assembly
-from ._entry import entry_point
-from ._setup import set_up
+from ._kernels import _frame
+from ._runtime import _arrays, _threads
+from ._runtime._assemble import Assembly
+from ._runtime._entry import entry_point
+from ._runtime._setup import set_up
 
 _idle_workspaces: list[tuple[ol.Array, int]] = []
 """Memory for scratch, slots and arena. All plans share it: one piece for each run in progress at the same time."""
@@ -34,7 +35,7 @@ class NativePlan:
         written = set(donate.values())
         self._state = [i for i, name in enumerate(block.args) if block.vars[name].persistable and i not in written]
         self._variants: dict[tuple[object, ...], Assembly] = {}
-        self._making: dict[int, threading.RLock] = {}  # by process, since a fork may leave one held
+        self._making = PerProcess(threading.RLock)
         self._usual = None if self._state else self._variant([], timed=False)
 
     def __call__(self, args: Sequence[ol.Array]) -> list[ol.Array]:
@@ -50,7 +51,7 @@ class NativePlan:
         constants = {i: args[i] for i in self._state if ol.Device.never_changes(args[i])}
         key = (timed, *constants, *map(id, constants.values()))
         if (assembly := self._variants.get(key)) is None:
-            with self._making.setdefault(os.getpid(), threading.RLock()):
+            with self._making.get():
                 if (assembly := self._variants.get(key)) is None:
                     # In a copy of the context, so that Ctrl-C cannot leave one of the compiler's traces current.
                     assembly = contextvars.copy_context().run(self._assembled, constants, timed)

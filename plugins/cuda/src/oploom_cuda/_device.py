@@ -5,14 +5,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import oploom as ol
 import oploom_compiler
 
-from ._card import Card
+from ._driver._card import Card
+from ._kernels._scalars import DTYPES, FUNCTIONS
 from ._plan import CudaPlan
-from ._scalars import FUNCTIONS
 
 _card_numbered = functools.cache(Card)  # `cuda` and `cuda:0` share their arena and modules.
 
@@ -26,7 +24,7 @@ class CudaDevice(ol.Device):
         super().__init__(name)
         self._card = _card_numbered(int(match[1] or 0))
         self._to_host = super().place
-        self._target = oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, set(map(np.dtype, "?bhiqBHIQefd")))
+        self._target = oploom_compiler.Target(self, {*FUNCTIONS, "astype"}, DTYPES)
 
     def place(self, array: Any, *, copy: bool = False) -> ol.Array:
         return self._card.place(array, self._to_host, copy)  # type: ignore[no-any-return]

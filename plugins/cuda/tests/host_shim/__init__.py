@@ -10,7 +10,8 @@ import subprocess
 import types
 from pathlib import Path
 
-from oploom_cuda import _blas, _card, _compile, _device
+from oploom_cuda import _device
+from oploom_cuda._driver import _blas, _card, _compile
 
 from .stand_in import StandIn
 

@@ -22,29 +22,11 @@ from numpy import (
 )
 
 from . import linalg, random
-from ._cond import cond
-from ._contract import contract, matmul
-from ._creation import (
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from ._cumulative import cumulative_prod, cumulative_sum
-from ._einsum import einsum, tensordot, vecdot
-from ._elementwise import (
+from ._base._common import sum_to
+from ._control._cond import cond
+from ._control._scan import scan
+from ._control._while import while_loop
+from ._elementwise._composed import (
     clip,
     greater,
     greater_equal,
@@ -65,36 +47,7 @@ from ._elementwise import (
     square,
     trunc,
 )
-from ._gather import gather, scatter, take, take_along_axis
-from ._indexing import at, getitem
-from ._inspection import (
-    __array_api_version__,
-    __array_namespace_info__,
-    broadcast_shapes,
-    can_cast,
-    conj,
-    finfo,
-    iinfo,
-    imag,
-    real,
-    result_type,
-)
-from ._manipulation import (
-    broadcast_arrays,
-    concat,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    split,
-    squeeze,
-    stack,
-    unstack,
-)
-from ._plugin import oploom_register_namespace as oploom_register_namespace
-from ._plugin import oploom_register_ops as oploom_register_ops
-from ._reduce import all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, sum_to, var
-from ._repeating import diff, pad, repeat, roll, tile
-from ._scalar import (
+from ._elementwise._scalar import (
     abs,
     acos,
     acosh,
@@ -145,13 +98,61 @@ from ._scalar import (
     tanh,
     where,
 )
-from ._scan import scan
-from ._searching import isin, nonzero, searchsorted
-from ._sorting import argsort, sort, top_k
-from ._unique import unique_all, unique_counts, unique_inverse, unique_values
-from ._views import broadcast_to, flip, permute_dims, reshape
-from ._while import while_loop
-from ._windows import fold, windows
+from ._indices._gather import gather, scatter, take, take_along_axis
+from ._indices._indexing import at, getitem
+from ._indices._repeating import diff, pad, repeat, roll, tile
+from ._indices._searching import isin, nonzero, searchsorted
+from ._indices._sorting import argsort, sort, top_k
+from ._indices._unique import unique_all, unique_counts, unique_inverse, unique_values
+from ._plugin import oploom_register_namespace as oploom_register_namespace
+from ._plugin import oploom_register_ops as oploom_register_ops
+from ._products._contract import contract, matmul
+from ._products._einsum import einsum, tensordot, vecdot
+from ._reductions._cumulative import cumulative_prod, cumulative_sum
+from ._reductions._reduce import all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var
+from ._shapes._creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from ._shapes._inspection import (
+    __array_api_version__,
+    __array_namespace_info__,
+    broadcast_shapes,
+    can_cast,
+    conj,
+    finfo,
+    iinfo,
+    imag,
+    real,
+    result_type,
+)
+from ._shapes._manipulation import (
+    broadcast_arrays,
+    concat,
+    expand_dims,
+    matrix_transpose,
+    moveaxis,
+    split,
+    squeeze,
+    stack,
+    unstack,
+)
+from ._shapes._views import broadcast_to, flip, permute_dims, reshape
+from ._shapes._windows import fold, windows
 
 __all__ = [
     "__array_api_version__",

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oploom as ol
+from oploom.dtypes import computed_in, is_float, is_narrow
 
-from . import _reduce
-from ._common import Axes, operand
-from ._creation import eye, tril
-from ._samples import Rng, Sample, real
-from ._scalar import astype, unbroadcast, where
+from ._base._common import Axes, operand
+from ._base._samples import Rng, Sample, real
+from ._elementwise._scalar import astype, unbroadcast, where
+from ._reductions import _reduce
+from ._shapes._creation import eye, tril
 
 __all__ = ["cholesky", "det", "inv", "slogdet", "solve", "vector_norm"]
 
@@ -23,7 +24,7 @@ def _matrices(rng: Rng) -> list[Sample]:
 
 
 def _for_lapack(*xs: ol.Operand) -> list[ol.Var]:
-    dtype = np.result_type(*(operand(x).dtype if operand(x).dtype.kind == "f" else np.float64 for x in xs), np.float32)
+    dtype = np.result_type(*(operand(x).dtype if is_float(operand(x)) else np.float64 for x in xs), np.float32)
     return [astype(x, dtype) for x in xs]
 
 
@@ -163,9 +164,9 @@ def cholesky(x: ol.Operand, /, *, upper: bool = False) -> ol.Var:
 )
 def vector_norm(x: ol.Var, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> ol.Var:
     """The `ord`-norm over the given axes, or all of them, with slope 0 at 0."""
-    if x.dtype == np.float16:  # whose squares overflow from 256 on
-        return astype(vector_norm(astype(x, np.float32), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
-    x = x if x.dtype.kind == "f" else astype(x, np.float64)
+    if is_narrow(x):  # whose squares overflow from 256 on
+        return astype(vector_norm(astype(x, computed_in(x)), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
+    x = x if is_float(x) else astype(x, np.float64)
     size = abs(x)
     if np.isinf(ord):
         return (_reduce.max if ord > 0 else _reduce.min)(size, axis=axis, keepdims=keepdims)

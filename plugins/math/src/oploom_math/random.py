@@ -15,12 +15,13 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
+from oploom.dtypes import computed_in, is_float, is_integer, limits_of
 
-from ._common import as_dtype, as_shape, operand
-from ._creation import arange
-from ._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract, where
-from ._threefry import random_bits
-from ._views import broadcast_to, reshape
+from ._base._common import as_dtype, as_shape, operand
+from ._elementwise._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract, where
+from ._elementwise._threefry import random_bits
+from ._shapes._creation import arange
+from ._shapes._views import broadcast_to, reshape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -32,7 +33,7 @@ Size = Dim | Sequence[Dim]
 
 def _word(value: Any) -> ol.Var:
     word = operand(np.uint64(value % 2**64) if isinstance(value, int) else value)
-    if word.dtype.kind not in "iu" or word.ndim:
+    if not is_integer(word) or word.ndim:
         raise ol.OploomError(f"a key or a seed is one integer, got {ol.Spec.of(word)}")
     return astype(word, np.uint64)
 
@@ -59,14 +60,14 @@ def bits(shape: Size = (), *, key: ol.Operand | None = None) -> ol.Var:
 
 
 def _float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    if as_dtype(dtype).kind != "f":
+    if not is_float(as_dtype(dtype)):
         raise ol.OploomError(f"this draw needs a floating-point dtype, got {np.dtype(dtype)}")
     return np.dtype(dtype)
 
 
 def _unit(words: ol.Var, dtype: np.dtype[Any]) -> ol.Var:
     """Floats from 0 up to 1, from as many of the top bits as they can hold exactly."""
-    digits = np.finfo(dtype).nmant + 1
+    digits: int = limits_of(dtype).nmant + 1
     return astype(astype(words >> (64 - digits), np.int32 if digits < 32 else np.int64), dtype) * 2.0**-digits
 
 
@@ -87,7 +88,7 @@ def uniform(
     dtype = _float_dtype(dtype)
     if _known(low, high) and np.any(np.asarray(low) > np.asarray(high)):
         raise ol.OploomError(f"the range from {low} up to {high} is empty")
-    first, last, wide = astype(low, dtype), astype(high, dtype), np.result_type(dtype, np.float32)
+    first, last, wide = astype(low, dtype), astype(high, dtype), computed_in(dtype)
     values = astype(first + (astype(last, wide) - first) * _unit(bits(shape, key=key), dtype), dtype)
     return broadcast_to(minimum(values, nextafter(last, first)), shape)  # rounding could otherwise reach `high`
 
@@ -104,7 +105,7 @@ def normal(
     if _known(std) and np.any(np.asarray(std) < 0):
         raise ol.OploomError(f"a standard deviation cannot be negative, got {std}")
     dtype, key = _float_dtype(dtype), _new_key() if key is None else key
-    wide, first = np.result_type(dtype, np.float32), bits(shape, key=key)
+    wide, first = computed_in(dtype), bits(shape, key=key)
     second = first << 32 if wide == np.float32 else bits(shape, key=fold_in(key, -1))
     standard = sqrt(-2 * log1p(-_unit(first, wide))) * cos(2 * math.pi * _unit(second, wide))
     return broadcast_to(astype(astype(mean, wide) + astype(std, wide) * standard, dtype), shape)
@@ -120,12 +121,10 @@ def integers(
 ) -> ol.Var:
     """Uniform whole numbers from `low` up to, but not including, `high`. The bias is at most `(high - low) / 2**64`."""
     dtype = as_dtype(dtype)
-    if dtype.kind not in "iu" or any(
-        type(end) is not int and operand(end).dtype.kind not in "iu" for end in (low, high)
-    ):
+    if not is_integer(dtype) or any(type(end) is not int and not is_integer(operand(end)) for end in (low, high)):
         raise ol.OploomError(f"integers needs whole bounds and an integer dtype, got {low}, {high} and {dtype}")
     if _known(low, high):
-        limits, start, end = np.iinfo(dtype), np.array(low, object), np.array(high, object)
+        limits, start, end = limits_of(dtype), np.array(low, object), np.array(high, object)
         if not np.all((limits.min <= start) & (start < end) & (end <= limits.max + 1)):
             raise ol.OploomError(f"the range from {low} up to {high} is empty, or does not fit {dtype}")
     first, last = (_word(end) if type(end) is int else astype(end, np.uint64) for end in (low, high))

@@ -9,6 +9,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import computed_in, is_float
 
 from ._collectives import all_reduce, broadcast
 
@@ -20,7 +21,7 @@ def averaged(values: Sequence[ol.Var], weight: ol.Var) -> list[ol.Var]:
     results = list(values)
     for dtype, places in _buckets(values):
         members = [xp.reshape(xp.astype(values[place], dtype), (-1,)) for place in places]
-        if dtype.kind == "f":
+        if is_float(dtype):
             share = xp.astype(weight, dtype)
             total = all_reduce(xp.concat([*(xp.where(share > 0, share * x, 0) for x in members), share[None]]))
         else:
@@ -28,7 +29,7 @@ def averaged(values: Sequence[ol.Var], weight: ol.Var) -> list[ol.Var]:
         start = 0
         for place in places:
             value, stop = values[place], start + _size(values[place])
-            flat = total[start:stop] / total[-1] if dtype.kind == "f" else total[start:stop]
+            flat = total[start:stop] / total[-1] if is_float(dtype) else total[start:stop]
             results[place], start = xp.astype(xp.reshape(flat, value.shape), value.dtype), stop
     return results
 
@@ -37,7 +38,7 @@ def _buckets(values: Sequence[ol.Var]) -> Iterator[tuple[np.dtype[Any], list[int
     """The places of the values in each bucket, with the dtype that they travel in."""
     by_dtype = defaultdict(list)
     for place, value in enumerate(values):
-        by_dtype[np.dtype(np.float32) if value.dtype == np.float16 else value.dtype].append(place)
+        by_dtype[computed_in(value)].append(place)
     for dtype, places in by_dtype.items():
         bucket, filled = list[int](), 0
         for place in places:

@@ -9,6 +9,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import computed_in, kind_of
 
 from ._world import world
 
@@ -38,7 +39,7 @@ def rank_index() -> Any:
 
 
 def _reduced(x: ol.Spec, *, reduction: str = "sum") -> ol.Spec:
-    if x.dtype.kind not in ("f" if reduction == "mean" else "fiu"):
+    if kind_of(x) not in ("f" if reduction == "mean" else "fiu"):
         raise ValueError(f"there is no {reduction} of {x.dtype}; cast it first")
     return x
 
@@ -58,7 +59,7 @@ def all_reduce(x: ol.Array, *, reduction: Literal["sum", "mean"] = "sum") -> Any
     """The sum or the mean of every rank's `x`."""
     if (ranks := world()) is None:
         return x
-    sent = np.asarray(x, np.float32 if x.dtype == np.float16 else x.dtype, order="C")  # MPI has no float16
+    sent = np.asarray(x, computed_in(x), order="C")  # MPI has no float16
     total = np.empty_like(sent)
     ranks.meet(f"all_reduce({ol.Spec.of(x)}, {reduction})")
     ranks.comm.Allreduce(sent, total)

@@ -7,6 +7,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import is_float
 from oploom_train import Ranks
 
 from ._collectives import rank_index
@@ -61,7 +62,7 @@ class _Rewrite:
         source, program, block = self._source, self._program, self._block
         gradients = [name for name, var in block.vars.items() if var.gradient_of in source.state]
         scalars = [name for name in source.outputs.values() if not block.spec(name).ndim]
-        scalars = [name for name in scalars if block.spec(name).dtype.kind == "f" and name not in gradients]
+        scalars = [name for name in scalars if is_float(block.spec(name)) and name not in gradients]
         early = {name for op in block.prune(gradients).ops for name in op.output_vars}
         with program.edit():
             # Were a weight of 0 a constant, a device would drop what it weighs, and the collectives behind that.
@@ -108,6 +109,6 @@ class _Rewrite:
         block = self._program.block
         names = [name for name in dict.fromkeys(names) if self._renamed.get(name, name) in self._local]
         values = [ol.Var(block, self._renamed.get(name, name)) for name in names]
-        sent = [xp.astype(x, np.float64) if exactly and x.dtype.kind == "f" else x for x in values]
+        sent = [xp.astype(x, np.float64) if exactly and is_float(x) else x for x in values]
         for name, value, mean in zip(names, values, self._ranks.averaged(sent, self._weight), strict=True):
             self._renamed[name] = xp.astype(mean, value.dtype).name

@@ -5,13 +5,14 @@ A draw's counter is the element's index. So for a part of the batch it is moved 
 
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 import oploom as ol
 import oploom_math as xp
 from oploom.dims import Dim, Symbol
+from oploom.internal import Replacement, expansion, inlined, owned_blocks, rewritten, with_blocks
 
 _KEY = ol.Spec((), np.uint64)
 
@@ -29,34 +30,29 @@ class Share:
 
         Gradients must have been added already, since ops that draw are replaced by their expansions.
         """
-        block, indices = source.prune([]), set[str]()
-        changed = False
-        for op in source.ops:
+        indices, changed = set[str](), False
+
+        def rule(block: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
+            nonlocal changed
             if op.type == "math.iota" or (op.input_vars and indices.issuperset(op.input_vars)):
                 indices.update(op.output_vars)
-            changed |= self._add(block, op, indices)
-        block.vars.update((name, replace(var)) for name, var in source.vars.items())
-        block.results = list(source.results)
+            new = self._replacement(block, op, indices)
+            changed |= new is not None
+            return new
+
+        block = rewritten(source, rule)
         return block if changed else source
 
-    def _add(self, block: ol.BlockDesc, op: ol.OpDesc, indices: Collection[str]) -> bool:
-        """Append the op, or what takes its place. Returns whether there was a change."""
+    def _replacement(self, block: ol.BlockDesc, op: ol.OpDesc, indices: Collection[str]) -> Replacement:
         if op.type == "math.random_bits" and (counter := op.inputs["counter"][0]) in indices:
-            if (moved := self._moved(block.spec(counter))) is not None:
-                name = block.inline(moved, [counter])[moved.results[0]]
-                block.append(op.replace(inputs={**op.inputs, "counter": name}))
-                return True
-        elif owned := {name: value for name, value in op.attrs.items() if isinstance(value, ol.BlockDesc)}:
-            shared = {name: self.of(body) for name, body in owned.items()}
-            block.append(op.replace(attrs={**op.attrs, **shared}))
-            return shared != owned
-        elif (expansion := _keyed_expansion(block, op)) and (body := self.of(expansion)) is not expansion:
-            names = block.inline(body, op.input_vars, origin=op.origin)
-            for result, output in zip(body.results, op.output_vars, strict=True):
-                block.append(ol.OpDesc("core.identity", {"x": names[result]}, {"out": output}))
-            return True
-        block.append(op)
-        return False
+            if (moved := self._moved(block.spec(counter))) is None:
+                return None
+            return op.replace(inputs={**op.inputs, "counter": inlined(block, moved, [counter])})
+        if owned_blocks(op):
+            return shared if (shared := with_blocks(op, self.of)) != op else None
+        if (body := _keyed_expansion(block, op)) and (shared_body := self.of(body)) is not body:
+            return inlined(block, shared_body, op.input_vars, origin=op.origin)
+        return None
 
     def _moved(self, counter: ol.Spec) -> ol.BlockDesc | None:
         """A block from a part's counters to the whole's."""
@@ -78,11 +74,10 @@ def _shifted(counter: ol.Spec, outer: Sequence[Dim], start: Dim, gap: Dim, inner
 
 def _keyed_expansion(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | None:
     """The expansion of an op that may draw, which needs a key among its inputs."""
-    definition, specs = ol.op(op.type), {slot: list(map(block.spec, names)) for slot, names in op.inputs.items()}
-    if definition.expansion is None or not any(_KEY in held for held in specs.values()):
+    if ol.op(op.type).expansion is None or _KEY not in map(block.spec, op.input_vars):
         return None
     try:
-        return definition.expand(specs, op.attrs)
+        return expansion(block, op)
     except ol.OploomError:
         message = f"{op.type} needs known sizes, so any random bits that it draws are the same on every rank"
         warnings.warn(message, RuntimeWarning, stacklevel=1)

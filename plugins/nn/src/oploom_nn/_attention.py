@@ -6,6 +6,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import kind_of
 from oploom_activations import softmax
 
 from ._common import Rng, Sample, draw, narrowed, widened
@@ -49,7 +50,7 @@ def scaled_dot_product_attention(
         scores = xp.where(xp.arange(key.shape[-2]) <= xp.arange(query.shape[-2])[:, None], scores, -xp.inf)
     if mask is None:
         return narrowed(softmax(scores) @ value, query, key, value)
-    if mask.dtype.kind not in "bf":
+    if kind_of(mask) not in "bf":
         raise ValueError(f"the mask must be bool or floating-point, got {mask.dtype}")
     scores = xp.where(mask, scores, -xp.inf) if mask.dtype == bool else scores + mask
     blind = xp.all(scores == -xp.inf, axis=-1, keepdims=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import computed_in, is_integer, is_narrow
 
 Rng: TypeAlias = "np.random.Generator"
 Sample: TypeAlias = tuple[Any, ...]
@@ -19,13 +20,13 @@ def draw(rng: Rng, *shapes: Any) -> list[ol.Array]:
 
 def widened(x: ol.Var) -> ol.Var:
     """float16 as float32, which has room for sums and for pixel coordinates. Other dtypes stay."""
-    return xp.astype(x, xp.float32) if x.dtype == xp.float16 else x
+    return xp.astype(x, computed_in(x)) if is_narrow(x) else x
 
 
 def narrowed(out: ol.Var, *inputs: ol.Var | None) -> ol.Var:
     """A result computed from widened inputs, as float16 again if that is what they promote to."""
     dtype = np.result_type(*(x.dtype for x in inputs if x is not None))
-    return xp.astype(out, dtype) if dtype == xp.float16 else out
+    return xp.astype(out, dtype) if is_narrow(dtype) else out
 
 
 def fitted(values: ol.Var, x: ol.Var, name: str) -> ol.Var:
@@ -59,6 +60,6 @@ def per_channel(values: ol.Var, x: ol.Var, name: str) -> ol.Var:
 
 def strict_index(indices: ol.Var, name: str) -> ol.Var:
     """Indices of which a negative one is out of range, instead of counting from the end."""
-    if indices.dtype.kind not in "iu":
+    if not is_integer(indices):
         raise ValueError(f"{name} must be integers, got {indices.dtype}")
     return xp.astype(indices, xp.uint64)

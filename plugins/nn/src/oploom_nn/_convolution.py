@@ -9,6 +9,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import is_float
 
 from ._common import Ints, Rng, Sample, draw, per_axis, per_channel, spatial_rank
 
@@ -86,12 +87,12 @@ def _conv_grad(
     """Where the output is about as large as the input, the input's gradient is a convolution too, and not a fold."""
     assert conv.expansion is not None
     forward = functools.partial(conv.expansion, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    floats = tuple(v if v is None or v.dtype.kind == "f" else xp.astype(v, out_grad.dtype) for v in (x, weight, bias))
+    floats = tuple(v if v is None or is_float(v) else xp.astype(v, out_grad.dtype) for v in (x, weight, bias))
     x_grad, weight_grad, bias_grad = ol.vjp(lambda operands: forward(*operands))(floats, out_grad)[1]
     rank = spatial_rank(x)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
     spans = _spans(weight, dilations)
-    if set(strides) == {1} and x.dtype.kind == "f":
+    if set(strides) == {1} and is_float(x):
         widths = zip(spans, _widths(padding, x, spans, strides), strict=True)
         back = tuple((span - 1 - int(before), span - 1 - int(after)) for span, (before, after) in widths)
         if all(min(pair) >= 0 and sum(pair) < span for pair, span in zip(back, spans, strict=True)):

@@ -7,6 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_float
 
 from ._mode import mode
 
@@ -24,7 +25,7 @@ def _reference(x: Any, key: Any, training: Any, rate: float) -> Any:
 )
 def dropout_op(x: ol.Var, key: ol.Var, training: ol.Var, *, rate: float) -> ol.Var:
     """In training, zero each element with probability `rate` and scale the others up to keep the mean."""
-    if not 0 <= rate <= 1 or x.dtype.kind != "f":
+    if not 0 <= rate <= 1 or not is_float(x):
         raise ValueError(f"dropout takes floats and a rate from 0 to 1, got {x.dtype} and {rate}")
     kept = xp.random.bernoulli(x.shape, p=1 - rate, key=key)
     return xp.where(training, xp.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), 0), x)

@@ -7,6 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_float
 from oploom_activations import log_softmax, softplus
 
 from ._common import Rng, Sample, draw, narrowed, strict_index, widened
@@ -25,7 +26,7 @@ def _same_shape(prediction: ol.Var, target: ol.Var) -> ol.Var:
     except ValueError:
         raise ValueError("the prediction and the target must have the same shape") from None
     target = xp.reshape(target, prediction.shape)
-    return target if target.dtype.kind == "f" or prediction.dtype.kind != "f" else xp.astype(target, prediction.dtype)
+    return target if is_float(target) or not is_float(prediction) else xp.astype(target, prediction.dtype)
 
 
 def _error(prediction: ol.Var, target: ol.Var) -> ol.Var:
@@ -66,7 +67,7 @@ def _cross_entropy_reference(
     logits: Any, labels: Any, weight: Any = 1, axis: int = -1, label_smoothing: float = 0, reduction: str = "mean"
 ) -> Any:
     logits = np.moveaxis(logits, axis, -1)
-    soft = labels.dtype.kind == "f"
+    soft = is_float(labels)
     targets = labels if soft else (labels[..., None] == np.arange(logits.shape[-1])).astype(float)
     smoothed = targets * (1 - label_smoothing) + label_smoothing * targets.mean(-1, keepdims=True) * (not soft)
     smoothed = smoothed + label_smoothing / logits.shape[-1] * soft
@@ -97,7 +98,7 @@ def cross_entropy(
     if weight is not None:
         ol.Spec.check_all([ol.Spec([classes], weight.dtype)], [weight.spec], "the class weights")
         surprise = surprise * weight
-    if labels.dtype.kind == "f" and labels.ndim == logits.ndim:
+    if is_float(labels) and labels.ndim == logits.ndim:
         targets = xp.moveaxis(_same_shape(logits, labels), axis, -1)
         targets = targets * (1 - label_smoothing) + label_smoothing / classes
         return _reduced(xp.sum(targets * surprise, axis=-1), reduction)

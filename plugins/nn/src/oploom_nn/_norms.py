@@ -6,12 +6,13 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_float
 
 from ._common import draw, fitted, per_channel, spatial_rank, widened
 
 
 def _widened(x: ol.Var) -> ol.Var:
-    if x.dtype.kind != "f":
+    if not is_float(x):
         raise ValueError(f"the input must be floating-point, got {x.dtype}")
     return widened(x)
 

@@ -10,6 +10,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import extremes
 
 from ._common import Ints, Rng, Sample, draw, narrowed, per_axis, spatial_rank, widened
 
@@ -27,7 +28,7 @@ def first_max(x: ol.Var) -> ol.Var:
 
 
 def _lowest(x: ol.Var) -> float:
-    return -math.inf if x.dtype.kind == "f" else False if x.dtype.kind == "b" else np.iinfo(x.dtype).min
+    return extremes(x)[0]
 
 
 def _windows(

@@ -12,6 +12,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import is_float, kind_of
 
 from ._common import Rng, Sample, draw, narrowed, spatial_rank, widened
 
@@ -67,7 +68,7 @@ def resize(
     values: Any = given if isinstance(given, tuple) else (given,) * spatial_rank(x)
     if (size is None) == (scale is None) or len(values) != spatial_rank(x):
         raise ValueError("give either size or scale: one value, or one for each axis after the channels")
-    if mode != "nearest" and x.dtype.kind != "f":
+    if mode != "nearest" and not is_float(x):
         raise ValueError(f"{mode} resizing needs floats, got {x.dtype}")
     for axis, value in enumerate(values, 2):
         n = x.shape[axis]
@@ -126,7 +127,7 @@ def grid_sample(
 ) -> ol.Var:
     """Read `[batch, channels, ...]` at a grid of `[batch, ..., axes]`: points from -1 to 1, last axis first."""
     rank = spatial_rank(x)
-    if grid.ndim != x.ndim or not dims.same(grid.shape[-1], rank) or {x.dtype.kind, grid.dtype.kind} != {"f"}:
+    if grid.ndim != x.ndim or not dims.same(grid.shape[-1], rank) or {kind_of(x), kind_of(grid)} != {"f"}:
         raise ValueError(f"the input and the grid must be floats of one rank, with {rank} coordinates for each point")
     if any(dims.same(size, 0) for size in x.shape[2:]):
         raise ValueError("the input has no pixels to read")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import oploom as ol
+from oploom.dtypes import is_float
 
 from . import _convolution, _linear, _norms
 from ._common import Ints
@@ -19,7 +20,7 @@ __all__ = ["batch_norm", "conv", "conv_transpose", "embedding", "group_norm", "l
 
 
 def _dtype(x: ol.Var) -> np.dtype[np.floating]:
-    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float32)
+    return x.dtype if is_float(x) else np.dtype(np.float32)
 
 
 def _fixed(x: ol.Var, axis: int, name: str) -> int:

@@ -13,7 +13,7 @@ import oploom as ol
 from . import _files
 from ._export._model import as_model
 from ._files import External
-from ._import._program import import_model
+from ._importer import import_model
 from ._source import Source
 
 

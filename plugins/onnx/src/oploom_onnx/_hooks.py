@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from importlib.metadata import entry_points
-from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
+
+import oploom as ol
+from oploom.internal import extensions
 
 T = TypeVar("T")
 _hookspec = pluggy.HookspecMarker("oploom_onnx")
@@ -27,30 +28,15 @@ class _Hooks:
 
 def registrations(hook: str, record: Callable[..., T]) -> list[tuple[str, T]]:
     """Each plugin's name with `record(...)` of each call that its hook makes. A broken plugin is left out whole."""
+
+    def register(table: dict[int, T], *args: Any, **options: Any) -> None:
+        table[len(table)] = record(*args, **options)
+
     found: list[tuple[str, T]] = []
-    for point in sorted(entry_points(group="oploom.onnx"), key=lambda point: point.name):
+    for plugin in extensions("oploom.onnx"):
         try:
-            found += [(point.name, entry) for entry in _called(point.load(), hook, record)]
-        except Exception as error:
-            message = (
-                f"the ONNX converters of the plugin {point.name!r} failed to load: {type(error).__name__}: {error}"
-            )
+            found += [(plugin.name, entry) for entry in plugin.table(hook, register, _Hooks).values()]
+        except ol.OploomError:
+            message = f"the ONNX converters of the plugin {plugin.name!r} failed to load: {plugin.fault}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
     return found
-
-
-def _called(module: ModuleType, hook: str, record: Callable[..., T]) -> list[T]:
-    entries: list[T] = []
-
-    def register(*args: Any, **options: Any) -> None:
-        entries.append(record(*args, **options))
-
-    for name, value in vars(module).items():
-        if name.startswith("oploom_onnx_register_") and not hasattr(value, "oploom_onnx_impl"):
-            raise TypeError(f"{name} lacks the decorator @oploom_onnx.hookimpl")
-    manager = pluggy.PluginManager("oploom_onnx")
-    manager.add_hookspecs(_Hooks)
-    manager.register(module)
-    manager.check_pending()
-    getattr(manager.hook, hook)(register=register)
-    return entries

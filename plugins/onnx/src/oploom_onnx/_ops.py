@@ -9,8 +9,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
-
-from ._nesting import nesting
+from oploom.internal import owned_blocks
 
 _DEEPEST_BRANCH = 8  # Shape inference tries out both sides of a branch, which doubles the work at each level.
 
@@ -134,3 +133,9 @@ def branch(
     attrs: dict[str, Any] = {side: op.attrs[side].specialize(own) for side in ("then", "otherwise")}
     attrs |= {"names": tuple(map(str, own.values())), "sizes": tuple(map(dims.Symbol, own)), "taken": taken}
     return list(branch_op(predicate, [ol.Var(block, name) for name in op.inputs["xs"]], **attrs))
+
+
+def nesting(block: ol.BlockDesc, op_type: str) -> int:
+    """How deeply the ops of one type nest. The work for some doubles at each level."""
+    depths = (nesting(inner, op_type) + (op.type == op_type) for op in block.ops for inner in owned_blocks(op))
+    return max(depths, default=0)

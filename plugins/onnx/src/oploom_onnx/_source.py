@@ -10,8 +10,8 @@ import onnx
 import oploom as ol
 
 from ._files import External
-from ._import._flattening import Flattener
-from ._import._tensors import store
+from ._reading._flattening import Flattener
+from ._reading._tensors import store
 
 
 @dataclass(frozen=True)

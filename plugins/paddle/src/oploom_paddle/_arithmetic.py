@@ -9,6 +9,7 @@ import oploom as ol
 import oploom_activations as activations
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import is_float, kind_of
 
 from ._node import Node, Results, converts
 from ._proto import dtype_of
@@ -42,7 +43,7 @@ def _softplus(x: ol.Var, beta: float, threshold: float) -> ol.Var:
 
 def _number(value: float, x: ol.Var) -> float:
     """Paddle casts an attribute to the dtype of the tensor that it meets."""
-    return value if x.dtype.kind == "f" else int(value)
+    return value if is_float(x) else int(value)
 
 
 for _name in "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p log2".split():  # noqa: SIM905
@@ -102,7 +103,7 @@ def _scale(node: Node) -> Results:
 
 def _divide(x: ol.Var, y: ol.Var) -> ol.Var:
     """Integers are divided as in C, towards zero."""
-    return x / y if x.dtype.kind == "f" else xp.sign(x) * xp.sign(y) * (abs(x) // abs(y))
+    return x / y if is_float(x) else xp.sign(x) * xp.sign(y) * (abs(x) // abs(y))
 
 
 _BINARY: dict[str, Callable[..., ol.Var]] = {
@@ -160,7 +161,7 @@ def _reduce(node: Node) -> Results:
     x = x if code < 0 else xp.astype(x, dtype_of(code))
     axes = None if node.attr("reduce_all", False) or not x.ndim else tuple(node.sizes("dim", default=[0])) or None
     result = getattr(xp, node.op.type.removeprefix("reduce_"))(x, axis=axes, keepdims=node.attr("keep_dim", False))
-    return result if x.dtype.kind == "b" else xp.astype(result, x.dtype)
+    return result if kind_of(x) == "b" else xp.astype(result, x.dtype)
 
 
 @converts("p_norm")

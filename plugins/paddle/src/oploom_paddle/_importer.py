@@ -9,11 +9,12 @@ from typing import Any
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_narrow
+from oploom_math.folding import Folder
 from oploom_nn.importing import choose_parameters
 
 from . import _arithmetic, _layers, _layout, _proto, _recurrent, _resize, _squeezing  # noqa: F401 - they fill the table
 from ._node import CONVERTERS, Node, Values
-from ._sizes import Folder
 
 # Paddle's own names for a layer's buffers and for the other tensors that it captures.
 _BUFFER_NAMES = ("eager_tmp_", "generated_tensor_", "_generated_var_", "dygraph_tmp_")
@@ -25,7 +26,7 @@ def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
     _check_supported(message)
     _check_blocks(message)
     program = _converted(message, weights, None)
-    if halves := {name for name, var in program.block.vars.items() if var.spec.dtype == xp.float16}:
+    if halves := {name for name, var in program.block.vars.items() if is_narrow(var.spec)}:
         program = _converted(message, weights, halves)
     needed = program.block.prune(program.outputs.values()).vars
     rounded = (name for name in halves if name + _WIDE in needed)
@@ -47,9 +48,12 @@ def _converted(message: Any, weights: Mapping[str, ol.Array], halves: Collection
         shape = [_symbol(index, axis) if size < 0 else size for axis, size in enumerate(declared[name].dims)]
         values[name] = program.add_input(name, ol.Spec(shape, _proto.dtype_of(declared[name].dtype)))
     values |= {name: program.add_state(name, array) for name, array in weights.items()}
+    folder = Folder()
+    for name, array in program.state.items():
+        folder.assume(values[name], array)
     with program.edit():
-        values = _run_block(message, Folder(program.state), halves is not None, -1, 0, values)
-        wide = {name: var for name, var in values.items() if name in (halves or ()) and var.dtype != xp.float16}
+        values = _run_block(message, folder, halves is not None, -1, 0, values)
+        wide = {name: var for name, var in values.items() if name in (halves or ()) and not is_narrow(var)}
         values |= {name + _WIDE: var for name, var in wide.items()}
         values |= {name: xp.astype(var, xp.float16) for name, var in wide.items()}
     if not (fetched := _ends(main, "fetch")):

@@ -9,6 +9,7 @@ import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
 from oploom import dims
+from oploom.dtypes import limits_of
 from oploom_activations import prelu
 
 from ._node import Node, Results, converts
@@ -93,7 +94,7 @@ def _pool(node: Node, x: ol.Var) -> ol.Var:
         return function(xp.pad(x, [(0, 0), (0, 0), *widths], constant_values=fill), size=window, stride=strides)
 
     if largest:
-        return pooled(nn.max_pool, x, widths, float(np.finfo(x.dtype).min))
+        return pooled(nn.max_pool, x, widths, float(limits_of(x).min))
     if all(dims.same(pair, (0, 0)) for pair in widths):
         return pooled(nn.avg_pool, x, widths)
     # Where the padding counts towards the mean, as much of it counts after the input as there is before.

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import computed_in
+from oploom_math.folding import Folder
 
 from . import _proto
-from ._sizes import Folder
 
 Values: TypeAlias = dict[str, ol.Var]
 Results: TypeAlias = ol.Var | Mapping[str, ol.Var | Sequence[ol.Var]]
@@ -81,12 +82,14 @@ class Node:
             raise ol.OploomError(f"it reads {name!r}, which no earlier op computes in inference")
         value = self.values[name]
         is_copied = self.op.type in _COPYING
-        return xp.astype(value, xp.float32) if self.wide and value.dtype == xp.float16 and not is_copied else value
+        return xp.astype(value, computed_in(value)) if self.wide and not is_copied else value
 
     def _known(self, names: Sequence[str], what: str) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for name in names:
-            if (values := self.folder.known(self._value(name))) is None:
+            known = self.folder.known(self._value(name))
+            values = [None] if known is None else known.ravel().tolist()
+            if not all(isinstance(value, int | float | ol.dims.Symbol) for value in values):
                 raise ol.OploomError(f"its {what}, {name!r}, must be whole-number arithmetic on shapes and constants")
             found += values
         return found

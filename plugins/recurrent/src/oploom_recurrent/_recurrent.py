@@ -8,6 +8,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.dtypes import is_integer
 from oploom.tree import flatten, unflatten
 
 
@@ -139,7 +140,7 @@ def recurrent_op(
     ol.Spec.check_all([*slices, *initial_states, *parameters], list(map(step.spec, step.args)), "the step's arguments")
     ol.Spec.check_all(initial_states, results[max(count, 0) :], "the states that a step returns")
     if lengths is not None:
-        if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or not all(x.ndim for x in results):
+        if lengths.ndim != 1 or not is_integer(lengths) or not all(x.ndim for x in results):
             raise ValueError(
                 "lengths is one integer for each sequence, and needs a batch axis in each state and output"
             )

@@ -11,6 +11,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_float
 
 from . import _cells
 
@@ -50,7 +51,7 @@ def _stack(
     **attrs: Any,
 ) -> Any:
     """`widths` has each vector parameter's size, in units of `hidden`. The bias has one for each gate."""
-    if not isinstance(x, ol.Var) or x.ndim != 3 or not isinstance(x.shape[2], int) or x.dtype.kind != "f":
+    if not isinstance(x, ol.Var) or x.ndim != 3 or not isinstance(x.shape[2], int) or not is_float(x):
         raise ol.OploomError(f"the layer {name!r} takes a traced [time, batch, features] of fixed features, got {x!r}")
     if not all(isinstance(size, int | np.integer) and size > 0 for size in (hidden, layers)):
         raise ol.OploomError(

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 import oploom as ol
 
@@ -44,8 +45,6 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         return results[0] if outputs == 1 else tuple(results)
 
     def forward(*args: Any, **attrs: Any) -> Any:
-        if torch.autograd.forward_ad._current_level >= 0:  # torch.library would silently drop the tangents
-            raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
         which, tensors = flat_call(args, attrs)
         return packed(run(derivatives, which, tensors))
 
@@ -63,6 +62,9 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
 
     def called(*args: Any, **attrs: Any) -> Any:
         which, tensors = flat_call([_ANY_KEY, *args], attrs)
+        duals: Any = map(unpack_dual, tensors)
+        if any(dual.tangent is not None for dual in duals):  # torch.library would silently drop it
+            raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
         key = torch.randint(2**63 - 1, (), device="cpu") if draws(derivatives, which, tensors) else None
         return pure(key, *args, **attrs)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import oploom as ol
 
 from . import schedules
-from ._demo import digits
-from ._fit import FitResult, fit
-from ._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
-from ._ranks import Ranks
-from ._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
+from ._distributing._ranks import Ranks
+from ._fitting._demo import digits
+from ._fitting._fit import FitResult, fit
+from ._optimizing._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from ._optimizing._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
 __all__ = [
     "SGD",
@@ -37,8 +37,8 @@ def oploom_register_ops(register: Callable[..., None]) -> None:
 
 @ol.hookimpl
 def oploom_register_commands(register: Callable[..., None]) -> None:
-    from ._demo_command import demo
-    from ._train_command import train
+    from ._commands._demo import demo
+    from ._commands._train import train
 
     register(demo)
     register(train)

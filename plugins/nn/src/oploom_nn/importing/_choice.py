@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 import oploom as ol
+from oploom.dtypes import is_float
 
 from ._flow import Flow, Value
 from ._patterns import formula, is_uniform, is_vector
@@ -29,7 +30,7 @@ def choose_parameters(program: ol.ProgramDesc, known: Mapping[str, tuple[bool, s
     flow = Flow(program)
     stored = {name: array for name, array in program.state.items() if array.size and name not in program.updates}
     vectors = [flow.state[name] for name, array in stored.items() if is_vector(array)]
-    floats = {name: array for name, array in stored.items() if array.dtype.kind == "f"}
+    floats = {name: array for name, array in stored.items() if is_float(array)}
 
     def verdicts(weights: list[Value]) -> dict[str, tuple[bool, str]]:
         roles = Roles(flow, weights, vectors).of

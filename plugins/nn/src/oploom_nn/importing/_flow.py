@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import oploom as ol
+from oploom.dtypes import is_float, is_integer
+from oploom.internal import owned_blocks, replay
 
 CARRY, EITHER, FROM_INTEGERS = "<carry>", "<either>", "<from integers>"
 """The kinds of step that are no op: the start of a loop, the end of a block, and a cast to floating point."""
@@ -50,20 +52,21 @@ class Flow:
         self.outputs = self._walk(program.block.prune(program.outputs.values()), list(args.values()))
 
     def _walk(self, block: ol.BlockDesc, args: Sequence[Value]) -> list[Value]:
-        values = dict(zip(block.args, args, strict=True))
-        for op in block.ops:
+        def visit(op: ol.OpDesc, inputs: dict[str, list[Value]]) -> list[Value]:
             slots = [slot.name for slot in ol.op(op.type).inputs if not slot.shape_only]
-            operands = [Operand(slot, values[name], block.spec(name)) for slot in slots for name in op.inputs[slot]]
-            results = self._results(op, operands, list(map(block.spec, op.output_vars)))
-            values.update(zip(op.output_vars, results, strict=True))
-        return [values[name] for name in block.results]
+            operands = [
+                Operand(s, x, block.spec(n)) for s in slots for x, n in zip(inputs[s], op.inputs[s], strict=True)
+            ]
+            return self._results(op, operands, list(map(block.spec, op.output_vars)))
+
+        return list(map(replay(block, args, visit).__getitem__, block.results))
 
     def _results(self, op: ol.OpDesc, operands: list[Operand], specs: list[ol.Spec]) -> list[Value]:
-        if blocks := [value for value in op.attrs.values() if isinstance(value, ol.BlockDesc)]:
+        if blocks := owned_blocks(op):
             return self._through(blocks, operands, specs)
         kind = op.type
-        if kind == "math.astype" and (operands[0].spec.dtype.kind == "f") != (specs[0].dtype.kind == "f"):
-            kind = FROM_INTEGERS if operands[0].spec.dtype.kind in "iu" else "<cast>"
+        if kind == "math.astype" and (is_float(operands[0].spec)) != (is_float(specs[0])):
+            kind = FROM_INTEGERS if is_integer(operands[0].spec) else "<cast>"
         if kind in _SAME_VALUES or (len(operands) == 1 and "reason" in op.attrs):  # The last are importers' checks.
             return [operands[0].value] * len(specs)
         if kind in LOOKUPS and not any(x.value.data for x in operands if x.slot != LOOKUPS[kind]):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from oploom import dims
+from oploom.dtypes import is_float
 
 from ._flow import FROM_INTEGERS, LOOKUPS, Flow, Operand, Step, Value
 
@@ -124,7 +125,7 @@ class Roles:
         place = step.kind, operand.slot
         if place in _BOUNDS:
             return [Role.SETTING]
-        if step.spec.dtype.kind != "f" or step.kind in _ROUNDINGS or step.kind == "core.stop_gradient":
+        if not is_float(step.spec) or step.kind in _ROUNDINGS or step.kind == "core.stop_gradient":
             return []
         if not step.result.data:  # Weight norm divides a weight by its own length, and batch norm by a statistic.
             return [] if place in _OPPOSED else self.of[step.result]

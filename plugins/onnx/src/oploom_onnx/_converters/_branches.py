@@ -10,8 +10,9 @@ import oploom_math as xp
 from oploom import dims
 
 from .._import._node import NotConstant
+from .._import._table import converts
 from .._ops import branch
-from ._common import Node, check_results, converts, region, resized, scalar
+from ._common import Node, check_results, region, resized, scalar
 
 _USUAL_SIZE = 1009  # any that is not special
 

@@ -12,7 +12,7 @@ from oploom.dims import Dim
 
 from .._import._node import BuiltInNode as Node
 from .._import._table import converts
-from .._import._tensors import as_dtype
+from .._reading._tensors import as_dtype
 
 __all__ = ["Node", "Optional", "as_dtype", "converts"]
 
@@ -96,14 +96,6 @@ def check_results(block: ol.BlockDesc) -> None:
     settled = {str(op.attrs["size"]) for op in block.ops if op.type in ("math.count_up", "math.true_positions")}
     if any(settled & block.spec(name).symbols for name in block.results):
         raise ol.OploomError("the size of a result of its graph depends on the data, which oploom cannot express there")
-
-
-def lowest(dtype: np.dtype[Any]) -> Any:
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
-
-
-def highest(dtype: np.dtype[Any]) -> Any:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
 
 
 def floats(x: ol.Var) -> ol.Var:

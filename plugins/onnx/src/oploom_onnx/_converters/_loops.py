@@ -11,10 +11,10 @@ from oploom import dims
 
 from .._import._node import NotConstant
 from .._import._scope import PastLimit
-from .._nesting import nesting
-from .._ops import differ, require
-from ._common import ENDLESS, Node, Optional, check_results, converts, scalar
-from ._sequences import Growing, Stacked, Tensors
+from .._import._table import converts
+from .._ops import differ, nesting, require
+from ._common import ENDLESS, Node, Optional, check_results, scalar
+from ._tensors._sequences import Growing, Stacked, Tensors
 
 _MOST_UNROLLED = 1024
 _MOST_KEPT = 1024  # steps whose state a gradient stores, where it would otherwise compute each again

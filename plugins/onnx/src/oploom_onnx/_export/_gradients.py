@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
 import oploom as ol
+from oploom.dtypes import is_float
+from oploom.internal import alone, every_op, expansion
 
-from .._nesting import every_op
 from .._notes import Gradient
 from ._graph import Graph
 from ._table import converter_for
@@ -23,7 +24,7 @@ def with_notes(
 ) -> list[str]:
     """The op's outputs, behind a node with a note where they need one."""
     given = list(zip(map(block.spec, op.input_vars), inputs, strict=True))
-    sources = tuple(name for spec, name in given if spec.dtype.kind == "f" and name not in graph.shared.constants)
+    sources = tuple(name for spec, name in given if is_float(spec) and name not in graph.shared.constants)
     if not sources:
         return outputs
     note: Gradient | None
@@ -43,37 +44,33 @@ def with_notes(
         note = None
     notes = (_STOP if block.vars[name].stop_gradient else note for name in op.output_vars)
     return [
-        graph.add_note(output, note) if note and block.spec(name).dtype.kind == "f" else output
+        graph.add_note(output, note) if note and is_float(block.spec(name)) else output
         for name, output, note in zip(op.output_vars, outputs, notes, strict=True)
     ]
 
 
 def _is_foreign(op: ol.OpDesc) -> bool:
-    return op.type.partition(".")[0] not in _EXACT_FAMILIES
+    return op.type.partition(".")[0] not in _EXACT_FAMILIES or op.type == "core.with_gradient"
 
 
 def _note(op: ol.OpDesc, block: ol.BlockDesc) -> Gradient | None:
     """For an op from a script or from another package. It needs none if its gradient is derived from its expansion."""
     refusal = Gradient(
         f"the gradient of {op.type} was not saved with this model, as ONNX has only its values. "
-        "Train the program that it was exported from, or keep that as a .oploom file with the op in a package."
+        "Train the program that it was exported from, or keep that as a .oploom file."
     )
-    alone, definition, formulas = ol.BlockDesc(), ol.op(op.type), dict[Hashable, int]()
-    slots = {slot: [alone.add_arg(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
-    alone.results = alone.append(op.replace(inputs=slots, outputs={})).output_vars
+    formulas = dict[Hashable, int]()
     try:
-        expansion = None
-        if definition.expansion is not None:
-            expansion = definition.expand({s: list(map(block.spec, held)) for s, held in op.inputs.items()}, op.attrs)
-        values, derived = (None, None) if expansion is None else _formulas(expansion.clone(), formulas)
-        own = _formulas(alone, formulas, values)[1]
+        body = expansion(block, op) if ol.op(op.type).expansion else None
+        values, derived = (None, None) if body is None else _formulas(body.clone(), formulas)
+        own = _formulas(alone(block, op), formulas, values)[1]
     except ol.OploomError:
         return refusal
     if not any(own):
         return _STOP
-    if own != derived or expansion is None:
+    if own != derived or body is None:
         return refusal
-    return refusal if converter_for(op.type) and _needs_notes(expansion) else None
+    return refusal if converter_for(op.type) and _needs_notes(body) else None
 
 
 def _needs_notes(block: ol.BlockDesc) -> bool:
@@ -89,7 +86,7 @@ def _formulas(
     """
 
     def floats(names: Iterable[str]) -> list[str]:
-        return [name for name in names if block.spec(name).dtype.kind == "f"]
+        return [name for name in names if is_float(block.spec(name))]
 
     def number(*key: Hashable) -> int:
         return table.setdefault(key, len(table) + 1)

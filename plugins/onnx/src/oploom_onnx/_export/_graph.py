@@ -13,6 +13,7 @@ import onnx
 from onnx import helper
 
 import oploom as ol
+from oploom.dtypes import DType, kind_of
 
 from .._notes import Gradient
 
@@ -84,6 +85,14 @@ class Graph:
 
     def add(self, op_type: str, *inputs: str, **attrs: Any) -> str:
         return self.add_many(op_type, inputs, 1, attrs)[0]
+
+    def cast(self, value: str, source: DType, target: DType, attrs: Mapping[str, Any]) -> str:
+        """A round trip is left out. ONNX Runtime would remove it, and break a subgraph that reads its result."""
+        if (original := self.seen.get(("uncast", value, target))) is None:
+            original = self.add_many("Cast", [value], 1, attrs)
+            if np.can_cast(source, target) and (source.itemsize < target.itemsize or kind_of(source) == "b"):
+                self.seen["uncast", original[0], source] = [value]
+        return original[0]
 
     def add_fault(self, op_type: str, inputs: Sequence[str], count: int, fault: str) -> list[str]:
         outputs = [self.fresh_name("fault") for _ in range(count)]

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 import oploom as ol
+from oploom.dtypes import is_float
 from oploom.inputs import MODE
 
 from .._notes import note_state
@@ -94,7 +95,7 @@ def _step(graph: Graph) -> str:
 def _verdicts(program: ol.ProgramDesc, stored: Mapping[str, ol.Array]) -> dict[str, tuple[bool, str]]:
     """What is trained is known here, so an importer need not judge it."""
     verdicts = {}
-    for name in (name for name, value in stored.items() if value.dtype.kind == "f"):
+    for name in (name for name, value in stored.items() if is_float(value)):
         var = program.block.vars[name] if name in program.state else None
         if var is None or var.stop_gradient:
             verdicts[name] = False, (var and var.reason) or "it was fixed in the program that was exported"

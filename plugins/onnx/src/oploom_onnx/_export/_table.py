@@ -1,45 +1,18 @@
 """Which converter an op has: this plugin's own, or one that another plugin registers."""
 
 import functools
+import importlib
+import pkgutil
+from collections import ChainMap
 
 import oploom as ol
 
 from .._hooks import registrations
-from . import (
-    _activations,
-    _arithmetic,
-    _bits,
-    _checks,
-    _elementary,
-    _images,
-    _indexing,
-    _layers,
-    _linalg,
-    _order,
-    _recurrent,
-    _sums,
-    _views,
-)
+from . import _converters
 from ._use import Converter
 
-_MODULES = (
-    _activations,
-    _arithmetic,
-    _bits,
-    _checks,
-    _elementary,
-    _images,
-    _indexing,
-    _layers,
-    _linalg,
-    _order,
-    _recurrent,
-    _sums,
-    _views,
-)
-_OWN: dict[str, Converter] = {
-    op_type: converter for module in _MODULES for op_type, converter in module.CONVERTERS.items()
-}
+_MODULES = [f"{_converters.__name__}.{module.name}" for module in pkgutil.iter_modules(_converters.__path__)]
+_OWN: dict[str, Converter] = dict(ChainMap(*(getattr(importlib.import_module(m), "CONVERTERS", {}) for m in _MODULES)))
 
 
 @functools.cache

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
+from oploom.internal import expansion, replay
+from oploom_math.folding import folded
 
 from . import _control, _sizes
 from ._gradients import with_notes
@@ -19,19 +21,22 @@ _LARGEST_FOLDED = 256
 
 def convert(graph: Graph, block: ol.BlockDesc, args: Sequence[str], *, outermost: bool = False) -> list[str]:
     """Add a block, applied to the values named `args`. Returns the names of its results."""
-    names = dict(zip(block.args, args, strict=True))
-    for name in block.args:
-        graph.learn_sizes(names[name], block.spec(name))
-    for op in block.ops:
+
+    def visit(op: ol.OpDesc, slots: dict[str, list[str]]) -> list[str]:
         if outermost:
             graph.shared.source = op.type
-        inputs = [names[name] for name in op.input_vars]
+        inputs = [name for names in slots.values() for name in names]
         outputs = _converted(graph, op, block, inputs)
-        outputs = outputs if op.type in (NODE, SIZES) else with_notes(graph, op, block, inputs, outputs)
-        for name, output in zip(op.output_vars, outputs, strict=True):
-            names[name] = output
-            graph.learn_sizes(output, block.spec(name))
-    return [names[name] for name in block.results]
+        return learnt(
+            op.output_vars, outputs if op.type in (NODE, SIZES) else with_notes(graph, op, block, inputs, outputs)
+        )
+
+    def learnt(names: Sequence[str], values: Sequence[str]) -> list[str]:
+        for name, value in zip(names, values, strict=True):
+            graph.learn_sizes(value, block.spec(name))
+        return list(values)
+
+    return list(map(replay(block, learnt(block.args, args), visit).__getitem__, block.results))
 
 
 def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[str]:
@@ -41,6 +46,8 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
     if op.type == NODE:
         remaining = iter(inputs)
         inputs = [next(remaining) if given else "" for given in op.attrs["given"]]
+        if op.attrs["op_type"] == "Cast" and not op.attrs["domain"]:
+            return [graph.cast(inputs[0], block.spec(op.input_vars[0]).dtype, specs[0].dtype, op.attrs["attrs"])]
         return graph.add_many(op.attrs["op_type"], inputs, len(specs), op.attrs["attrs"], op.attrs["domain"])
     if op.type == SIZES:
         return [_sizes.vector(graph, op.attrs["sizes"])]
@@ -52,8 +59,11 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
         return _control.RULES[op.type](graph, op, inputs, specs, convert)
     if all(map(_is_empty, specs)):
         return [_empty(graph, spec) for spec in specs]
-    if (values := _folded(graph, op, block, inputs)) is not None:
-        return list(map(graph.constant, values))
+    if all(name in graph.shared.constants for name in inputs):
+        known = [graph.shared.constants[name] for name in inputs]
+        largest = max([_LARGEST_FOLDED, *(value.size for value in known)])  # The file must not grow.
+        if (values := folded(block, op, known, largest)) is not None:
+            return list(map(graph.constant, values))
     if op.type == "math.reshape":
         return [_sizes.reshaped(graph, inputs[0], specs[0].shape)]
     definition, converter = ol.op(op.type), converter_for(op.type)
@@ -62,11 +72,11 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
     fault = "has no ONNX converter" if converter is None else "is used in a way that its ONNX converter does not cover"
     if definition.expansion is not None:
         try:
-            expansion = definition.expand({s: list(map(block.spec, held)) for s, held in op.inputs.items()}, op.attrs)
+            body = expansion(block, op)
         except (ol.OploomError, ValueError) as error:
             fault = f"cannot be expanded for {block.describe(op)}: {error}"
         else:
-            return convert(graph.with_own_sizes(), expansion, inputs)
+            return convert(graph.with_own_sizes(), body, inputs)
     return graph.add_fault(op.type, inputs, len(specs), fault)
 
 
@@ -78,24 +88,6 @@ def _empty(graph: Graph, spec: ol.Spec) -> str:
     if not spec.symbols:
         return graph.constant(np.zeros(tuple(map(int, spec.shape)), spec.dtype))
     return _sizes.reshaped(graph, graph.constant(np.zeros(0, spec.dtype)), spec.shape)
-
-
-def _folded(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[ol.Array] | None:
-    """The outputs of an op on constants, unless they would make the file larger."""
-    if not all(name in graph.shared.constants for name in inputs) or not ol.op(op.type).pure:
-        return None
-    values, single = [graph.shared.constants[name] for name in inputs], ol.BlockDesc()
-    limit = max([_LARGEST_FOLDED, *(value.size for value in values)])
-    if any(spec.symbols or ol.dims.size(spec.shape) > limit for spec in map(block.spec, op.output_vars)):
-        return None
-    args = {slot: [single.add_arg(block.spec(name)) for name in held] for slot, held in op.inputs.items()}
-    single.results = single.append(op.replace(inputs=args, outputs={})).output_vars
-    if single.symbols() or any(single.spec(name).symbols for name in single.args):
-        return None
-    try:
-        return ol.get_device("numpy").interpret(single)(values)
-    except ol.OploomError:
-        return None  # The op may be in a branch that is never taken.
 
 
 def _traced(

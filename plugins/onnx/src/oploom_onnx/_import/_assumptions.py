@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import oploom as ol
 from oploom.dims import Dim
+from oploom.dtypes import is_float
 
 from .._ops import require
-from ._graph import SHAPE_ONLY, Step
+from .._reading._graph import SHAPE_ONLY, Step
 
 _UNARY = (
     "Abs Cast Ceil Celu Clip Cos Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu "
@@ -64,7 +65,7 @@ class Assumptions:
         behind = due.union(*(self._behind.get(name, ()) for name in step.reads))
         for slot, (name, x) in enumerate(zip(step.inputs, inputs, strict=True)):
             # What is computed from a shape or from a list of sizes may not read the variable that has the check.
-            if (step.op_type, slot) in SHAPE_ONLY or not (isinstance(x, ol.Var) and x.dtype.kind == "f" and x.ndim > 1):
+            if (step.op_type, slot) in SHAPE_ONLY or not (isinstance(x, ol.Var) and is_float(x) and x.ndim > 1):
                 due |= self._behind.get(name, frozenset())
         for name in filter(None, step.outputs):
             self._spare.pop(name, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,15 +12,13 @@ from onnx import AttributeProto
 import oploom as ol
 import oploom_math as xp
 from oploom.dims import Dim, Symbol
+from oploom_math.folding import Runtime
 
-from ._arithmetic import Runtime
+from .._reading._graph import Step
+from .._reading._tensors import as_array
 from ._assumptions import Assumption
-from ._graph import Step
+from ._scope import Scope
 from ._table import schema
-from ._tensors import as_array
-
-if TYPE_CHECKING:
-    from ._scope import Scope
 
 
 class NotConstant(ol.OploomError):

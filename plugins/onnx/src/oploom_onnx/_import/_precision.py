@@ -7,8 +7,9 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
+from oploom.dtypes import is_narrow
 
-from ._graph import Step
+from .._reading._graph import Step
 
 WIDE = "@float32"
 """After a float16 value's name, it names the variable that later ops read."""
@@ -29,15 +30,15 @@ class Precision:
         source = inputs[0] if step.op_type == "Cast" and inputs else None
         if step.inputs and step.inputs[0] in self._unrounded and step.op_type == "Identity":
             source = self._unrounded[step.inputs[0]]
-        if isinstance(source, ol.Var) and source.dtype != np.float16:  # Only another cast sees a cast's rounding.
+        if isinstance(source, ol.Var) and not is_narrow(source):  # Only another cast sees a cast's rounding.
             self._unrounded.update(dict.fromkeys(step.outputs, source))
         return list(inputs)
 
     def widened(self, name: str, value: Any) -> Any:
-        if not isinstance(value, ol.Var) or value.dtype != np.float16:
+        if not isinstance(value, ol.Var) or not is_narrow(value):
             return value
         self.is_needed = True
         return value if self.halves is None else xp.astype(self._unrounded.get(name, value), np.float32)
 
     def is_widened(self, name: str, value: ol.Var) -> bool:
-        return name in (self.halves or ()) and value.dtype != np.float16
+        return name in (self.halves or ()) and not is_narrow(value)

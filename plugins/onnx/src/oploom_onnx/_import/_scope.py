@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import oploom as ol
 import oploom_math as xp
+from oploom_math.folding import Folder
 
+from .._reading._flattening import Flattener
+from .._reading._graph import Graph, Step
+from .._reading._tensors import as_array
 from ._assumptions import Assumptions
 from ._definitions import definition
-from ._flattening import Flattener
-from ._folding import Folder
-from ._graph import Graph, Step
 from ._guesses import Guesses
-from ._node import BuiltInNode
 from ._precision import WIDE, Precision
 from ._table import find_converter
-from ._tensors import as_array
 from ._validity import check_attribute_types, schema_mismatch
 
 _MOST_COPIES = 4096
@@ -38,6 +37,8 @@ class Import:
     main: ol.BlockDesc
     guesses: Guesses
     precision: Precision
+    node: Callable[[Step, Scope], object]
+    """Makes what a converter is given."""
     assumptions: Assumptions = field(default_factory=Assumptions)
     folder: Folder = field(default_factory=Folder)
     copies: Counter[Graph] = field(default_factory=Counter)
@@ -119,7 +120,7 @@ class Scope:
     def _results(self, step: Step, inputs: list[Any]) -> list[Any]:
         if (converter := find_converter(step)) is None:
             return self.run(self.shared.flat.call(definition(step, inputs), step))
-        results = converter(BuiltInNode(step, self), *inputs)
+        results = converter(self.shared.node(step, self), *inputs)
         return list(results) if isinstance(results, list | tuple) else [results]
 
     def _named(self, var: ol.Var, name: str, is_new: bool = True) -> ol.Var:

@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 import oploom as ol
 
 from .._hooks import registrations
-from ._graph import Graph, Step, plain_domain
+from .._reading._graph import Graph, Step, plain_domain
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 

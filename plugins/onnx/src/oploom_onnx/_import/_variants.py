@@ -9,8 +9,8 @@ from typing import NamedTuple
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
+from oploom.internal import every_op
 
-from .._nesting import every_op
 from .._ops import branch, differ, require
 from ._assumptions import Assumption
 from ._guesses import Guesses

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 import oploom as ol
+from oploom.dtypes import is_float
 from oploom_nn.importing import is_named_as_weight
 
-from ._graph import SHAPE_ONLY, Graph, Step
+from .._reading._graph import SHAPE_ONLY, Graph, Step
 from ._table import schema
 
 
@@ -68,7 +69,7 @@ def find_state(graph: Graph, arrays: Mapping[str, ol.Array], declared: Collectio
         else:
             is_operand = Use.WEIGHT <= uses[name] <= Use.TABLE
         is_large = array.size > _LARGEST_INLINE and not _may_be_sizes(array, uses[name])
-        if is_large or (array.dtype.kind == "f" and array.size and is_operand):
+        if is_large or (is_float(array) and array.size and is_operand):
             state[name] = _REASONS.get(uses[name])
     return state
 

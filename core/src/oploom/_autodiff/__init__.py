@@ -1,0 +1,1 @@
+"""Adding the ops that compute gradients."""

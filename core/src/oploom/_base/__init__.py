@@ -1,0 +1,1 @@
+"""Errors, limits, atomic files and locks: what everything else stands on."""

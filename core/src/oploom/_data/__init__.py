@@ -1,0 +1,1 @@
+"""Data files, and matching their arrays to a model's inputs."""

@@ -1,0 +1,125 @@
+"""Reading data files. Those that allow it are mapped into memory, so they may be larger than it is."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from .._base._errors import OploomError
+from .._types._dtypes import ROWS
+from .._types._spec import Array
+from ._mapped import mapped
+from ._rows import Rows
+
+_SAFETENSORS_DTYPES = {row.safetensors: dtype.newbyteorder("<") for dtype, row in ROWS.items()}
+_NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError)
+
+
+def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """The arrays in a `.npz` or `.safetensors` file, or in a folder of `.npy` files, by name. One `.npy` is `arr_0`.
+
+    All but those of a `.npz`, and bfloat16, are read-only maps of their files, which take memory only as they are
+    read. One that cannot be read as numbers has the dtype `object`, and `cast_data` says why if a model needs it.
+    """
+    path = Path(path)
+    if path.is_dir():
+        return _read_folder(path)
+    if not path.exists():
+        raise OploomError(f"cannot open {path}: there is no such file or folder")
+    match path.suffix.lower():
+        case ".npz":
+            return _read_npz(path)
+        case ".safetensors":
+            return _read_safetensors(path)
+        case ".npy":
+            return {"arr_0": _read_npy(path)}
+    raise OploomError(
+        f"cannot read {path}: data is .npz or .safetensors, or a folder of .npy files, "
+        "with arrays named as the model's inputs; or one .npy file, for one input"
+    )
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    """An archive that a file manager made has other files too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+
+            def read(member: str) -> Array:
+                with archive.open(member) as file:
+                    return _unless_objects(lambda: np.lib.format.read_array(file))
+
+            members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            return {name: read(member) for name, member in _by_name(members, path).items()}
+    except (*_NPY_FAULTS, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise OploomError(f"cannot read {path} as an archive of numeric arrays: {error}") from None
+
+
+def _read_folder(folder: Path) -> dict[str, Array]:
+    files = _by_name(sorted(file.name for file in folder.glob("[!.]*")), folder)
+    if not files:
+        raise OploomError(f"the folder {folder} has no .npy files. Save each array as NAME.npy, named as its input.")
+    return {name: _read_npy(folder / file) for name, file in files.items()}
+
+
+def _by_name(files: Iterable[str], place: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for file in files:
+        if file.lower().endswith(".npy") and found.setdefault(file[:-4], file) != file:
+            raise OploomError(f"{place} has both {found[file[:-4]]!r} and {file!r}; remove one")
+    return found
+
+
+def _read_npy(file: Path) -> Array:
+    try:
+        return mapped(file, lambda: _unless_objects(lambda: np.lib.format.open_memmap(file, "r")))
+    except _NPY_FAULTS as error:
+        raise OploomError(f"cannot read {file}: it is truncated, damaged or not a .npy file ({error})") from None
+
+
+def _unless_objects(read: Callable[[], Array]) -> Array:
+    try:
+        return read()
+    except ValueError as error:
+        if "allow_pickle" not in str(error) and "Python objects" not in str(error):
+            raise
+    return _unread(
+        "it holds Python objects, such as a dict or rows of different lengths, and those are never unpickled. "
+        "Save each as a rectangular array of numbers, as in np.savez(path, **arrays)."
+    )
+
+
+def _unread(reason: str) -> Array:
+    """The stand-in that `cast_data` refuses, if a model needs that array."""
+    return np.array(OploomError(reason))
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    import safetensors
+
+    try:
+        # The library checks the header against the file, but gives copies of the arrays, and not their places.
+        with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
+            contents = mapped(path, lambda: np.memmap(path, np.uint8, "r"))
+            size = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(size))
+        header.pop("__metadata__", None)
+        return {name: _tensor(contents, 8 + size, entry) for name, entry in sorted(header.items())}
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        raise OploomError(f"cannot read {path}: it is truncated, damaged or not a safetensors file ({error})") from None
+
+
+def _tensor(contents: Array, start: int, entry: dict[str, Any]) -> Array:
+    kind, shape = entry["dtype"], entry["shape"]
+    if (dtype := _SAFETENSORS_DTYPES.get("U16" if kind == "BF16" else kind)) is None:
+        return _unread(f"it is {kind}, which is not supported; save it as F32")
+    first, end = (start + offset for offset in entry["data_offsets"])
+    array = contents[first:end].view(dtype)
+    if kind == "BF16":  # the upper half of a float32
+        array = np.left_shift(Rows(array).whole(), 16, dtype=np.uint32).view(np.float32)
+    return array.reshape(shape)

@@ -1,0 +1,1 @@
+"""The one form of program: op definitions, descs, blocks, their text, and the rewriter."""

@@ -1,0 +1,159 @@
+"""The few ops that tracing and backward construction need. All arithmetic besides `accumulate` is in plugins."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dims
+from .._autodiff._grad_makers import EmptyGradOpMaker
+from .._base._errors import OploomError
+from .._ir._block_desc import BlockDesc
+from .._ir._schema import ShapeOnly
+from .._plugins._hooks import hookimpl
+from .._runtime._operator import NOP
+from .._tracing._trace import inline
+from .._tracing._var import Var
+from .._types._spec import Array, Spec
+from ._define import composite, kernel, structural
+
+
+def _same(x: Spec) -> Spec:
+    return x
+
+
+def _one_matrix(rng: "np.random.Generator") -> list[tuple[Any, ...]]:
+    return [(rng.normal(size=(2, 3)),)]
+
+
+@structural(NOP, outputs=(), grad=EmptyGradOpMaker)
+def nop(*xs: Spec) -> None:
+    """Do nothing."""
+
+
+@kernel(
+    lambda *, value: Spec.of(value),
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [({"value": rng.normal(size=3)},)],
+    reference=lambda *, value: value,
+)
+def constant(*, value: np.ndarray) -> Array:
+    """An array that is part of the program."""
+    return value
+
+
+def _int64_scalar(*, value: dims.Dim) -> Spec:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError("the size does not fit int64")
+    return Spec((), "int64")
+
+
+@kernel(
+    _int64_scalar,
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [({"value": 7},)],
+    reference=lambda *, value: value,
+)
+def dim_value(*, value: dims.Dim) -> Array:
+    """The size of a dimension, as an int64 scalar."""
+    return np.array(value, np.int64)
+
+
+@kernel(_same, grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+def identity(x: Array) -> Array:
+    """`x`, under another name."""
+    return x
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=lambda rng: [(rng.integers(9, size=3),)], reference=np.copy)
+def stop_gradient(x: Array) -> Array:
+    """`x`, treated as a constant when gradients are taken."""
+    return x
+
+
+def _refuse(reason: str) -> None:
+    raise OploomError(reason)
+
+
+@kernel(
+    lambda x, *, reason: x,
+    grad=_refuse,
+    samples=lambda rng: [(rng.integers(9, size=3), {"reason": ""})],
+    reference=lambda x, reason: x,
+)
+def no_gradient(x: Array, *, reason: str) -> Array:
+    """`x`. Differentiating through it is an error, for the given reason."""
+    return x
+
+
+@composite(
+    grad=_refuse,
+    samples=lambda rng: [(rng.integers(9, size=3), [rng.integers(9, size=2)], {"reason": ""})],
+    reference=lambda x, sources, reason: x,
+)
+def unknown_gradient(x: Var, sources: Sequence[Var], *, reason: str) -> Var:
+    """`x`. Differentiating it is an error, for the given reason, even if only the `sources` need a gradient."""
+    return x
+
+
+def _given_gradient(
+    sources: Sequence[Var], outs: Sequence[Var], outs_grad: Sequence[Var], gradient: BlockDesc, wrt: tuple[int, ...]
+) -> tuple[None, list[Var | None]]:
+    found = dict(zip(wrt, inline(gradient, [*outs, *outs_grad, *sources]), strict=True))
+    return None, [found.get(position) for position in range(len(sources))]
+
+
+@composite(
+    outputs=["*outs"],
+    grad=_given_gradient,
+    samples=lambda rng: [([rng.integers(9, size=3)], [], {"gradient": BlockDesc(), "wrt": ()})],
+    reference=lambda values, sources, **_: values,
+)
+def with_gradient(
+    values: Sequence[Var], sources: Sequence[Var], *, gradient: BlockDesc, wrt: tuple[int, ...]
+) -> list[Var]:
+    """The `values`. `gradient(*outs, *their gradients, *sources)` gives those of the sources at the places in `wrt`."""
+    return list(values)
+
+
+@kernel(
+    lambda x, *, dtype: Spec(x.shape, dtype),
+    grad=EmptyGradOpMaker,
+    samples=lambda rng: [(np.array(-7), {"dtype": "int8"})],
+    reference=lambda x, dtype: np.array(x.tolist(), dtype),
+)
+def narrow(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    """A traced Python integer in another integer dtype. As in NumPy, it is an error if it does not fit."""
+    if (x.astype(dtype) != x).any():
+        raise ValueError(f"the Python integer {x} is out of bounds for {dtype}; cast the array to a wider dtype first")
+    return x.astype(dtype)
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=np.zeros_like)
+def zeros_like(x: ShapeOnly[Array]) -> Array:
+    """Zeros with the shape and dtype of `x`."""
+    return np.zeros(x.shape, x.dtype)
+
+
+@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x**0)
+def ones_like(x: ShapeOnly[Array]) -> Array:
+    """Ones with the shape and dtype of `x`."""
+    return np.ones(x.shape, x.dtype)
+
+
+@kernel(
+    lambda *xs: functools.reduce(Spec.unify, xs),
+    grad=lambda xs, out_grad: [[out_grad] * len(xs)],
+    samples=lambda rng: [tuple(rng.normal(size=(3, 2, 3)))],
+    reference=lambda *xs: np.sum(xs, axis=0),
+)
+def accumulate(*xs: Array) -> Array:
+    """The sum of arrays of one shape and dtype, such as the contributions to a gradient."""
+    return functools.reduce(np.add, xs)
+
+
+@hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(nop, constant, dim_value, identity, stop_gradient, no_gradient, unknown_gradient)
+    register(with_gradient, narrow, zeros_like, ones_like, accumulate)

@@ -1,0 +1,1 @@
+"""Running blocks and programs: operators, devices, plans and the executor."""

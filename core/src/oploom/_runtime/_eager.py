@@ -1,0 +1,33 @@
+"""Running one op on arrays, at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._base._errors import OploomError, located, user_line
+from .._base._isolation import isolated
+from .._ir._block_desc import BlockDesc
+from .._ir._definition import OpDef
+from .._tracing._trace import Trace
+from .._tracing._var import Var, is_weak
+from .._types._spec import Spec, as_array
+from ._device import NUMPY, make_plan
+
+
+@isolated
+def run_eagerly(op: OpDef, inputs: Mapping[str, Sequence[Any]], attrs: Mapping[str, Any]) -> dict[str, list[Any]]:
+    block, arrays = BlockDesc(), []
+
+    def feed(value: Any) -> Any:
+        if is_weak(value) or isinstance(value, Var):
+            return value
+        try:
+            arrays.append(as_array(value))
+        except OploomError as error:
+            raise located(error, op.type, user_line()) from None
+        return Var(block, block.add_arg(Spec.of(arrays[-1])))
+
+    with Trace(block) as trace:
+        outputs = trace.add(op, {slot: list(map(feed, values)) for slot, values in inputs.items()}, attrs)
+    block.results = [var.name for held in outputs.values() for var in held]
+    results = iter(make_plan(NUMPY, block)(arrays))
+    return {slot: [next(results) for _ in held] for slot, held in outputs.items()}

@@ -1,0 +1,155 @@
+"""Running programs: feeds in, fetches out, and state kept in a scope."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._base._errors import OploomError
+from .._ir._block_desc import BlockDesc
+from .._ir._descs import OpDesc
+from .._plugins import _selection
+from .._scopes._scope import Scope
+from .._tracing._program_desc import ProgramDesc
+from .._tracing._randomness import SEED
+from .._tracing._seed import as_seed, reseeded
+from .._tracing._var import Var
+from .._types._spec import Array, Spec, as_array
+from .._watching._watch import Watch
+from ._device import Device, get_device, make_plan
+from ._feeds import bind_sizes, checked_feed
+from ._plan_cache import PlanCache
+from ._staging import Plan
+from ._state import run_with_state
+
+
+class _Step(NamedTuple):
+    plan: Plan
+    inputs: list[str]
+    state: list[str]
+    updated: dict[str, str]
+
+
+class _Plans:
+    """Those of one program, for as long as its ops, and what its local ops close over, stay as they are."""
+
+    def __init__(self, block: BlockDesc) -> None:
+        self.steps: PlanCache[_Step] = PlanCache("a program")
+        self._block, self.watch = block, Watch(block)
+
+    def fit(self, block: BlockDesc) -> bool:
+        return block is self._block and not self.watch.revision()
+
+
+class Executor:
+    """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
+
+    State lives in `scope` unless a run is given another. It starts as the program's initial value. Programs draw
+    from their own `random.seed`, differently in each worker process; with `seed`, from that, alike in every process.
+    """
+
+    def __init__(self, device: str | Device | None = None, *, seed: int | None = None) -> None:
+        self.device = get_device(device)
+        self._seed = None if seed is None else as_seed(seed)
+        self.scope = Scope()
+        self._plans: weakref.WeakKeyDictionary[ProgramDesc, _Plans] = weakref.WeakKeyDictionary()
+
+    def run(
+        self,
+        program: ProgramDesc,
+        feed: Mapping[str, Any] | None = None,
+        fetch: Sequence[str | Var] | str | Var | None = None,
+        *,
+        scope: Scope | None = None,
+        updates: bool = True,
+    ) -> dict[str, Array]:
+        """Compute the outputs, or the outputs and variables in `fetch`, and return them by name.
+
+        The program's updates are then applied, unless `updates` is false. If the run fails, none is. The results
+        are NumPy arrays, unless a fed array is already in the device's own memory; then they stay there.
+        """
+        if not isinstance(program, ProgramDesc):
+            raise OploomError(f"run takes a ProgramDesc, from `trace` or `load`; got {type(program).__name__}")
+        if not isinstance(feed, Mapping | None):
+            raise OploomError(f"feed must be a dict of arrays by input name, got {type(feed).__name__}")
+        scope = self.scope if scope is None else scope
+        if not isinstance(scope, Scope):
+            raise OploomError(f"scope must be a Scope, as in Scope(values); got {type(scope).__name__}")
+        arrays = checked_feed(program.inputs, feed or {}, self.device)
+        fetched = _fetched(program, fetch)
+        key = (
+            tuple((name, array.shape, _is_switch(array) and bool(array)) for name, array in arrays.items()),
+            tuple(fetched.values()),
+            tuple(program.updates.items()) if updates else (),
+            _selection.current(),
+        )
+        if (plans := self._plans.get(program)) is None:
+            plans = self._plans.setdefault(program, _Plans(program.block))
+        if not plans.fit(program.block):
+            plans = self._plans[program] = _Plans(program.block)
+
+        def prepare() -> _Step:
+            with plans.watch.reading():
+                return self._prepare(program, arrays, list(fetched.values()), updates)
+
+        step = plans.steps.get(key, prepare)
+        if scope._unchecked or scope.parent is not None:
+            scope._check_spelling(program.state)
+        program._note_run(scope)
+        args, device = [arrays[name] for name in step.inputs], self.device
+        results = run_with_state(scope, step.plan, args, step.state, program.state, device, step.updated)
+        if not device.on_host:
+            results = device._returned(results[: len(fetched)], arrays.values())
+        return dict(zip(fetched, results, strict=False))
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.device,), {"scope": self.scope, "_seed": self._seed}
+
+    def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], updating: bool) -> _Step:
+        updates = dict(program.updates) if updating else {}
+        block = program.block.prune([*fetch, *updates.values()])
+        for part in block._with_inner_blocks():
+            part._check_gradients_are_current()
+        block = block.clone() if block._nesting else block  # Much is cached by the identity of an inner block.
+        used = block.reads().union(updates)
+        sizes = bind_sizes(program.inputs, arrays)
+        unsized = block.symbols() - sizes.keys()
+        missing = [name for name in program.inputs if name in used and name not in arrays]
+        missing = missing or [name for name, spec in program.inputs.items() if unsized & spec.symbols][:1]
+        if missing:
+            wanted = ", ".join(f"{name!r} ({program.inputs[name]})" for name in missing)
+            raise OploomError(f"the feed lacks the input {wanted}; it has: {', '.join(arrays) or 'nothing'}")
+        switches = {name: as_array(value) for name, value in arrays.items() if name in used and _is_switch(value)}
+        block.ops[:0] = [
+            OpDesc("core.constant", {}, {"out": name}, {"value": value}) for name, value in switches.items()
+        ]
+        inputs = [name for name in arrays if name in used and name not in switches]
+        state = [name for name in program.state if name in used]
+        block.args = [*inputs, *state]
+        position = {name: index for index, name in enumerate(block.args)}
+        for name, new in updates.items():
+            program._check_update(name, block.spec(new))
+        donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
+        plan = make_plan(self.device, block.specialize(sizes), donate)
+        if SEED in state and SEED not in updates and block.spec(SEED) == Spec((), "uint64"):
+            plan = reseeded(plan, position[SEED], self._seed, self.device.place)
+        return _Step(plan, inputs, state, updates)
+
+
+def _is_switch(array: Array) -> bool:
+    """A boolean scalar, such as training or evaluation mode, is folded into the plan."""
+    return array.ndim == 0 and array.dtype == bool
+
+
+def _fetched(program: ProgramDesc, fetch: Sequence[str | Var] | str | Var | None) -> Mapping[str, str]:
+    """The variable behind each name in the result."""
+    if fetch is None:
+        return program.outputs
+    fetched = {}
+    for item in [fetch] if isinstance(fetch, str | Var) else fetch:
+        if isinstance(item, Var) and item.block is not program.block:
+            raise OploomError(f"{item!r} belongs to another program; fetch it by name")
+        var = item if isinstance(item, Var) else program.var(item)
+        fetched[item if isinstance(item, str) else item.name] = var.name
+    return fetched

@@ -1,0 +1,120 @@
+"""Running a block op by op."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._base._errors import OploomError, located
+from .._ir._block import value_inputs
+from .._ir._block_desc import BlockDesc
+from .._ir._descs import OpDesc
+from .._scopes._scope import Scope
+from .._tracing._trace import suspended
+from .._types._spec import Array, Spec
+from ._memory import value_bytes
+from ._operator import CompositeOperator, OperatorBase
+from ._profile import Profile
+
+# A composite may make a NaN on purpose and then mask it, so only its outputs are checked.
+_inside_composite = ContextVar("oploom_inside_composite", default=False)
+
+
+class _Device(Protocol):
+    def operator(self, op: OpDesc, block: BlockDesc) -> OperatorBase: ...
+    def place(self, array: Any, *, copy: bool = False) -> Array: ...
+    def check_memory(self, nbytes: int, what: BlockDesc | str) -> None: ...
+
+
+class _Step(NamedTuple):
+    operator: OperatorBase
+    outputs: dict[str, Spec]
+    dead_after: set[str]
+    description: str
+    origin: str
+
+
+class Interpreter:
+    """A plan that holds no reference to its block, so that `Device.run` can drop the two together."""
+
+    def __init__(self, block: BlockDesc, device: _Device, *, check_nan: bool = False) -> None:
+        self._check_nan = check_nan
+        self._device, self._args, self._results = device, list(block.args), list(block.results)
+        self._stand_ins = Scope()
+        self._steps: list[_Step] = []
+        live = set(block.results)
+        for op in reversed(block.ops):
+            if live.isdisjoint(op.output_vars):
+                continue
+            read = value_inputs(op)
+            for name in set(op.input_vars).difference(read):
+                spec = block.spec(name)  # a shape-only input falls through to this once the real value is freed
+                self._stand_ins[name] = np.broadcast_to(np.zeros((), spec.dtype), tuple(map(int, spec.shape)))
+            try:
+                operator = device.operator(op, block)
+            except OploomError as error:
+                raise located(error, block.describe(op), op.origin) from None
+            outputs = {name: block.spec(name) for name in op.output_vars}
+            self._steps.append(_Step(operator, outputs, {*read, *outputs} - live, block.describe(op), op.origin))
+            live.update(read)
+        self._steps.reverse()
+        # Some values are views, so only the largest is counted, or all the results if they come to more.
+        largest = max(map(value_bytes, {spec for step in self._steps for spec in step.outputs.values()}), default=0)
+        device.check_memory(max(largest, sum(value_bytes(block.spec(name)) for name in block.results)), block)
+
+    def __call__(self, args: Sequence[Array]) -> list[Array]:
+        scope = Scope(dict(zip(self._args, args, strict=True)), parent=self._stand_ins)
+        with suspended(), np.errstate(all="ignore"):
+            for step in self._steps:
+                try:
+                    self._run(step, scope)
+                except Exception as error:
+                    raise located(error, step.description, step.origin)  # noqa: B904 - `located` keeps the cause
+                for name in step.dead_after:
+                    del scope[name]
+        taken = {id(arg) for arg in args}
+        results = map(scope._held, self._results)
+        return [_unshared(a, taken) if type(a) is np.ndarray else self._device.place(a, copy=True) for a in results]
+
+    def _run(self, step: _Step, scope: Scope) -> None:
+        profile, start, inside = Profile.active(), time.perf_counter(), _inside_composite.get()
+        token = _inside_composite.set(inside or isinstance(step.operator, CompositeOperator))
+        try:
+            with Profile() if profile else contextlib.nullcontext():  # What runs inside this op counts as this op.
+                step.operator.run(scope, self._device)
+        finally:
+            _inside_composite.reset(token)
+        if profile:
+            profile.record(step.operator, step.description, [step.origin], time.perf_counter() - start)
+        _check_outputs(step, scope)
+        if self._check_nan and not inside:
+            _check_nan(step, scope)
+
+
+def _check_nan(step: _Step, scope: Scope) -> None:
+    read = [name for names in step.operator.inputs.values() for name in names]
+    if read and any(np.isnan(scope[n]).any() for n in step.outputs) and not any(np.isnan(scope[n]).any() for n in read):
+        raise OploomError("OPLOOM_CHECK_NAN: this op made a NaN from inputs that had none")
+
+
+def _check_outputs(step: _Step, scope: Scope) -> None:
+    for name, spec in step.outputs.items():
+        value = scope._values.get(name)
+        if value is None:
+            raise OploomError(f"the operator did not store its output {name!r}")
+        sizes_fit = all(a == b for a, b in zip(value.shape, spec.shape, strict=False) if isinstance(b, int))
+        if not sizes_fit or (value.ndim, value.dtype) != (spec.ndim, spec.dtype):
+            raise OploomError(f"the op computed {Spec.of(value)}, but its shape rule gives {spec}; mend one of them")
+
+
+def _unshared(array: Array, taken: set[int]) -> Array:
+    """The caller may write to a result, so it must not be an argument, a constant, a view or another result."""
+    if id(array) in taken or not (array.flags.owndata and array.flags.writeable and array.flags.c_contiguous):
+        array = array.copy()
+    taken.add(id(array))
+    return array

@@ -1,0 +1,94 @@
+"""A block in which a shape depends on the data is split at each op that settles such a size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from .._base._errors import OploomError
+from .._ir._block import needed_ops
+from .._ir._block_desc import BlockDesc
+from .._ir._descs import OpDesc
+from .._types._spec import Array
+from ._plan_cache import PlanCache
+
+Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+_Planner: TypeAlias = Callable[[BlockDesc], Plan]
+_Axes: TypeAlias = Mapping[str, tuple[str, int]]
+
+
+def staged_plan(block: BlockDesc, compiled: _Planner, interpreted: _Planner) -> Plan | None:
+    """None if every size is known."""
+    if not (settling := _settling_ops(block)):
+        return None
+    stages: list[_Stage] = []  # from the last to the first
+    live, end, results = set(block.results), len(block.ops), block.results
+    for split, axes in [*reversed(settling.items()), (-1, {})]:
+        between, alone = block.ops[split + 1 : end], block.ops[max(split, 0) : split + 1]
+        if stages:
+            results = [name for op in between for name in op.output_vars if name in live]
+        if results or not stages:
+            stages.append(_Stage(block, between, results, {}, live, compiled))
+        if alone:
+            stages.append(_Stage(block, alone, alone[0].output_vars, axes, live, interpreted))
+        end = split
+    args = list(block.args)
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        values, sizes = dict(zip(args, arrays, strict=True)), dict[str, int]()
+        for stage in stages[:0:-1]:
+            stage.run(values, sizes)
+        return stages[0].run(values, sizes)
+
+    return run
+
+
+def _settling_ops(block: BlockDesc) -> dict[int, _Axes]:
+    """By position, the ops that are the first to give a size, and where in their outputs to find it."""
+    settling, known = dict[int, _Axes](), set[str]()
+    for position, op in enumerate(block.ops):
+        if unknown := {size for name in op.output_vars for size in block.spec(name).symbols} - known:
+            axes = {str(size): (n, axis) for n in op.output_vars for axis, size in enumerate(block.spec(n).shape)}
+            if unset := unknown - axes.keys():
+                raise OploomError(f"{op.type} needs the size {min(unset)!r}, which no input or earlier op gives")
+            settling[position] = {size: axes[size] for size in unknown}
+            known |= unknown
+    return settling
+
+
+class _Stage:
+    """Some of a block's ops, with a plan for each combination of the settled sizes that they use."""
+
+    def __init__(
+        self,
+        source: BlockDesc,
+        ops: Sequence[OpDesc],
+        results: Sequence[str],
+        settles: _Axes,
+        live: set[str],
+        make: _Planner,
+    ) -> None:
+        """`live` has the variables that later stages read, and is given those that this one does."""
+        ops = needed_ops(ops, results)
+        made = dict.fromkeys(name for op in ops for name in op.output_vars)
+        read = dict.fromkeys([*(name for op in ops for name in op.input_vars), *results])
+        block = self._block = BlockDesc()
+        block.args, block.ops, block.results = [name for name in read if name not in made], ops, list(results)
+        block.vars = {name: source.vars[name]._copy() for name in [*block.args, *made]}
+        self._symbols = sorted(block.symbols().union(*(block.spec(name).symbols for name in block.args)))
+        self._settles, self._make = settles, make
+        self._dead_after = {*block.args, *results} - live
+        self._plans: PlanCache[Plan] = PlanCache(
+            "what follows an op whose output size depends on the data", "`where` keeps the sizes fixed, and is faster."
+        )
+        live.update(block.args)
+
+    def run(self, values: dict[str, Array], sizes: dict[str, int]) -> list[Array]:
+        block, own = self._block, {size: sizes[size] for size in self._symbols if size in sizes}
+        plan = self._plans.get(tuple(own.values()), lambda: self._make(block.specialize(own)))
+        results = plan([values[name] for name in block.args])
+        values.update(zip(block.results, results, strict=True))
+        sizes.update((size, values[name].shape[axis]) for size, (name, axis) in self._settles.items())
+        for name in self._dead_after:
+            del values[name]
+        return results

@@ -1,0 +1,1 @@
+"""Where the values of state live, before a run and after it."""

@@ -1,0 +1,1 @@
+"""From Python functions to blocks and programs."""

@@ -1,0 +1,57 @@
+"""Tracing an op's expansion: the op as a block of other ops."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._base import _limits
+from .._base._errors import OploomError
+from .._ir import _attrs, _registry
+from .._ir._block_desc import BlockDesc
+from .._ir._definition import KEPT, Inferred, OpDef, Specs, given_symbols
+from .._ir._descs import OpDesc
+from .._plugins import _selection
+from .._types._symbol import is_data_size
+from ._trace import Trace
+from ._var import Var
+
+
+def expansion(block: BlockDesc, op: OpDesc) -> BlockDesc:
+    """That of one use of an op in `block`. It is shared, so change only a copy."""
+    specs = {slot: list(map(block.spec, names)) for slot, names in op.inputs.items()}
+    return checked_expansion(_registry.op(op.type), specs, op.attrs)
+
+
+def checked_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> BlockDesc:
+    _limits.check_stack()
+    block, outputs = traced_expansion(op, inputs, attrs)
+    if op._shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
+        declared = op._infer(inputs, attrs)
+        if declared != outputs and not any(spec.symbols for specs in declared.values() for spec in specs):
+            raise OploomError(f"the shape rule of {op.type} gives {declared}, but its expansion gives {outputs}")
+    return block
+
+
+def traced_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> tuple[BlockDesc, Inferred]:
+    if op.expansion is None:
+        raise OploomError(f"{op.type} has no expansion")
+    key = tuple(tuple(inputs[slot.name]) for slot in op.inputs), _attrs.key(attrs), _selection.current()
+    op._revision()
+    if (known := op._expansions.get(key)) is not None:
+        return known  # type: ignore[no-any-return]
+    block = BlockDesc()
+    with op._reading(), Trace(block, "op") as trace:
+        args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in op.inputs}
+        returned = op._schema.call(op.expansion, args, attrs)
+        outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}
+    traced = (
+        block.prune(var.name for held in outputs.values() for var in held),
+        {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},
+    )
+    if own_sizes := set(filter(is_data_size, block.symbols())) - given_symbols(inputs, attrs):
+        if any(own_sizes & block.spec(name).symbols for name in traced[0].results):
+            raise OploomError("a composite's output shape cannot depend on the data; make it a plain function")
+        return traced  # Each use needs symbols of its own.
+    if len(op._expansions) >= KEPT:
+        op._expansions.clear()
+    op._expansions[key] = traced
+    return traced

@@ -1,0 +1,1 @@
+"""Functions of functions and of programs: `jit`, the derivatives, and `rewrite`."""

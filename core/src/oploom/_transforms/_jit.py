@@ -1,0 +1,177 @@
+"""Compiling a function of arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base._errors import OploomError
+from .._base._isolation import isolated
+from .._base._pickling import picklable
+from .._ir import _registry
+from .._ir._block import local_ops
+from .._ir._block_desc import BlockDesc
+from .._plugins import _selection
+from .._runtime._device import Device, make_plan, resolve_device
+from .._runtime._plan_cache import PlanCache
+from .._runtime._staging import Plan
+from .._tracing._seed import next_step
+from .._tracing._trace import Trace, current_trace, foreign
+from .._tracing._var import Var, is_weak
+from .._types._spec import Array, Spec, as_array, is_remote
+from .._watching._watch import Watch
+from ..tree import Structure, flatten, unflatten
+from ._retracing import changed_constants, constants_at, taking_constants
+
+
+class _Traced(NamedTuple):
+    block: BlockDesc
+    results: Structure
+    donated: dict[int, int]
+    draws: bool
+    local_ops: dict[str, int]
+
+
+class _Compiled(NamedTuple):
+    plan: Plan
+    traced: _Traced
+    revision: int
+    varying: set[int]
+    """The positions in the block of the constants that have been seen to change. The plan takes them last."""
+    constants: list[Array]
+
+
+@picklable
+def jit(
+    function: Callable[..., Any], device: str | Device | None = None, *, donate: int | Sequence[int] = ()
+) -> Callable[..., Any]:
+    """`function`, traced and compiled once for each combination of argument shapes and dtypes.
+
+    Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
+    are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
+    They are NumPy arrays, unless an argument is already in the device's own memory; then they stay there.
+    Under another trace the function is simply called. If a value that it closes over changes, it is traced again.
+    """
+    if not callable(function):
+        raise OploomError(f"expected a function, got {type(function).__name__}")
+    plans: PlanCache[_Compiled] = PlanCache(getattr(function, "__name__", "a function"))
+    donated = (donate,) if isinstance(donate, int) else tuple(donate)
+    watch = Watch(function)
+
+    def planned(key: Hashable, revision: int, args: Any, kwargs: Any, target: Device) -> _Compiled:
+        def make(old: _Compiled | None = None) -> _Compiled:
+            with watch.reading():
+                traced = _trace(function, args, kwargs, donated, target)
+                watch.add(map(_registry.op, traced.local_ops))
+            return _compile(traced, revision, old, target)
+
+        if (made := plans.get(key, make)).revision != revision:
+            old, made = made, isolated(make)(made)
+            plans.put(key, made, new=made.plan is not old.plan)
+        return made
+
+    @functools.wraps(function, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if current_trace() is not None:
+            return function(*args, **kwargs)
+        selection = _selection.current()
+        target = resolve_device(device, selection)
+        arrays, types = _arguments(args, kwargs, target)
+        key, revision = (types, selection, target), watch.revision()
+        last_key, made = plans.last
+        if made is None or key != last_key or made.revision != revision:
+            made = planned(key, revision, args, kwargs, target)
+        hidden = next_step() + made.constants if made.traced.draws else made.constants
+        if not target.on_host:  # Its plans see to donated arguments that share memory.
+            return unflatten(made.traced.results, target._returned(made.plan(arrays + hidden), arrays))
+        if made.traced.donated:
+            _copy_unless_exclusive(arrays, made.traced.donated.values())
+        return unflatten(made.traced.results, made.plan(arrays + hidden))
+
+    return compiled
+
+
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], device: Device) -> tuple[list[Array], Hashable]:
+    """The arrays of a call, and all that its plan depends on. A few plain arrays are spared the walk of a tree."""
+    types: list[Any] = []
+    for arg in args:
+        if type(arg) is not np.ndarray or not arg.dtype.isnative:
+            break
+        types += arg.shape, arg.dtype
+    else:
+        if not kwargs:
+            return list(args), tuple(types)
+    leaves, structure = flatten((args, kwargs))
+    arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf, device) for leaf in leaves]
+    types = [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
+    return arrays, (None, structure, *types)
+
+
+def _array(leaf: Any, device: Device) -> Array:
+    if isinstance(leaf, Var):
+        raise foreign(leaf)
+    try:
+        return device.place(leaf) if is_remote(leaf) else as_array(leaf)
+    except OploomError as error:
+        raise OploomError(
+            f"cannot pass this argument: {error}. Arguments are arrays and numbers, in tuples, lists and dicts; "
+            "close over anything else."
+        ) from None
+
+
+def _trace(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], donate: Sequence[int], device: Device
+) -> _Traced:
+    block = BlockDesc()
+
+    def declared(tree: Any) -> Any:
+        leaves, structure = flatten(tree)
+        traced = (Var(block, block.add_arg(Spec.of(_array(leaf, device))), weak=is_weak(leaf)) for leaf in leaves)
+        return unflatten(structure, traced)
+
+    if any(not 0 <= position < len(args) for position in donate):
+        raise OploomError(f"donate={tuple(donate)}, but the call has {len(args)} positional argument(s)")
+    traced_args, free = [], dict[Spec, list[int]]()
+    for position, arg in enumerate(args):
+        first = len(block.args)
+        traced_args.append(declared(arg))
+        for index in range(first, len(block.args)) if position in donate else ():
+            free.setdefault(block.spec(block.args[index]), []).append(index)
+    with Trace(block, "function") as trace:
+        results, structure = flatten(function(*traced_args, **declared(kwargs)))
+        block.results = [trace.lift(result).name for result in results]
+    reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
+    return _Traced(block.prune(), structure, reuse, bool(trace.draws), local_ops(block.ops))
+
+
+def _compile(traced: _Traced, revision: int, old: _Compiled | None, device: Device) -> _Compiled:
+    """A constant that has changed once becomes an argument, so that its next change costs a trace and no more."""
+    changed = changed_constants(old.traced.block, traced.block) if old and old.traced[1:] == traced[1:] else None
+    varying = set() if old is None or changed is None else old.varying | changed
+    if old is not None and changed is not None and varying == old.varying:
+        plan = old.plan
+    else:
+        plan = make_plan(device, taking_constants(traced.block, varying) if varying else traced.block, traced.donated)
+    return _Compiled(plan, traced, revision, varying, constants_at(traced.block, varying))
+
+
+def _copy_unless_exclusive(arrays: list[Array], donated: Iterable[int]) -> None:
+    """A donated buffer is reused only if it can be written and no other argument shares its memory."""
+    owners = [id(array if array.base is None else array.base) for array in arrays]
+    shared = Counter(owners) if len(set(owners)) < len(owners) else None
+    # Memory that came through DLPack, a buffer or a stride trick has no one owner, so its addresses are compared.
+    foreign = [i for i, a in enumerate(arrays) if a.base is not None and getattr(a.base, "base", a) is not None]
+    for index in donated:
+        array, flags = arrays[index], arrays[index].flags
+        overlaps = (shared and shared[owners[index]] > 1) or (foreign and _overlaps(arrays, index, foreign))
+        if overlaps or not (flags.writeable and flags.c_contiguous):
+            arrays[index] = np.array(array, order="C")
+
+
+def _overlaps(arrays: Sequence[Array], index: int, foreign: Sequence[int]) -> bool:
+    others = range(len(arrays)) if index in foreign else foreign
+    return any(other != index and np.may_share_memory(arrays[index], arrays[other]) for other in others)

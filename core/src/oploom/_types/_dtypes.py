@@ -1,0 +1,90 @@
+"""The table of dtypes. Other code asks it, and not NumPy, which knows nothing of a dtype from another library."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._base._errors import OploomError
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+DType: TypeAlias = np.dtype[Any]
+
+
+class Row(NamedTuple):
+    name: str
+    kind: Literal["b", "i", "u", "f"]
+    safetensors: str
+    limits: Callable[[Any], Any] = np.iinfo
+    tolerance: float = 0
+    """How far the conformance kit lets a result be from its reference."""
+    computed_in: str | None = None
+    """For a dtype that is too narrow to add up in."""
+
+
+_TABLE = [
+    Row("bool", "b", "BOOL"),
+    *(Row(f"int{bits}", "i", f"I{bits}") for bits in (8, 16, 32, 64)),
+    *(Row(f"uint{bits}", "u", f"U{bits}") for bits in (8, 16, 32, 64)),
+    Row("float16", "f", "F16", np.finfo, 4e-3, computed_in="float32"),
+    Row("float32", "f", "F32", np.finfo, 2e-5),
+    Row("float64", "f", "F64", np.finfo, 1e-11),
+]
+ROWS = {np.dtype(row.name): row for row in _TABLE}
+ALL = tuple(ROWS)
+_NATIVE = {dtype.newbyteorder(order): dtype for dtype in ALL for order in ("<", ">")}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    try:
+        return _NATIVE[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        raise OploomError(f"the dtype {dtype} is not supported; use one of {', '.join(map(str, ALL))}") from None
+
+
+def kind_of(x: Any) -> str:
+    """`"b"` for bool, `"i"` and `"u"` for signed and unsigned integers, and `"f"` for floating point."""
+    row = ROWS.get(dtype := getattr(x, "dtype", x))
+    return row.kind if row else str(dtype.kind)
+
+
+def is_float(x: Any) -> bool:
+    """Whether it is floating-point, and so can have a gradient."""
+    return kind_of(x) == "f"
+
+
+def is_integer(x: Any) -> bool:
+    """Whether it is a signed or an unsigned integer. A bool is neither."""
+    return kind_of(x) in "iu"
+
+
+def is_narrow(x: Any) -> bool:
+    """Whether it is a float that is stored in fewer bits than it is computed in, as float16 is."""
+    return ROWS[getattr(x, "dtype", x)].computed_in is not None
+
+
+def computed_in(x: Any) -> DType:
+    """The dtype to take its sums and formulas in: float32 for float16, and otherwise its own."""
+    dtype: DType = getattr(x, "dtype", x)
+    return np.dtype(ROWS[dtype].computed_in or dtype)
+
+
+def limits_of(x: Any) -> Any:
+    """As `np.finfo` or `np.iinfo` gives them."""
+    return ROWS[dtype := getattr(x, "dtype", x)].limits(dtype)
+
+
+def extremes(x: Any) -> tuple[float, float]:
+    """The lowest value and the highest, which for a float are infinite."""
+    return (
+        (-math.inf, math.inf)
+        if is_float(x)
+        else (limits_of(x).min, limits_of(x).max)
+        if is_integer(x)
+        else (False, True)
+    )

@@ -1,0 +1,1 @@
+"""Noticing that a value which a traced function closes over has changed."""

@@ -1,0 +1,32 @@
+"""What this project's own plugins share with the core. It may change in any release."""
+
+from ._base._atomic import remove_leftovers, written_atomically
+from ._base._forking import PerProcess
+from ._data._rows import Rows
+from ._ir._block import owned_blocks
+from ._ir._flow import downstream, every_op, makers, upstream
+from ._ir._rewriter import Replacement, alone, inlined, rebuilt, replay, rewrite, rewritten, with_blocks
+from ._plugins._catalog import extensions
+from ._tracing._expansion import expansion
+
+__all__ = [
+    "PerProcess",
+    "Replacement",
+    "Rows",
+    "alone",
+    "downstream",
+    "every_op",
+    "expansion",
+    "extensions",
+    "inlined",
+    "makers",
+    "owned_blocks",
+    "rebuilt",
+    "remove_leftovers",
+    "replay",
+    "rewrite",
+    "rewritten",
+    "upstream",
+    "with_blocks",
+    "written_atomically",
+]

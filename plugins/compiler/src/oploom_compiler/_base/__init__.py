@@ -1,0 +1,1 @@
+"""Layouts, costs and subscripts: the arithmetic that every stage shares."""

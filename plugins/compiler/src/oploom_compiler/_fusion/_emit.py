@@ -1,0 +1,53 @@
+"""From a fused group to a kernel."""
+
+from collections.abc import Collection
+
+from oploom.dtypes import DType
+
+from .._base._layout import Layout, loop_nest
+from .._graph._nodes import Node
+from ..kernels import Access, Instruction, Kernel, LoopKernel, Matrix, ProductKernel, Span, Store
+from ._formulas import Place, Term
+from ._fuse import Group
+
+
+def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[Node]]:
+    """The kernel, and the node behind each of its buffers. Of the values that it computes, it stores the `needed`."""
+    first = group.writes[0]
+    sizes = loop_nest(first.size, group.cuts) or (1,)
+    buffers: dict[Node, int] = {}
+    numbers: dict[Term, int] = {}
+    instructions: list[Instruction] = []
+    at_hand = {write.place.node: write.value for write in group.writes}
+
+    def buffer(node: Node) -> int:
+        return buffers.setdefault(node, len(buffers))
+
+    def access(place: Place) -> Access:
+        indices = tuple((numbers[term], stride) for term, stride in place.indices)
+        return Access(buffer(place.node), place.layout.offset, place.layout.strides_over(sizes), indices)
+
+    for term in group.terms:
+        detail = None if term.function == "product" else term.detail
+        if isinstance(detail, Place) and detail.node in at_hand:
+            numbers[term] = numbers[at_hand[detail.node]]
+            continue
+        if isinstance(detail, Place):
+            detail = access(detail)
+        elif isinstance(detail, Layout):
+            detail = Access(-1, detail.offset, detail.strides_over(sizes))
+        numbers[term] = len(instructions)
+        instructions.append(Instruction(term.function, term.dtype, tuple(numbers[arg] for arg in term.args), detail))
+    stores = tuple(Store(numbers[w.value], access(w.place), w.mode) for w in group.writes if w.place.node in needed)
+    kernel = LoopKernel(sizes, tuple(instructions), stores)
+    if not first.factors:
+        return kernel, list(buffers)
+    left, right = (
+        Matrix(buffer(node), offset, *(Span(group.axes) for group in groups)) for node, offset, groups in first.factors
+    )
+    return ProductKernel(first.value.dtype, left, right, kernel), list(buffers)
+
+
+def copy_kernel(size: int, dtype: DType) -> LoopKernel:
+    load = Instruction("load", dtype, (), Access(0, 0, (1,)))
+    return LoopKernel((size,), (load,), (Store(0, Access(1, 0, (1,))),))

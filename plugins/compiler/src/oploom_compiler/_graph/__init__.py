@@ -1,0 +1,1 @@
+"""The graph of flat arrays that fusion works on."""

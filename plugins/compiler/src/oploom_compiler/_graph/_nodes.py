@@ -1,0 +1,129 @@
+"""The values that fusion works on. Each is a flat array, so a reshape is no node at all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import oploom as ol
+from oploom.dtypes import DType
+
+from .._base._layout import Layout
+
+
+@dataclass(eq=False)
+class Node:
+    size: int
+    dtype: DType
+    inputs: tuple[Node, ...]
+    origin: str = field(default="", init=False)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Argument(Node):
+    pass
+
+
+@dataclass(eq=False)
+class Table(Node):
+    """A constant array."""
+
+    array: ol.Array
+
+
+@dataclass(eq=False)
+class Scalar(Node):
+    """A constant of one element, kept as bytes so that NaN equals itself and 0.0 differs from -0.0."""
+
+    data: bytes
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.data, self.dtype)[0]
+
+
+@dataclass(eq=False)
+class Iota(Node):
+    pass
+
+
+@dataclass(eq=False)
+class Map(Node):
+    """A scalar function of inputs that all have this node's size."""
+
+    function: str
+
+
+@dataclass(eq=False)
+class Copy(Map):
+    """A map that always gets a buffer."""
+
+
+@dataclass(eq=False)
+class View(Node):
+    layout: Layout
+
+
+@dataclass(eq=False)
+class Reduction(Node):
+    """`layout` takes each input element to the output element that it is combined into."""
+
+    function: str
+    layout: Layout
+
+
+@dataclass(eq=False)
+class Product(Node):
+    """`[batch, rows, depth] @ [batch, depth, columns]`."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(eq=False)
+class Gather(Node):
+    """The inputs are a source of shape `[*bounds, rest]`, and for each bound an index for every output element."""
+
+    bounds: tuple[int, ...]
+    source: str
+
+
+class Piece(NamedTuple):
+    """A value written through `layout`, and further along by `stride` times each `(index, bound, stride)`."""
+
+    value: Node
+    layout: Layout
+    add: bool = False
+    indices: tuple[tuple[Node, int, int], ...] = ()
+
+
+@dataclass(eq=False)
+class Assembly(Node):
+    """A buffer that is written piece by piece, in order: concatenation, padding, scatter and fold."""
+
+    pieces: tuple[Piece, ...]
+    source: str
+    disjoint: bool
+    """Whether each element is written once, so that the order is free."""
+
+
+@dataclass(eq=False)
+class Call(Node):
+    """An op on whole buffers: control flow, work along lines, or one that runs outside native code."""
+
+    op: ol.OpDesc
+    block: ol.BlockDesc
+    native: bool
+
+
+@dataclass(eq=False)
+class Output(Node):
+    position: int

@@ -1,0 +1,1 @@
+"""From a block of primitives to a graph."""

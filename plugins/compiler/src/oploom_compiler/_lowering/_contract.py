@@ -1,0 +1,93 @@
+"""Lowering `contract`: to a matrix product, or to a multiplication and a sum where nothing is there to tile for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from oploom.dtypes import kind_of
+
+from .._base._layout import Layout, row_major
+from .._base._subscripts import split_subscripts
+from .._graph._axis_order import axis_strides, extent
+from .._graph._nodes import Node, Product
+from ._use import Use
+
+_NARROW = 6  # columns that leave most of a vector idle
+
+
+class _Operand(NamedTuple):
+    node: Node
+    labels: str
+    strides: Mapping[str, int]
+    free: list[str]
+    width: int
+    """The number of its rows or columns."""
+
+    @property
+    def overlaps(self) -> bool:
+        return self.node.size > 2 * extent(self.node)
+
+    @property
+    def free_is_contiguous(self) -> bool:
+        return any(self.strides[label] == 1 for label in self.free)
+
+
+def contract(use: Use, subscripts: str) -> Node:
+    *terms, out = split_subscripts(subscripts)
+    graph, sizes = use.graph, dict(zip("".join(terms), use.inputs[0].shape + use.inputs[1].shape, strict=True))
+    if 0 in sizes.values():
+        return use.fill(0)
+
+    def count(labels: Sequence[str]) -> int:
+        return math.prod(sizes[label] for label in labels)
+
+    def ordered(node: Node, labels: Sequence[str], order: Sequence[str]) -> Node:
+        strides = dict(zip(labels, row_major([sizes[c] for c in labels]), strict=True))
+        return graph.view(node, Layout.of([sizes[c] for c in order], [strides.get(c, 0) for c in order]))
+
+    operands = []
+    for labels, other, (node, shape) in zip(terms, terms[::-1], use.inputs, strict=True):
+        strides, free = dict(zip(labels, axis_strides(node, shape), strict=True)), [c for c in out if c not in other]
+        operands.append(_Operand(use.widened(node), labels, strides, free, count(free)))
+    batch = [label for label in out if label in terms[0] and label in terms[1]]
+    summed = [label for label in terms[0] if label not in out]
+    left, right = _oriented(operands, [label for label in out if sizes[label] > 1], count(summed))
+    summed = _in_memory_order(summed, max(left, right, key=lambda operand: extent(operand.node)))
+
+    vector = min(left.width, right.width) == 1 and (count(batch) > 1 or not right.free_is_contiguous or left.width > 1)
+    if count(summed) == 1 or vector or kind_of(use) == "b":
+        factors = (ordered(operand.node, operand.labels, [*out, *summed]) for operand in operands)
+        product = graph.map("multiply", left.node.dtype, *factors)
+        if count(summed) == 1:
+            return graph.cast(use.sum_of_one(product), use.dtype)
+        return graph.cast(graph.reduce("sum", product, Layout.of([use.size, count(summed)], [1, 0])), use.dtype)
+    rows, columns = (
+        _in_memory_order(left.free, left),
+        right.free if right.overlaps else _in_memory_order(right.free, right),
+    )
+    if not right.overlaps and any(1 < sizes[label] < _NARROW for label in columns[-1:]):
+        columns.sort(key=lambda label: sizes[label] >= _NARROW)  # What follows, such as a fold, wants a long last axis.
+    inputs = (
+        ordered(left.node, left.labels, batch + rows + summed),
+        ordered(right.node, right.labels, batch + summed + columns),
+    )
+    result = graph.shared(Product, use.size, left.node.dtype, inputs, *map(count, (batch, rows, columns, summed)))
+    return graph.cast(ordered(result, batch + rows + columns, out), use.dtype)
+
+
+def _oriented(operands: Sequence[_Operand], out: Sequence[str], depth: int) -> tuple[_Operand, _Operand]:
+    """The operands as left and right. The right one is packed, and its columns fill the vectors' lanes."""
+    a, b = operands
+    last = next((label for label in reversed(out) if label in a.free + b.free), None)
+    left, right = (b, a) if last in a.free else (a, b)  # The result is then usually in the order that is asked for.
+    if right.width < _NARROW <= left.width // 2 and left.free_is_contiguous:
+        return right, left
+    # Packing windows is slow, but so is transposing the result. For a weight's gradient, the sizes decide.
+    if right.overlaps and not left.overlaps and _NARROW <= left.width <= depth // 6:
+        return right, left
+    return left, right
+
+
+def _in_memory_order(labels: Sequence[str], operand: _Operand) -> list[str]:
+    """Broadcast axes come first."""
+    return sorted(labels, key=lambda label: -(operand.strides[label] or math.inf))

@@ -1,0 +1,43 @@
+"""From a block of primitives to a graph of nodes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import oploom as ol
+
+from .._graph._graph import Graph
+from .._graph._nodes import Argument, Call, Node, Output
+from .._passes._control import CONTROL_FLOW, is_control_flow
+from ._rules import ALONG_LINES, primitive
+from ._target import Target
+from ._use import Use, Value
+
+
+def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[Node]]:
+    """The graph, its arguments and its results."""
+    graph = Graph()
+    shapes = {name: tuple(map(int, var.spec.shape)) for name, var in block.vars.items()}
+    nodes: dict[str, Node] = {
+        name: graph.add(Argument(math.prod(shapes[name]), block.spec(name).dtype, ())) for name in block.args
+    }
+    for op in block.ops:
+        names, graph.origin = op.output_vars, op.origin
+        generated = target.generates(op.type) and not target.device.has_kernel(op, block)
+        supported = all(block.spec(name).dtype in target.dtypes for name in op.input_vars + names)
+        whole_buffers = generated and (is_control_flow(op) or (supported and op.type in ALONG_LINES))
+        if generated and supported and op.type not in (*CONTROL_FLOW, *ALONG_LINES):
+            inputs = [Value(nodes[name], shapes[name]) for name in op.input_vars]
+            source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "")
+            use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source)
+            if (node := primitive(use, op)) is not None:
+                nodes[names[0]] = node
+                continue
+        slots = ol.op(op.type).inputs
+        read = tuple(nodes[name] for slot in slots if not slot.shape_only for name in op.inputs[slot.name])
+        call = graph.add(Call(0, np.dtype(bool), read, op, block, whole_buffers))
+        for position, name in enumerate(names):
+            nodes[name] = graph.add(Output(math.prod(shapes[name]), block.spec(name).dtype, (call,), position))
+    return graph, [nodes[name] for name in block.args], [nodes[name] for name in block.results]

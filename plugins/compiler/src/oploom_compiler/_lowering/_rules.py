@@ -1,0 +1,123 @@
+"""The node that each primitive becomes."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import oploom as ol
+from oploom.dtypes import is_float, is_narrow
+
+from .._base._layout import Layout, row_major
+from .._graph._graph import constant_value
+from .._graph._nodes import Gather, Iota, Node, Piece
+from .._passes._control import CONTROL_FLOW
+from .._passes._simplify import COPIES
+from . import _views
+from ._contract import contract
+from ._use import Use, Value
+
+ALONG_LINES = ("math.cumulate", "math.sort_order")
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal")
+_LARGEST_UNROLLED_POWER = 4
+
+
+def primitive(use: Use, op: ol.OpDesc) -> Node | None:
+    name = op.type.partition(".")[2]
+    if name in ("gather", "scatter") and not use.inputs[0].node.size:
+        return None  # Any index is out of range, and the kernel says so.
+    if use.size == 0:
+        return use.fill(0)
+    return _RULES[op.type](use, **op.attrs) if op.type in _RULES else _scalar(use, name)
+
+
+def _scalar(use: Use, function: str) -> Node | None:
+    graph, dtypes = use.graph, [value.node.dtype for value in use.inputs]
+    if function == "nextafter" and is_narrow(use):
+        return None  # Devices compute float16 in float32, whose neighbours are nearer.
+    if function in _COMPARISONS:
+        common = np.result_type(*dtypes)
+        if is_float(common) and all(not is_float(dtype) for dtype in dtypes):
+            return None  # int64 beside uint64, which no common dtype compares exactly
+        dtypes = [common] * 2
+    elif function != "astype":
+        dtypes = [dtypes[0], use.dtype, use.dtype] if function == "where" else [use.dtype] * len(dtypes)
+    inputs = [use.broadcast(Value(graph.cast(v.node, t), v.shape)) for v, t in zip(use.inputs, dtypes, strict=True)]
+    if function == "pow":
+        return _power(use, *inputs)
+    return graph.cast(inputs[0], use.dtype) if function == "astype" else graph.map(function, use.dtype, *inputs)
+
+
+def _power(use: Use, base: Node, exponent: Node) -> Node | None:
+    known = constant_value(exponent)
+    if known is not None and known in range(_LARGEST_UNROLLED_POWER + 1) and not is_narrow(use):
+        multiply = functools.partial(use.graph.map, "multiply", use.dtype)
+        return functools.reduce(multiply, [base] * int(known), use.fill(1))
+    if known == 0.5 and use.inputs[1].node.size == 1 and not is_narrow(use):
+        return use.graph.map("sqrt", use.dtype, base)  # As in NumPy. It differs from C's pow at -0.0 and -inf.
+    # A negative power of an integer is an error, which the kernel raises.
+    return use.graph.map("pow", use.dtype, base, exponent) if is_float(use) else None
+
+
+def _accumulate(use: Use) -> Node:
+    return functools.reduce(functools.partial(use.graph.map, "add", use.dtype), (value.node for value in use.inputs))
+
+
+def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
+    (x,) = use.inputs
+    if not x.node.size:
+        return use.fill(function == "prod")
+    if x.node.size == use.size:
+        return use.sum_of_one(x.node) if function == "sum" else x.node
+    strides = iter(row_major(use.shape))
+    layout = Layout.of(x.shape, [0 if axis in axes else next(strides) for axis in range(len(x.shape))])
+    return use.graph.cast(use.graph.reduce(function, use.widened(x.node), layout), use.dtype)
+
+
+def _indices(use: Use, indices: Sequence[Value], shape: Sequence[int]) -> list[Node]:
+    """Each index, for every element of the gathered `shape`."""
+    trailing = (1,) * (len(use.inputs[0].shape) - len(indices))
+    return [use.broadcast(Value(index.node, index.shape + trailing), shape) for index in indices]
+
+
+def _gather(use: Use) -> Node:
+    x, *indices = use.inputs
+    inputs = (x.node, *_indices(use, indices, use.shape))
+    return use.graph.shared(Gather, use.size, use.dtype, inputs, x.shape[: len(indices)], use.source)
+
+
+def _scatter(use: Use, mode: str) -> Node:
+    x, *indices, updates = use.inputs
+    if not updates.node.size:
+        return x.node
+    rest = math.prod(x.shape[len(indices) :])
+    where = tuple(zip(_indices(use, indices, updates.shape), x.shape, row_major(x.shape), strict=False))
+    piece = Piece(updates.node, Layout.of([updates.node.size // rest, rest], [0, 1]), mode == "add", where)
+    return use.graph.assemble(use.size, [use.whole(x.node), piece], use.source)
+
+
+_RULES: dict[str, Callable[..., Node]] = {
+    "core.constant": lambda use, value: use.graph.constant(value),
+    "core.dim_value": lambda use, value: use.fill(value),
+    "core.zeros_like": lambda use: use.fill(0),
+    "core.ones_like": lambda use: use.fill(1),
+    "core.accumulate": _accumulate,
+    "math.iota": lambda use, size: use.graph.shared(Iota, size, use.dtype, ()),
+    "math.reshape": lambda use, shape: use.inputs[0].node,
+    "math.broadcast_to": lambda use, shape: use.broadcast(use.inputs[0]),
+    "math.permute_dims": _views.permute,
+    "math.flip": _views.flip,
+    "math.slice": _views.sliced,
+    "math.pad": _views.pad,
+    "math.concat": _views.concat,
+    "math.windows": _views.windows,
+    "math.fold": _views.fold,
+    "math.reduce": _reduce,
+    "math.contract": contract,
+    "math.gather": _gather,
+    "math.scatter": _scatter,
+}
+
+PRIMITIVES = frozenset([*_RULES, *ALONG_LINES, *COPIES, *CONTROL_FLOW])
+"""All but the scalar functions, which each device lists for itself."""

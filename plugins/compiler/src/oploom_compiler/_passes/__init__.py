@@ -1,0 +1,1 @@
+"""From descs to descs: ops become primitives, and are simplified."""

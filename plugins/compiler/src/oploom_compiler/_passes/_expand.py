@@ -1,0 +1,22 @@
+"""Replace each op that has an expansion by that expansion, until primitives and kernel ops are left."""
+
+import oploom as ol
+from oploom.internal import Replacement, expansion, inlined, rebuilt
+
+from ._control import inside
+
+
+def expand(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
+    def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
+        if ol.op(op.type).expansion is None or device.has_kernel(op, new):
+            return inside(op, lambda body: expand(body, device))
+        if (body := expansion(new, op)).symbols():  # A size depends on the data, so the op makes plans as it runs.
+            return None
+        return inlined(new, body, op.input_vars, rule, op.origin)
+
+    def outermost(new: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
+        """What an op becomes remembers it, for errors and profiles."""
+        op = op.replace(origin=f"{op.origin} ({op.type})" if op.origin else op.type)
+        return op if (replacement := rule(new, op)) is None else replacement
+
+    return rebuilt(block, outermost)

@@ -1,0 +1,50 @@
+"""Fold small constants, share equal ops, take branches that are known, and drop copies and dead ops."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import oploom as ol
+from oploom.internal import inlined, rebuilt
+from oploom_math.folding import folded
+
+from ._control import inside, is_control_flow
+
+COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
+_LARGEST_FOLDED = 256
+
+
+def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
+    constants: dict[str, ol.Array] = {}
+    seen: dict[ol.OpDesc, Sequence[str]] = {}
+
+    def constant(new: ol.BlockDesc, value: ol.Array) -> str:
+        op = ol.OpDesc("core.constant", attrs={"value": value})
+        (name,) = shared(new, op) if value.size <= _LARGEST_FOLDED else new.append(op).output_vars
+        constants[name] = value
+        return name
+
+    def shared(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
+        if op not in seen or not ol.op(op.type).pure:
+            seen[op] = new.append(inside(op, lambda body: simplify(body, device))).output_vars
+        return seen[op]
+
+    def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
+        if op.type == "core.constant":
+            return [constant(new, op.attrs["value"])]
+        if op.type in COPIES:
+            return op.input_vars
+        if op.type == "math.cond" and op.inputs["predicate"][0] in constants and is_control_flow(op):
+            branch = op.attrs["then" if constants[op.inputs["predicate"][0]] else "otherwise"]
+            return inlined(new, branch, op.inputs["xs"], rule)
+        if op.type in ("core.zeros_like", "core.ones_like") and not (spec := new.spec(op.input_vars[0])).ndim:
+            return [constant(new, np.array(op.type == "core.ones_like", spec.dtype))]
+        if op.type.startswith(("core.", "math.")) and all(name in constants for name in op.input_vars):
+            # Only where a table is no worse than computing the value in a fused loop.
+            inputs = [constants[name] for name in op.input_vars]
+            largest = min(max((value.size for value in inputs), default=1), _LARGEST_FOLDED)
+            if not device.has_kernel(op, new) and (values := folded(new, op, inputs, largest)) is not None:
+                return [constant(new, value) for value in values]
+        return shared(new, op)
+
+    return rebuilt(block, rule)

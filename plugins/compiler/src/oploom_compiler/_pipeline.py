@@ -1,0 +1,43 @@
+"""The passes from a block to a schedule, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import oploom as ol
+
+from ._fusion._buffers import assign_buffers
+from ._lowering._target import Target
+from ._passes._expand import expand
+from ._passes._scan_passes import optimize_scans
+from ._passes._simplify import simplify
+from ._scheduling._invariants import hoist_invariants
+from ._scheduling._memory import needed_bytes, plan_memory
+from ._scheduling._slabs import form_slabs
+from .steps import Schedule
+
+
+def schedule(
+    block: ol.BlockDesc,
+    target: Target,
+    donate: Mapping[int, int] | None = None,
+    constants: Mapping[int, ol.Array] | None = None,
+) -> Schedule:
+    """Expand, simplify and fuse a block whose shapes are known, and plan its memory.
+
+    Each result in `donate` ends up in that argument's buffer, which is written only after every step that can fail.
+    `constants` has the arguments that will be the same arrays, unchanged, in every run.
+    """
+    with ol.Profile():  # Folding constants is no part of a run that is being profiled.
+        block = simplify(expand(block, target.device), target.device)
+        result = assign_buffers(optimize_scans(block, target.device), target, donate or {})
+    for position, array in (constants or {}).items():
+        result.args[position].array = array
+    hoist_invariants(result, sets_up=target.sets_up)
+    if target.slab_bytes:
+        form_slabs(result, target.slab_bytes)
+    if target.refine:
+        hoist_invariants(result, target.refine, sets_up=target.sets_up)
+    plan_memory(result)
+    target.device.check_memory(needed_bytes(result), block)
+    return result

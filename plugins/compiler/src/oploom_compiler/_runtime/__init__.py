@@ -1,0 +1,1 @@
+"""What native devices share to run a schedule, to describe it and to keep its code."""

@@ -1,0 +1,64 @@
+"""What every native device needs to run a schedule: its signature, its host calls and its errors."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+import oploom as ol
+from oploom.dtypes import DType
+
+from ..steps import HostCall
+
+
+def _type(spec: ol.Spec) -> tuple[tuple[int, ...], DType]:
+    return tuple(map(int, spec.shape)), spec.dtype
+
+
+class Signature:
+    """What a block's plan takes and gives.
+
+    Each of `results` is the position of the argument that it takes over or None, its shape and its dtype.
+    """
+
+    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int]) -> None:
+        self._args = [_type(block.spec(name)) for name in block.args]
+        self.results = [(donate.get(i), *_type(block.spec(name))) for i, name in enumerate(block.results)]
+
+    def check(self, args: Sequence[ol.Array]) -> None:
+        """Raise unless the shapes and dtypes are the block's. Kernels trust those."""
+        if [(arg.shape, arg.dtype) for arg in args] != self._args:
+            expected = [ol.Spec(shape, dtype) for shape, dtype in self._args]
+            raise ol.OploomError(f"the plan takes {expected}, got {list(map(ol.Spec.of, args))}")
+
+
+def host_function(
+    step: HostCall,
+    device: ol.Device,
+    view: Callable[[int, tuple[int, ...], DType], ol.Array],
+    write: Callable[[int, ol.Array], None],
+) -> Callable[[Sequence[int]], None]:
+    """Runs the op, given the address of each of `step.buffers`.
+
+    `view(address, shape, dtype)` sees a buffer as an array, and `write(address, array)` fills one from a C-ordered one.
+    """
+    plan, types = device.interpret(step.block), [_type(step.block.spec(name)) for name in step.block.args]
+
+    def run(addresses: Sequence[int]) -> None:
+        given, inputs = iter(addresses), []
+        for buffer, (shape, dtype) in zip(step.inputs, types, strict=True):
+            address = None if buffer is None else next(given)
+            unread = address is None or 0 in shape
+            inputs.append(np.broadcast_to(np.zeros((), dtype), shape) if unread else view(address or 0, shape, dtype))
+        with ol.Profile() if ol.Profile.active() else contextlib.nullcontext():  # The device times the step, once.
+            results = plan(inputs)
+        for address, value in zip(given, results, strict=True):
+            if value.size:
+                write(address, value)
+
+    return run
+
+
+def index_error(index: int, bound: int, source: str) -> ol.OploomError:
+    """For a `checked` instruction that failed in a launch with this `source`."""
+    return ol.OploomError(f"the index {index} is out of range for an axis of size {bound}\n  in {source}")

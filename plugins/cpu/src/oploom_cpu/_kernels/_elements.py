@@ -1,0 +1,178 @@
+"""One iteration of a kernel's loops, for a vector of neighbouring elements."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from oploom.dtypes import DType, is_float, kind_of
+from oploom_compiler.kernels import Access, Instruction, LoopKernel
+
+from .._llvm._indexing import dot
+from .._llvm._ir import I64, Index, Type, Value
+from .._llvm._machine import Machine
+from .._scalar._functions import FUNCTIONS, cast, memory_type, register_type, rounded
+from . import _frame
+from ._frame import Frame
+
+_WIDEST_SHUFFLED_STRIDE = 4
+_MANY_STREAMS, _PREFETCH_BYTES = 3, 512
+_LONG_FORMULA, _LONGEST_DOUBLED = 20, 200
+
+
+def natural_lanes(kernel: LoopKernel, machine: Machine) -> int:
+    """As many lanes as fill a register with the widest data. Indices do not count."""
+    data = [item.dtype for item in kernel.instructions if is_float(item)]
+    data += [kernel.instructions[store.value].dtype for store in kernel.stores]
+    return machine.vector_bytes // max(4, *(dtype.itemsize for dtype in data))
+
+
+def wide_lanes(kernel: LoopKernel, lanes: int, size: int) -> int:
+    """Twice the lanes for a long formula, whose steps would otherwise each wait for the one before."""
+    return 2 * lanes if _LONG_FORMULA <= kernel.cost <= _LONGEST_DOUBLED and size % (2 * lanes) == 0 else lanes
+
+
+class Elements:
+    """Evaluates the kernel at `counters` and the next `count - 1` steps of the loop `along`.
+
+    Values have `lanes` lanes, of which the spare ones repeat the others, or one lane if they do not vary along it.
+    """
+
+    def __init__(
+        self, frame: Frame, kernel: LoopKernel, counters: Sequence[Index], along: int, lanes: int, count: int
+    ) -> None:
+        self._frame, self._kernel, self._counters = frame, kernel, counters
+        self._along, self._lanes, self._count = along, lanes, count
+        self._values: list[Value] = []
+
+    def evaluate(self, product: Value | None = None) -> list[Value]:
+        """The value of each store. `product` points at the current elements of a matrix product."""
+        for item in self._kernel.instructions:
+            if item.function == "product" and product is not None:
+                self._values.append(self.read(product, item.dtype, 1))
+            else:
+                self._values.append(self._instruction(item))
+        return [self._values[store.value].splat(self._lanes) for store in self._kernel.stores]
+
+    def factors(self, value: int) -> list[Value] | None:
+        """The operands of a value that is a product of floats, once it has been evaluated."""
+        item = self._kernel.instructions[value]
+        multiplies = item.function == "multiply" and is_float(item) and self._count == self._lanes
+        return [self._values[arg].splat(self._lanes) for arg in item.args] if multiplies else None
+
+    def store(self, values: Sequence[Value]) -> None:
+        """Do every store that is not a reduction."""
+        for store, value in zip(self._kernel.stores, values, strict=True):
+            dtype = self._kernel.instructions[store.value].dtype
+            if not store.reduces:
+                pointer, stride = self._pointer(store.access, dtype), store.access.strides[self._along]
+                if stride == 1 and len(values) >= _MANY_STREAMS:
+                    pointer.at("i8", _PREFETCH_BYTES).prefetch()
+                if store.mode == "add":
+                    value = FUNCTIONS["add"](
+                        kind_of(dtype), self.read(pointer, dtype, stride).splat(self._lanes), value
+                    )
+                self.write(pointer, dtype, stride, value)
+
+    def live_lanes(self, value: Value, otherwise: float) -> Value:
+        spare = [lane if lane < self._count else self._lanes for lane in range(self._lanes)]
+        return value if self._count == self._lanes else value.shuffle(spare, value.like(otherwise))
+
+    def read(self, pointer: Value, dtype: DType, stride: int) -> Value:
+        element, count = memory_type(dtype), self._count if stride else 1
+        if abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
+            lowest = min(stride * (count - 1), 0)
+            span = pointer.load(Type(element, abs(stride) * (count - 1) + 1), lowest)
+            return self._in_registers(span, dtype, [lane * stride - lowest for lane in range(count)])
+        scalars = [pointer.load(Type(element), lane * stride) for lane in range(count)]
+        return self._in_registers(pointer.function.vector(scalars), dtype, list(range(count)))
+
+    def write(self, pointer: Value, dtype: DType, stride: int, value: Value) -> None:
+        value = value.convert("zext" if kind_of(dtype) == "b" else "fptrunc", memory_type(dtype))
+        if stride == 1:
+            pointer.store(value.shuffle(range(self._count)))
+        else:
+            for lane in range(self._count):
+                pointer.store(value.lane(lane), lane * stride)
+
+    def _in_registers(self, loaded: Value, dtype: DType, picks: list[int]) -> Value:
+        # Filling the spare lanes from one element makes LLVM 22 drop the second of two 64-bit lanes, on AVX-512.
+        value = loaded.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
+        return value.differs(0) if kind_of(dtype) == "b" else value.convert("fpext", register_type(dtype))
+
+    def _pointer(self, access: Access, dtype: DType, lane: int = 0) -> Value:
+        position = dot(self._counters, access.strides, access.offset + lane * access.strides[self._along])
+        indices = [self._values[value] for value, _ in access.indices]
+        picked = [index.lane(min(lane, index.type.lanes - 1)) for index in indices]
+        position = dot(picked, [stride for _, stride in access.indices], position)
+        return self._frame.buffers[access.buffer].at(memory_type(dtype), position)
+
+    def _instruction(self, item: Instruction) -> Value:
+        function, args = self._frame.function, [self._values[arg] for arg in item.args]
+        dtypes = [self._kernel.instructions[arg].dtype for arg in item.args]
+        lanes = max((arg.type.lanes for arg in args), default=1)
+        match item.function:
+            case "constant":
+                number = np.frombuffer(item.detail, item.dtype)[0].item()
+                return function.constant(number, Type(register_type(item.dtype), 1))
+            case "position":
+                first = function.index(dot(self._counters, item.detail.strides, item.detail.offset))
+                stride = item.detail.strides[self._along]
+                steps = [function.constant(lane * stride * (lane < self._count), I64) for lane in range(self._lanes)]
+                return first.splat(self._lanes) + function.vector(steps) if stride else first.splat(1)
+            case "load" if lanes == 1:
+                return self.read(self._pointer(item.detail, item.dtype), item.dtype, item.detail.strides[self._along])
+            case "load":
+                pointers = [self._pointer(item.detail, item.dtype, lane) for lane in range(self._count)]
+                scalars = [pointer.load(Type(memory_type(item.dtype))) for pointer in pointers]
+                return self._in_registers(function.vector(scalars), item.dtype, list(range(self._count)))
+            case "checked":
+                return self._checked(cast(args[0], dtypes[0], item.dtype), kind_of(dtypes[0]) == "i", item.detail)
+            case "astype":
+                return rounded(cast(args[0], dtypes[0], item.dtype), item.dtype)
+        return rounded(FUNCTIONS[item.function](kind_of(dtypes[-1]), *(arg.splat(lanes) for arg in args)), item.dtype)
+
+    def _checked(self, index: Value, signed: bool, bound: int) -> Value:
+        function, slots = self._frame.function, self._frame.slots
+        wrapped = (index < 0).select(index + bound, index) if signed else index
+        bad = wrapped.compare("uge", bound)
+        with function.when(bad.any(), rare=True):
+            culprit = function.call(I64, f"llvm.vector.reduce.umax.{index.type.mangled}", bad.select(index, 0))
+            for slot, value in ((_frame.BAD_INDEX, culprit), (_frame.BOUND, bound), (_frame.FAILED, 1)):
+                slots.store(function.index(value), slot)
+        return bad.select(0, wrapped)
+
+
+def vector_loop(
+    frame: Frame,
+    start: Index,
+    stop: Index,
+    size: int,
+    lanes: int,
+    body: Callable[[Index, int, list[Value]], list[Value]],
+    values: Sequence[Value] = (),
+) -> list[Value]:
+    """Call `body(index, count, values)` for whole vectors, and for the rest if the range ends the axis of `size`.
+
+    `start`, and `stop` unless it is `size`, are multiples of `lanes`.
+    """
+    function, rest, values = frame.function, size % lanes, list(values)
+    if size >= lanes:
+        with function.loop(start, function.minimum(stop, size - rest) if rest else stop, lanes, values) as loop:
+            loop.values = body(loop.index, lanes, loop.values)
+        values = loop.values
+    if rest:
+        with _if_at_end(frame, stop, size, values) as values:
+            values[:] = body(size - rest, rest, list(values))
+    return values
+
+
+@contextlib.contextmanager
+def _if_at_end(frame: Frame, stop: Index, size: int, values: list[Value]) -> Iterator[list[Value]]:
+    if isinstance(stop, int):
+        yield values
+    else:
+        with frame.function.when(stop.equals(size), values) as changed:
+            yield changed

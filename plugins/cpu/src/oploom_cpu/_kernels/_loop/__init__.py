@@ -1,0 +1,1 @@
+"""Loop kernels: elementwise work, reductions, gathers and scatters."""

@@ -1,0 +1,104 @@
+"""How a loop kernel is vectorised and cut into chunks. It depends on shapes alone, never on the thread count."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from oploom_compiler.kernels import LoopKernel
+
+from ..._llvm._indexing import ceil_div
+from ..._llvm._machine import Machine
+from .._elements import natural_lanes, wide_lanes
+from .._frame import KERNEL_BYTES
+
+_WORK_PER_CHUNK = 80_000  # element instructions: a few microseconds, well above the cost of a handover
+_MOST_CHUNKS = 64
+_SHORTEST_RUN = 128
+_WIDEST_COLUMN_TILE = 2048
+_MOST_ROWS_IN_REGISTERS = 32
+
+
+class Tiling(NamedTuple):
+    along: int
+    lanes: int
+    tiles: tuple[int, ...]
+    independent: tuple[int, ...]
+    ordered: tuple[int, ...]
+    totals_in_memory: bool
+    """A reduction across a long run of rows sweeps each row in turn, and keeps its totals in scratch memory."""
+
+
+class TiledLoop(NamedTuple):
+    kernel: LoopKernel
+    tiling: Tiling
+
+    @property
+    def outputs(self) -> set[int]:
+        return self.kernel.outputs
+
+
+def tile(kernel: LoopKernel, machine: Machine, serial: bool = False) -> Tiling:
+    sizes, independent = kernel.sizes, kernel.independent_loops()
+    ordered = [loop for loop in range(len(sizes)) if loop not in independent]
+    reduces = any(store.reduces for store in kernel.stores)
+    along, lanes = _vector_loop(kernel, natural_lanes(kernel, machine), reduces)
+    depth = math.prod(sizes[loop] for loop in ordered)
+    in_memory = reduces and along in independent and depth > _MOST_ROWS_IN_REGISTERS and sizes[along] > lanes
+
+    # Outer loops are cut first, so that chunks are contiguous. A reduced loop is cut only if it is long, because
+    # its chunks give partial results that must then be combined.
+    independent.sort(key=lambda loop: (loop == along, -_reach(kernel, loop)))
+    ordered.sort(key=lambda loop: (loop == along, -_reach(kernel, loop) * reduces))
+    outer, inner = [loop for loop in independent if loop != along], [loop for loop in independent if loop == along]
+    tiles = list(sizes)
+    wanted = 1 if serial else min(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS)
+    wanted = _cut(tiles, outer, wanted, along, lanes)
+    if reduces:
+        parts = max(min(wanted, depth // 64), 1)
+        wanted = wanted * _cut(tiles, ordered, parts, along, lanes) // parts
+    _cut(tiles, inner, wanted, along, lanes)
+    if in_memory:
+        # Each reduction has a row of totals for each level of a long sum, and a level takes two bits of it or more.
+        rows = sum(store.reduces for store in kernel.stores) * (2 + depth.bit_length() // 2)
+        tiles[along] = min(tiles[along], _WIDEST_COLUMN_TILE, (KERNEL_BYTES // (8 * rows) // lanes - 2) * lanes)
+    return Tiling(along, lanes, tuple(tiles), tuple(independent), tuple(ordered), in_memory)
+
+
+def _reach(kernel: LoopKernel, loop: int) -> int:
+    return max(abs(access.strides[loop]) for access in kernel.accesses)
+
+
+def _vector_loop(kernel: LoopKernel, lanes: int, reduces: bool) -> tuple[int, int]:
+    def cost(loop: int) -> float:
+        size = kernel.sizes[loop]
+        count = min(size, lanes)
+        loads = [access.strides[loop] for access in kernel.accesses[: len(kernel.accesses) - len(kernel.stores)]]
+        stores = [store.access.strides[loop] for store in kernel.stores if not store.reduces]
+        scattered = sum(1.5 * count if abs(s) > 4 else 2 * abs(s) for s in loads if s not in (0, 1))
+        scattered += sum(2 * count for stride in stores if stride != 1)
+        return (ceil_div(size, lanes) * (kernel.cost + scattered) + 4) / size
+
+    # Lanes must not collide: a scatter's index loops run one element at a time.
+    store = kernel.stores[0].access
+    loops = [loop for loop in range(len(kernel.sizes)) if reduces or store.strides[loop]]
+    if not loops:
+        return len(kernel.sizes) - 1, 1
+    along = min(reversed(loops), key=cost)
+    size = kernel.sizes[along]
+    if reduces and kernel.cost < 12 and size % (4 * lanes) * 8 < size:
+        lanes *= 4  # A short body would otherwise wait on its one accumulator.
+    else:
+        lanes = wide_lanes(kernel, lanes, size)
+    return along, min(lanes, 1 << (size - 1).bit_length())
+
+
+def _cut(tiles: list[int], loops: list[int], wanted: int, along: int, lanes: int) -> int:
+    """Shrink the tiles of `loops` to make about `wanted` chunks. Returns the factor that is still missing."""
+    for loop in loops:
+        if wanted <= 1:
+            break
+        size, tile = tiles[loop], ceil_div(tiles[loop], wanted)
+        tiles[loop] = min(size, ceil_div(max(tile, _SHORTEST_RUN), lanes) * lanes) if loop == along else tile
+        wanted = ceil_div(wanted, ceil_div(size, tiles[loop])) if tile == 1 or loop == along else 1
+    return wanted

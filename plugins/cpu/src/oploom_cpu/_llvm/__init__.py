@@ -1,0 +1,1 @@
+"""Writing LLVM IR for this processor, and turning it into loaded code."""

@@ -1,0 +1,88 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+import oploom as ol
+
+from ._ir import Function
+from ._safety import uninterrupted
+
+_CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
+"""For each cap, the start of the names of the features that it turns off."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @functools.cached_property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+    @functools.cached_property
+    def has_fma(self) -> bool:
+        return self.has("fma") or not self.is_x86
+
+    @functools.cached_property
+    def converts_half(self) -> bool:
+        return self.has("f16c") or self.is_arm
+
+    def module_text(self, functions: Iterable[Function]) -> str:
+        functions = list(functions)
+        declarations = {name: text for function in functions for name, text in function.declarations.items()}
+        bits = self.vector_bytes * 8
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        parts = [f'target triple = "{self.triple}"', *declarations.values(), *map(Function.text, functions), attributes]
+        return "\n".join(parts)
+
+    def code_generator(self) -> Any:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=2, jit=True)
+
+
+@functools.cache
+@uninterrupted
+def host() -> Machine:
+    """This processor, or with OPLOOM_CPU_ISA, a plainer one whose code it can run."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    if not (cap := os.environ.get("OPLOOM_CPU_ISA", "").strip().lower()):
+        return machine
+    if cap not in _CAPS:
+        raise ol.OploomError(f"OPLOOM_CPU_ISA must be one of {', '.join(_CAPS)}; got {cap!r}")
+    return capped(machine, cap)
+
+
+def capped(machine: Machine, cap: str) -> Machine:
+    if not machine.is_x86 or not _CAPS[cap]:
+        return machine
+    features = re.sub(rf"\+(?={_CAPS[cap]})", "-", machine.features)
+    return dataclasses.replace(machine, features=features)

@@ -1,0 +1,27 @@
+"""The way into the native runtime, which is compiled once in a process."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+
+import oploom as ol
+
+from .._llvm._imports import imported
+from .._llvm._library import Library
+from .._llvm._machine import host
+from ._interpreter import runtime_functions
+
+
+@functools.cache
+def runtime_addresses() -> dict[str, int]:
+    functions = runtime_functions(host())
+    library = Library([host().module_text(functions)], ["execute", "work", "slab", "callback"], imported(functions))
+    library.keep_forever()
+    return library.addresses
+
+
+@functools.cache
+def entry_point() -> Callable[[int, tuple[ol.Array, ...], int, int], int]:
+    address = ctypes.c_void_p
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, address, ctypes.py_object, address, address)
+    return prototype(runtime_addresses()["execute"])

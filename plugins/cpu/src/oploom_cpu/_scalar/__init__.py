@@ -1,0 +1,1 @@
+"""The scalar primitives, and each dtype's conversions, as vector code."""

@@ -1,0 +1,1 @@
+"""NVRTC, cuBLAS and the card, through CuPy."""

@@ -1,0 +1,1 @@
+"""From the compiler's kernels to CUDA source. Nothing here needs a card."""

@@ -1,0 +1,1 @@
+"""A schedule as commands on a stream, and the graphs that replay them."""

@@ -1,0 +1,56 @@
+"""Making a primitive of a NumPy ufunc."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import oploom as ol
+from oploom.dtypes import is_integer
+
+from ._samples import Draw, binary_samples, real, unary_samples, whole
+
+Unary: TypeAlias = ol.Op[[ol.Operand], ol.Var]
+Binary: TypeAlias = ol.Op[[ol.Operand, ol.Operand], ol.Var]
+
+
+@functools.cache
+def _warn_of_promotion() -> None:
+    warnings.warn(
+        "An integer array has promoted float32 to float64, as it does in NumPy, so what follows is slower. "
+        "Cast it first, with astype(x, float32).",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
+    def rule(*xs: ol.Spec) -> ol.Spec:
+        try:
+            dtype = ufunc.resolve_dtypes((*(x.dtype for x in xs), None))[-1]
+        except TypeError:
+            raise ValueError(f"this op is not defined for {' and '.join(str(x.dtype) for x in xs)}") from None
+        if dtype == np.float64 and any(x.dtype == np.float32 for x in xs) and any(is_integer(x) for x in xs):
+            _warn_of_promotion()
+        return ol.Spec(ol.dims.broadcast_shapes(*(x.shape for x in xs)), dtype)
+
+    return rule
+
+
+def unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real,)) -> Unary:
+    def function(x: Any) -> Any:
+        return ufunc(x)
+
+    function.__doc__ = doc
+    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, samples=unary_samples(*draws), reference=ufunc)(function)
+
+
+def binary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real, whole)) -> Binary:
+    def function(x1: Any, x2: Any) -> Any:
+        return ufunc(x1, x2)
+
+    function.__doc__ = doc
+    samples = binary_samples(*draws)
+    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, samples=samples, reference=ufunc)(function)

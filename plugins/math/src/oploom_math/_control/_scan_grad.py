@@ -1,0 +1,82 @@
+"""The gradient of `scan`: a forward scan that stacks what the step's gradient reads, then a scan the other way."""
+
+from itertools import compress
+from typing import Any
+
+import oploom as ol
+from oploom.dims import Dim
+from oploom.internal import downstream
+
+from .._shapes._creation import zeros_like
+from ._blocks import Vars, carries_on_the_path
+
+
+def scan_grad(
+    op: ol.GradOpDescMakerBase,
+    init: Vars,
+    xs: Vars,
+    captured: Vars,
+    carries_grad: Vars,
+    ys_grad: Vars,
+    body: ol.BlockDesc,
+    length: Dim,
+    reverse: bool,
+) -> list[list[ol.Var | None]]:
+    scan = ol.op("math.scan")
+    carry_args, x_args, captured_args = _split(body.args, len(init), len(xs))
+    x_wanted = list(compress(x_args, op.needs_grad("xs")))
+    captured_wanted = list(compress(captured_args, op.needs_grad("captured")))
+    carried = carries_on_the_path(op, body, x_wanted + captured_wanted, op.has_grad("ys"))
+    carry_wanted = list(compress(carry_args, carried))
+    seeded = list(compress(body.results, [*carried, *op.has_grad("ys")]))
+
+    joint = body.prune()
+    forward_count = len(joint.ops)
+    seeds = [joint.add_arg(joint.spec(name)) for name in seeded]
+    sums = [joint.add_arg(joint.spec(name)) for name in captured_wanted]
+    grads = _add_step_gradient(joint, seeded, seeds, carry_wanted + captured_wanted + x_wanted)
+    for name, total in zip(captured_wanted, sums, strict=True):
+        grads[name] = joint.append(ol.OpDesc("math.add", {"x1": total, "x2": grads[name]})).output_vars[0]
+
+    # Values that change from step to step are stacked. The others are cheaper to compute again.
+    changing = downstream(body, carry_args + x_args).difference(x_args)
+    forward_ops, backward_ops = joint.ops[:forward_count], joint.ops[forward_count:]
+    saved = list(dict.fromkeys(name for item in backward_ops for name in item.input_vars if name in changing))
+    forward = body.prune(body.results[: len(init)] + saved)
+    _, stacked = scan(init, xs, captured, body=forward, length=length, reverse=reverse)
+
+    backward = ol.BlockDesc()
+    carry_seeds, y_seeds = seeds[: len(carry_wanted)], seeds[len(carry_wanted) :]
+    for name in carry_seeds + sums + saved + x_args + y_seeds + captured_args:
+        backward.add_arg(joint.spec(name), name)
+    for item in [item for item in forward_ops if changing.isdisjoint(item.output_vars)] + backward_ops:
+        for name in backward.append(item).output_vars:
+            backward.vars[name] = joint.vars[name]
+    totals, x_grads = scan(
+        [*compress(carries_grad, carried), *map(zeros_like, compress(captured, op.needs_grad("captured")))],
+        [*stacked, *xs, *compress(ys_grad, op.has_grad("ys"))],
+        captured,
+        body=backward.prune(grads.values()),
+        length=length,
+        reverse=not reverse,
+    )
+    found = dict(zip(grads, [*totals, *x_grads], strict=True))
+    return [[found.get(name) for name in names] for names in (carry_args, x_args, captured_args)]
+
+
+def _split(names: list[str], first: int, second: int) -> tuple[list[str], list[str], list[str]]:
+    return names[:first], names[first : first + second], names[first + second :]
+
+
+def _add_step_gradient(block: ol.BlockDesc, targets: list[str], seeds: list[str], wrt: list[str]) -> dict[str, str]:
+    """The name of a gradient for each of `wrt`, in order; zeros where none arrives."""
+    grads: dict[str, Any] = {}
+    if targets:
+        variables = [[ol.Var(block, name) for name in names] for names in (targets, seeds)]
+        grads = ol.append_backward(variables[0], wrt, seeds=variables[1])
+    return {
+        name: grads[name].name
+        if name in grads
+        else block.append(ol.OpDesc("core.zeros_like", {"x": name})).output_vars[0]
+        for name in wrt
+    }

@@ -1,0 +1,137 @@
+"""Reading and writing at computed indices: the primitives `gather` and `scatter`, and `take`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+import oploom as ol
+from oploom import dims
+from oploom.dtypes import is_integer
+
+from .._base._common import one_axis, operand
+from .._base._samples import Rng
+from .._elementwise._scalar import where
+from .._reductions._reduce import positions
+from .._shapes._creation import arange, full, zeros_like
+from .._shapes._manipulation import moveaxis
+from .._shapes._views import reshape
+
+
+def _gathered(x: ol.Spec, indices: Sequence[ol.Spec]) -> ol.Spec:
+    if not 0 < len(indices) <= x.ndim:
+        raise ValueError(f"an array of rank {x.ndim} cannot take {len(indices)} index arrays")
+    for index in indices:
+        if not is_integer(index):
+            raise ValueError(f"indices must be integers, got {index.dtype}")
+    return ol.Spec(dims.broadcast_shapes(*(index.shape for index in indices)) + x.shape[len(indices) :], x.dtype)
+
+
+def _checked(x: ol.Array, indices: Sequence[ol.Array]) -> tuple[ol.Array, ...]:
+    indices = np.broadcast_arrays(*indices)
+    for index, size in zip(indices, x.shape, strict=False):
+        if x.shape[len(indices) :].count(0) == 0 and (bad := (index < -size) | (index >= size)).any():
+            raise ValueError(f"the index {index[bad][0].astype(np.int64)} is out of range for an axis of size {size}")
+    return tuple(indices)
+
+
+def _gather_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var) -> tuple[ol.Var, None]:
+    return scatter(zeros_like(x), indices, out_grad, mode="add"), None
+
+
+def _indices(rng: Rng) -> list[ol.Array]:
+    return [rng.integers(-4, 4, (3, 1)), rng.integers(0, 2, 5, dtype=np.uint8)]
+
+
+@ol.kernel(
+    _gathered,
+    grad=_gather_grad,
+    samples=lambda rng: [(rng.normal(size=shape), _indices(rng)) for shape in [(4, 2), (4, 2, 9)]],
+    reference=lambda x, indices: np.array([x[at] for at in np.broadcast(*indices)]).reshape(3, 5, *x.shape[2:]),
+)
+def gather(x: ol.Array, indices: ol.Index[Sequence[ol.Array]]) -> Any:
+    """`x[i, j, ...]`: integer arrays, broadcast together, index the leading axes. Negative ones count from the end."""
+    return x[_checked(x, indices)]
+
+
+Mode = Literal["add", "set"]
+
+
+def _scattered(x: ol.Spec, indices: Sequence[ol.Spec], updates: ol.Spec, *, mode: Mode) -> ol.Spec:
+    expected = _gathered(x, indices)
+    if (expected.ndim, expected.dtype) != (updates.ndim, updates.dtype):
+        raise ValueError(f"the updates must be {expected}")
+    for a, b in zip(expected.shape, updates.shape, strict=True):
+        dims.unify(a, b, f"the shape of the updates and that of the indexed elements, {expected},")
+    return x
+
+
+def _scatter_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var, mode: Mode) -> tuple[ol.Var, None, ol.Var]:
+    picked = gather(out_grad, indices)
+    if mode == "add":
+        return out_grad, None, picked
+    shape = dims.broadcast_shapes(*(index.shape for index in indices))
+    order = reshape(arange(dims.size(shape)), shape)
+    last = gather(scatter(full(x.shape[: len(indices)], 0), indices, order, mode="set"), indices) == order
+    survives = reshape(last, shape + (1,) * (x.ndim - len(indices)))
+    return scatter(out_grad, indices, zeros_like(picked), mode="set"), None, where(survives, picked, 0)
+
+
+def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Array, mode: Mode) -> ol.Array:
+    out = x.copy()
+    for at, update in zip(np.broadcast(*indices), updates.reshape(-1, *x.shape[len(indices) :]), strict=True):
+        out[at] = update + (out[at] if mode == "add" else 0)
+    return out
+
+
+@ol.kernel(
+    _scattered,
+    grad=_scatter_grad,
+    samples=lambda rng: [
+        (rng.normal(size=(4, 2, *rest)), _indices(rng), rng.normal(size=(3, 5, *rest)), {"mode": mode})
+        for rest in [(), (9,)]
+        for mode in ("add", "set")
+    ],
+    reference=_scatter_reference,
+)
+def scatter(x: ol.Array, indices: ol.Index[Sequence[ol.Array]], updates: ol.Array, *, mode: Mode) -> ol.Array:
+    """`x` with `updates` added or set where `gather` would read. Of several that set one place, the last wins."""
+    out = x.copy()
+    if mode == "add":
+        np.add.at(out, _checked(x, indices), updates)
+    else:
+        out[_checked(x, indices)] = np.ascontiguousarray(updates).reshape(updates.shape)
+    return out
+
+
+@ol.composite(
+    name="take",
+    samples=lambda rng: [
+        (rng.normal(size=(2, 4, 3)), rng.integers(-4, 4, (2, 3)), {"axis": 1}),
+        (rng.normal(size=(2, 4)), rng.integers(0, 8, 11)),
+    ],
+    reference=np.take,
+)
+def take_op(x: ol.Var, indices: ol.Index[ol.Var], *, axis: int | None = None) -> ol.Var:
+    """The elements at `indices` along an axis, or of the flattened array."""
+    x = reshape(x, -1) if axis is None else x
+    axis = one_axis(axis or 0, x.ndim)
+    picked = gather(moveaxis(x, axis, 0), [indices])
+    return moveaxis(picked, range(indices.ndim), range(axis, axis + indices.ndim))
+
+
+def take(x: ol.Operand, indices: ol.Operand | Sequence[int], /, *, axis: int | None = None) -> ol.Var:
+    """The elements at `indices` along an axis, or of the flattened array."""
+    return take_op(operand(x), operand(indices), axis=axis)
+
+
+@ol.composite(
+    samples=lambda rng: [(rng.normal(size=(3, 4, 2)), rng.integers(-4, 4, (3, 5, 1)), {"axis": -2})],
+    reference=np.take_along_axis,
+)
+def take_along_axis(x: ol.Var, indices: ol.Index[ol.Var], *, axis: int = -1) -> ol.Var:
+    """For each line along an axis, the elements at that line's `indices`."""
+    if indices.ndim != x.ndim:
+        raise ValueError("the indices must have the same rank as the array")
+    axis = one_axis(axis, x.ndim)
+    return gather(x, [indices if a == axis else positions(x, a) for a in range(x.ndim)])  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Ops that make arrays or rearrange their elements."""

@@ -1,0 +1,67 @@
+"""Fourier transforms, as products with the matrix of the transform. A last axis of 2 holds a complex number."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import oploom as ol
+import oploom_math as xp
+from oploom import dims
+from oploom.dims import Dim
+
+from ..._import._table import converts
+from ..._reading._tensors import as_dtype
+from .._common import Node, Optional, floats, last_slices, one_axis, resized, scalar
+
+
+def _transformed(x: ol.Var, length: Dim, inverse: bool, onesided: bool) -> ol.Var:
+    """Along the axis before the last."""
+    half = length // 2 + 1
+    taken, given = (half if inverse else length, length if inverse else half) if onesided else (length, length)
+    rows = xp.arange(taken)[:, None]
+    angles = rows * xp.arange(given) % length * ((2 if inverse else -2) * math.pi) / length
+    weights: Any = 1 / length if inverse else 1
+    if inverse and onesided:  # each frequency but the first and the middle one stands for its mirror image too
+        weights = weights * xp.where((rows == 0) | (2 * rows == length), 1, 2)
+    parts = last_slices(resized(floats(x), (*x.shape[:-2], taken, x.shape[-1])), 2, "the signal")
+    cos, sin = (xp.astype(wave(angles) * weights, parts[0].dtype) for wave in (xp.cos, xp.sin))
+    real, imaginary = parts[0] @ cos, parts[0] @ sin
+    if len(parts) == 2:
+        real, imaginary = real - parts[1] @ sin, imaginary + parts[1] @ cos
+    return xp.astype(xp.stack([real] if inverse and onesided else [real, imaginary], axis=-1), x.dtype)
+
+
+@converts("DFT")
+def dft(node: Node, x: ol.Var, length: Optional = None, which: Optional = None) -> ol.Var:
+    axis = one_axis(node.attrs.get("axis", -2) if which is None else node.constant(which).item(), x.ndim)
+    inverse, onesided = bool(node.attrs["inverse"]), bool(node.attrs["onesided"])
+    default = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    count = default if length is None else node.size(length)
+    return xp.moveaxis(_transformed(xp.moveaxis(x, axis, -2), count, inverse, onesided), -2, axis)
+
+
+@converts("STFT")
+def stft(node: Node, signal: ol.Var, step: ol.Var, window: Optional = None, length: Optional = None) -> ol.Var:
+    signal = signal if signal.ndim == 3 else signal[..., None]
+    size = window.shape[0] if window is not None else signal.shape[1] if length is None else node.size(length)
+    hop = node.size(step)
+    starts = xp.arange((signal.shape[1] - size) // dims.maximum(hop, 1) + 1) * hop
+    frames = xp.take(signal, starts[:, None] + xp.arange(size), axis=1)
+    return _transformed(
+        frames if window is None else frames * window[:, None], size, False, bool(node.attrs["onesided"])
+    )
+
+
+@converts("MelWeightMatrix")
+def mel_weights(node: Node, *inputs: ol.Var) -> ol.Var:
+    bands, length = node.size(inputs[0]), node.size(inputs[1])
+    rate, low, high = (xp.astype(scalar(x), np.float64) for x in inputs[2:])
+    low, high = (2595 * xp.log10(1 + hertz / 700) for hertz in (low, high))
+    mels = low + xp.arange(bands + 2) * (high - low) / (bands + 2)
+    edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate
+    left, centre, right = (xp.take(edges, xp.arange(bands) + k) for k in range(3))
+    bins = xp.arange(length // 2 + 1)[:, None]
+    rising, falling = (bins - left) / xp.maximum(centre - left, 1), (right - bins) / xp.maximum(right - centre, 1)
+    weights = xp.where(bins == centre, 1, xp.maximum(xp.minimum(rising, falling), 0))
+    return xp.astype(weights, as_dtype(node.attrs["output_datatype"]))

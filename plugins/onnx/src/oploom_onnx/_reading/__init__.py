@@ -1,0 +1,1 @@
+"""An ONNX model in the plain form that converters work from."""

@@ -1,0 +1,1 @@
+"""What training needs of several processes. oploom-mpi supplies the rest."""

@@ -1,0 +1,57 @@
+"""Small edits to a block."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import oploom as ol
+from oploom.internal import expansion, with_blocks
+
+
+def with_argument(op: ol.OpDesc, name: str, change: Callable[[ol.BlockDesc], ol.BlockDesc]) -> ol.OpDesc:
+    """The op with that variable as one more input, which `change` makes each of its blocks take."""
+    slot = [slot.name for slot in ol.op(op.type).inputs if slot.many][-1]  # Its blocks take this list last.
+    return with_blocks(op, change).replace(inputs={**op.inputs, slot: (*op.inputs[slot], name)})
+
+
+def added(block: ol.BlockDesc, op_type: str, attrs: Mapping[str, Any] | None = None, **inputs: str) -> str:
+    """Append an op with one output, and return that."""
+    return block.append(ol.OpDesc(op_type, inputs, {}, attrs)).output_vars[0]
+
+
+def repeated(block: ol.BlockDesc, op: ol.OpDesc, names: Mapping[str, str], **changes: Any) -> list[str]:
+    """Append the op again, reading `names` in place of its inputs. Returns its new outputs."""
+    return block.append(op.replace(outputs={}, **changes).renamed(names)).output_vars
+
+
+def expansion_if_known(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | None:
+    """The op as other ops, unless it is a primitive or needs sizes that are not known yet."""
+    try:
+        return expansion(block, op)
+    except ol.OploomError:
+        return None
+
+
+def redirect(block: ol.BlockDesc, names: Mapping[str, str]) -> None:
+    """Have the ops read `names` in place of those variables, and wait for them."""
+    waiting = [op.replace(inputs=op.renamed(names).inputs) for op in block.ops]
+    ready, block.ops = set(block.args), []
+    while ops := waiting:
+        waiting = []
+        for op in ops:
+            if ready.issuperset(op.input_vars):
+                block.ops.append(op)
+                ready.update(op.output_vars)
+            else:
+                waiting.append(op)
+        if len(waiting) == len(ops):
+            raise ol.OploomError(f"{ops[0].type} would depend on its own result")
+
+
+def stepping_back(block: ol.BlockDesc, name: str, through: Sequence[str]) -> str:
+    """The variable from which ops of the types in `through` make that one."""
+    for op in reversed(block.ops):
+        if name in op.output_vars:
+            if op.type not in through:
+                break
+            name = op.input_vars[0]
+    return name

@@ -51,3 +51,24 @@ def test_every_op_outside_math_expands_to_primitives_and_is_documented(plugin):
         assert op.expansion, op.type
         assert op.__doc__, op.type
         assert ol.op(op.type) is op
+
+
+SOURCES = [file for member in MEMBERS for file in member.glob("src/**/*.py")]
+
+
+@pytest.mark.parametrize("folder", sorted({file.parent for file in SOURCES}), ids=lambda path: path.name)
+def test_a_folder_is_small_and_says_its_job(folder):
+    assert len([file for file in folder.glob("*.py") if file.stem != "__init__"]) <= 15
+    assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text("utf-8")))
+
+
+def test_only_the_table_asks_numpy_what_a_dtype_is():
+    asking = [
+        file for file in SOURCES if re.search(r"dtype\.kind\b|np\.[fi]info\((?!np\.|float\))", file.read_text("utf-8"))
+    ]
+    assert [file.relative_to(ROOT).as_posix() for file in asking] == ["core/src/oploom/_types/_dtypes.py"]
+
+
+def test_only_the_core_reads_entry_points_or_loads_hooks():
+    loading = [file for file in SOURCES if re.search(r"\bentry_points\(|PluginManager", file.read_text("utf-8"))]
+    assert [file.name for file in loading] == ["_catalog.py"]

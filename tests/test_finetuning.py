@@ -1,7 +1,6 @@
 """What fine-tuning needs of any program, whichever format it came from."""
 
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.special import expit, log_softmax
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
+import real_models
 from oploom_activations import sigmoid, softmax
 from oploom_nn import layers
 from oploom_train import SGD, Adam, fit
@@ -266,9 +266,8 @@ def test_validation_data_may_have_another_length():
 @pytest.mark.models
 def test_magika_is_tuned_from_the_shell_with_the_right_loss(cli, tmp_path):
     session = pytest.importorskip("onnxruntime").InferenceSession
-    fetched = runpy.run_path(Path(__file__).with_name("real_models.py"))["path"]
     path, texts = (
-        fetched("magika.onnx"),
+        real_models.path("magika.onnx"),
         [Path(module.__file__).read_bytes() for module in (np, pytest, xp, nn)],
     )
     feed = {"bytes": np.array([list(text[:1024] + text[-1024:]) for text in texts], np.int32)}

@@ -9,6 +9,8 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
+import real_models
+from native_only import NativeOnly
 from oploom_train import Adam, fit
 
 pytestmark = pytest.mark.models
@@ -26,24 +28,18 @@ SHAPES = {
 
 
 @pytest.fixture
-def sibling(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
-    return importlib.import_module
+def path():
+    return real_models.path
 
 
 @pytest.fixture
-def path(sibling):
-    return sibling("real_models").path
-
-
-@pytest.fixture
-def native(sibling):
+def native():
     """The device `cpu`, which fails if a plan would call NumPy."""
-    return ol.get_device(sibling("test_workloads").NativeOnly("cpu"))
+    return ol.get_device(NativeOnly("cpu"))
 
 
 @pytest.fixture
-def feed(sibling):
+def feed():
     def make(name, shape):
         rng = np.random.default_rng(shape)
         if name == "minilm":
@@ -53,7 +49,7 @@ def feed(sibling):
         if len(shape) == 2:
             return {"x": rng.integers(1000, size=shape)}
         # Writing, with noise: on noise alone the detector finds nothing, and any output near 0 would pass.
-        images = sibling("real_models").digits()[0]
+        images = real_models.digits()[0]
         rows, columns = shape[2] // 28 + 1, shape[3] // 28 + 1
         page = np.block([[images[rng.integers(5000, size=shape[0])] for _ in range(columns)] for _ in range(rows)])
         return {"x": (1 - page[:, None, : shape[2], : shape[3]] / 127.5 + rng.normal(0, 0.05, shape)).astype("f4")}
@@ -87,11 +83,11 @@ def test_outputs_match_onnx_runtime_at_several_shapes(file, path, native, feed):
 
 
 @pytest.mark.parametrize("export", EXPORTS)
-def test_gradients_match_pytorch(export, path, native, feed, sibling):
+def test_gradients_match_pytorch(export, path, native, feed):
     import torch
 
     name = export.removesuffix("_torchscript")
-    model, program = sibling("torch_models").build(name), ol.load(path(f"{export}.onnx"))
+    model, program = pytest.importorskip("torch_models").build(name), ol.load(path(f"{export}.onnx"))
     x, labels = feed(name, SHAPES[name][1])["x"], np.array([7, 0, 3])
     fed = torch.tensor(x, requires_grad=x.dtype.kind == "f")
     torch.nn.functional.cross_entropy(model(fed), torch.tensor(labels)).backward()
@@ -119,13 +115,13 @@ def test_gradients_match_pytorch(export, path, native, feed, sibling):
 
 @pytest.mark.parametrize("suffix", ["", "_torchscript"])
 @pytest.mark.parametrize("name", ["vit", "llama", "whisper", "fresh_vit", "fresh_llama"])
-def test_an_exports_parameters_are_pytorchs(name, suffix, path, sibling):
+def test_an_exports_parameters_are_pytorchs(name, suffix, path):
     """By their values, as exporters rename and transpose tensors, and store equal ones once."""
 
     def contents(arrays):
         return {np.sort(array, axis=None).tobytes() for array in arrays}
 
-    program, model = ol.load(path(f"{name}{suffix}.onnx")), sibling("torch_models").build(name)
+    program, model = ol.load(path(f"{name}{suffix}.onnx")), pytest.importorskip("torch_models").build(name)
     learned = [weight.detach().numpy() for key, weight in model.named_parameters() if "embed_positions" not in key]
     ours, theirs = contents(program.state[key] for key in program.parameters), contents(learned)
     assert ours <= theirs

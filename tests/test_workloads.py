@@ -1,39 +1,27 @@
 """The benchmark's workloads, checked for their results. Nothing here is timed."""
 
-import importlib
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+import with_oploom
+import workloads
 
 import oploom as ol
-from oploom_cpu._device import CpuDevice
+from native_only import NativeOnly
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 NAMES = ["mlp_small", "mlp_large", "lenet", "lstm", "cell", "transformer", "formula"]
 
 
-@pytest.fixture
-def benchmark_module(monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    return importlib.import_module
-
-
-class NativeOnly(CpuDevice):
-    def compile(self, block, donate=None):
-        assert "host " not in self.explain(block, donate)
-        return super().compile(block, donate)
-
-
 @pytest.mark.parametrize("name", NAMES)
-def test_losses_follow_pytorch_for_20_steps_with_no_fallback(name, benchmark_module):
+def test_losses_follow_pytorch_for_20_steps_with_no_fallback(name):
     pytest.importorskip("torch")
-    workloads = benchmark_module("workloads")
     assert list(workloads.WORKLOADS) == NAMES
     model, arrays = workloads.WORKLOADS[name].model, workloads.arrays(workloads.WORKLOADS[name], 20)
-    ours = benchmark_module("with_oploom").trainer(model, *arrays, device=ol.get_device(NativeOnly("cpu")))
-    theirs = benchmark_module("with_torch").trainer(model, *arrays)
+    ours = with_oploom.trainer(model, *arrays, device=ol.get_device(NativeOnly("cpu")))
+    theirs = pytest.importorskip("with_torch").trainer(model, *arrays)
     np.testing.assert_allclose([ours(step) for step in range(20)], [theirs(step) for step in range(20)], rtol=1e-3)
 
 

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import itertools
 import re
 import textwrap
 import tomllib
@@ -28,8 +29,17 @@ PACKAGES = {
 }
 # Callers are handed these, and never name or make one.
 _UNNAMED = {"oploom": {"Op.inputs[i]": _schema.Slot, "Profile.timings[i]": _profile.Timing}}
+# Only this project's own packages use these, so they may change, and are left out of the record.
+INTERNAL = (
+    "oploom.internal.",
+    "oploom_math.folding.",
+    "oploom_nn.importing.",
+    "oploom_compiler.Place",
+    "oploom_compiler.Address",
+)
 # Callers name these, but only oploom makes them.
 _NOT_MADE = ("Op", "Slot", "Timing", "Node", "ExportedOp", "GradOpDescMakerBase", "Protocol")
+_PRIVATE_BASES = ("Block", "Program", "OpDef", "Typed", "Generic", "AttrValue", "Watchable")
 
 
 class Entry(NamedTuple):
@@ -70,23 +80,20 @@ def _described(name: str, value: Any) -> Iterator[tuple[str, str | None]]:
 
 
 def _members(name: str, kind: type) -> Iterator[tuple[str, str | None]]:
-    """Its own. A base class's are listed under that class."""
-    if _is_ours(base := kind.__base__) and base.__name__ not in ("Typed", "AttrValue", "Watchable"):
+    """With those of its private base classes. A public base class's are listed under that class."""
+    own = list(itertools.takewhile(lambda base: base is kind or base.__name__ in _PRIVATE_BASES, kind.__mro__))
+    if _is_ours(base := kind.__mro__[len(own)]):
         yield f"{name} extends {base.__name__}", None
-    definition = ast.parse(textwrap.dedent(inspect.getsource(kind)))
-    stored = [
-        node for node in ast.walk(definition) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-    ]
-    fields = [node.attr for node in stored if ast.unparse(node.value) == "self"]
-    for member in sorted({*vars(kind), *inspect.get_annotations(kind), *fields}):
-        value = vars(kind).get(member)
-        if (member.startswith("_") and member != "__call__") or member in dir(kind.__base__):
+    nodes = (node for each in own for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(each)))))
+    stored = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    members = dict.fromkeys(node.attr for node in stored if ast.unparse(node.value) == "self")
+    for each in (each for each in reversed(own) if each.__name__ != "Typed"):  # An op is called as its function is.
+        members |= dict.fromkeys(inspect.get_annotations(each)) | vars(each)
+    for member, value in sorted(members.items()):
+        if (member.startswith("_") and member != "__call__") or member in dir(base):
             continue
         if inspect.isfunction(function := getattr(value, "__func__", value)):
-            yield (
-                f"{name}.{member}{_parameters(function)}",
-                function.__doc__ or "",
-            )
+            yield f"{name}.{member}{_parameters(function)}", function.__doc__ or ""
         else:
             yield f"{name}.{member}", None
 
@@ -130,7 +137,7 @@ def _command_lines(command: click.Command) -> Iterator[str]:
 
 def lines(package: str) -> list[str]:
     """Its Python names, ops, commands, hooks, entry points and environment variables."""
-    found = [f"{entry.module}.{entry.text}" for entry in api(package)]
+    found = [line for entry in api(package) if not (line := f"{entry.module}.{entry.text}").startswith(INTERNAL)]
     project = tomllib.loads((PACKAGES[package].parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
     points = project.get("entry-points", {})
     found += [f"entry point {group} {name}" for group, names in points.items() for name in names]

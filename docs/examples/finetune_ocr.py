@@ -1,6 +1,7 @@
 """Teach PaddleOCR's PP-OCRv4 recogniser to read handwritten digits, and score the written file in ONNX Runtime.
 
-    python docs/examples/finetune_ocr.py $(python tests/real_models.py ocr_recogniser.onnx mnist_5k.npz) tuned.onnx
+    python docs/examples/finetune_ocr.py \\
+        $(python tests/helpers/real_models.py ocr_recogniser.onnx mnist_5k.npz) tuned.onnx
 
 It needs oploom-onnx, oploom-ctc and onnxruntime. The digits are from MNIST, by LeCun, Cortes and Burges.
 """

@@ -9,7 +9,7 @@ import numpy as np
 from rows import against_peers
 from turns import Contender, take_turns
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.append(str(Path(__file__).parents[1] / "helpers"))
 import real_models
 
 INFERENCE = {  # the file, the shape of its input, and the target

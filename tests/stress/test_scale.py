@@ -4,10 +4,10 @@ import cProfile
 import importlib
 import importlib.util
 import pstats
-from pathlib import Path
 
 import numpy as np
 import pytest
+import scale
 
 import oploom as ol
 import oploom_math as xp
@@ -17,14 +17,8 @@ from .amount import FULL
 WITH_ONNX = importlib.util.find_spec("oploom_onnx") is not None
 
 
-@pytest.fixture
-def scale(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    return importlib.import_module("scale")
-
-
 @pytest.mark.parametrize("name", ["chain", "fan", "many", "stack", "rnn", "loop"])
-def test_every_stage_takes_a_large_program(name, scale, tmp_path):
+def test_every_stage_takes_a_large_program(name, tmp_path):
     ops = 100_000 if FULL else 2_100 if name == "chain" else 150  # The chain is then deeper than Python's stack.
     found = {
         stage: outputs for stage, outputs in scale.stages(getattr(scale, name), ops, tmp_path, WITH_ONNX) if outputs

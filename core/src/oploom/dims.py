@@ -4,16 +4,6 @@ from ._types._shapes import Shape, broadcast_shapes, format_shape, size, unify
 from ._types._symbol import Dim, Symbol, data_size, maximum, minimum, same, stand_in
 
 __all__ = [
-    "Dim",
-    "Shape",
-    "Symbol",
-    "broadcast_shapes",
-    "data_size",
-    "format_shape",
-    "maximum",
-    "minimum",
-    "same",
-    "size",
-    "stand_in",
-    "unify",
-]
+    "Dim", "Shape", "Symbol", "broadcast_shapes", "data_size", "format_shape", "maximum", "minimum", "same", "size",
+    "stand_in", "unify",
+]  # fmt: skip

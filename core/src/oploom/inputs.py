@@ -10,14 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._base._errors import OploomError, suggest
-from ._data._arrays import cast_data, lacking, numeric, readings
-from ._data._files import read_data
-from ._data._matching import match_inputs
-from ._format._files import load
-from ._ir._program import MODE
-from ._tracing._program_desc import ProgramDesc, trace
-from ._types._spec import Spec
+from ._base import OploomError, suggest
+from ._data import cast_data, lacking, match_inputs, numeric, read_data, readings
+from ._format import load
+from ._ir import MODE
+from ._tracing import ProgramDesc, trace
+from ._types import Spec
 
 __all__ = ["MODE", "as_program", "cast_data", "match_inputs", "open_model", "read_data"]
 

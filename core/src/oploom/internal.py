@@ -10,23 +10,7 @@ from ._plugins._catalog import extensions
 from ._tracing._expansion import expansion
 
 __all__ = [
-    "PerProcess",
-    "Replacement",
-    "Rows",
-    "alone",
-    "downstream",
-    "every_op",
-    "expansion",
-    "extensions",
-    "inlined",
-    "makers",
-    "owned_blocks",
-    "rebuilt",
-    "remove_leftovers",
-    "replay",
-    "rewrite",
-    "rewritten",
-    "upstream",
-    "with_blocks",
-    "written_atomically",
-]
+    "PerProcess", "Replacement", "Rows", "alone", "downstream", "every_op", "expansion", "extensions", "inlined",
+    "makers", "owned_blocks", "rebuilt", "remove_leftovers", "replay", "rewrite", "rewritten", "upstream",
+    "with_blocks", "written_atomically",
+]  # fmt: skip

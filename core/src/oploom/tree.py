@@ -5,8 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._base._errors import OploomError
-from ._base._limits import MAX_TREE_DEPTH, too_deep_a_tree
+from ._base import MAX_TREE_DEPTH, OploomError, too_deep_a_tree
 
 __all__ = ["Structure", "flatten", "leaves_like", "map", "unflatten"]
 

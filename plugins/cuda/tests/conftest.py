@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,17 +10,13 @@ import pytest
 import oploom as ol
 from oploom.tree import flatten
 
-HERE = Path(__file__).parent
-
 
 @pytest.fixture(scope="session")
 def shim(tmp_path_factory):
     pytest.importorskip("cupy")
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("the host shim needs Linux and g++")
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.syspath_prepend(HERE)
-        from host_shim import Shim
+    from .host_shim import Shim
 
     return Shim(tmp_path_factory.mktemp("host_shim"))
 

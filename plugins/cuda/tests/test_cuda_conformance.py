@@ -3,13 +3,13 @@
 OPLOOM_TEST_ALL=1 runs every check of every op, and every workload.
 """
 
-import importlib
 import os
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
+import workloads
+from with_oploom import trainer
 
 from oploom import testing
 from oploom.testing._suite import cases
@@ -30,8 +30,6 @@ def test_conformance_on_the_host_shim(op, shim, monkeypatch):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_training_on_the_host_shim_follows_the_cpu(name, shim, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "tests" / "benchmarks")
-    workloads, trainer = importlib.import_module("workloads"), importlib.import_module("with_oploom").trainer
     given = workloads.WORKLOADS[name].model, *workloads.arrays(workloads.WORKLOADS[name], 3)
     ours, theirs = trainer(*given, shim.install(monkeypatch, optimized=True)), trainer(*given, "cpu")
     np.testing.assert_allclose([ours(step) for step in range(3)], [theirs(step) for step in range(3)], rtol=1e-5)

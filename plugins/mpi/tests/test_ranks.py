@@ -2,8 +2,6 @@
 
 import functools
 import os
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +9,9 @@ import pytest
 import oploom as ol
 
 mpi = pytest.importorskip("oploom_mpi")
-SCRIPT = Path(__file__).with_name("scenarios.py")
-SCENARIOS = runpy.run_path(SCRIPT)["SCENARIOS"]
+from . import scenarios  # noqa: E402
+
+SCRIPT, SCENARIOS = scenarios.__file__, scenarios.SCENARIOS
 alone = functools.cache(lambda name: SCENARIOS[name]())
 
 

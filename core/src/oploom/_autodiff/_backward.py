@@ -6,16 +6,10 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._base._errors import OploomError, located
-from .._base._isolation import isolated
-from .._ir import _registry
-from .._ir._block import local_ops, needed_ops, value_inputs
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc, VarDesc
-from .._ir._rewriter import with_blocks
-from .._tracing._trace import Trace, current_trace
-from .._tracing._var import Var
-from .._types._dtypes import is_float
+from .._base import OploomError, isolated, located
+from .._ir import BlockDesc, OpDesc, VarDesc, _registry, local_ops, needed_ops, value_inputs, with_blocks
+from .._tracing import Trace, Var, current_trace
+from .._types import is_float
 from ._derived_makers import ExpansionMaker, FunctionMaker
 from ._grad_makers import GradOpDescMakerBase
 from ._gradients import Gradients

@@ -7,14 +7,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._base._errors import OploomError, suggest
-from .._ir import _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._ir._schema import GRAD, packed, slot_name
-from .._tracing._expansion import expansion
-from .._tracing._trace import Trace
-from .._tracing._var import Var
+from .._base import OploomError, suggest
+from .._ir import GRAD, BlockDesc, OpDesc, _registry, packed, slot_name
+from .._tracing import Trace, Var, expansion
 from ._grad_makers import GradOpDescMakerBase
 from ._gradients import Gradients
 

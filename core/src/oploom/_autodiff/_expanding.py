@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 
-from .._base._errors import OploomError
-from .._ir import _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._ir._rewriter import Rule, alone, inlined
-from .._tracing._expansion import expansion
-from .._types._dtypes import is_float
+from .._base import OploomError
+from .._ir import BlockDesc, OpDesc, Rule, _registry, alone, inlined
+from .._tracing import expansion
+from .._types import is_float
 from ._backward import differentiate
 
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._base._errors import OploomError, suggest
-from .._ir import _registry
-from .._ir._definition import OpDef
-from .._ir._descs import OpDesc, slot_vars
-from .._ir._schema import GRAD
+from .._base import OploomError, suggest
+from .._ir import GRAD, OpDef, OpDesc, _registry, slot_vars
 from ._gradients import Gradients
 
 

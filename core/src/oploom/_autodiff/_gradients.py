@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc, VarDesc
-from .._ir._schema import GRAD
+from .._ir import GRAD, BlockDesc, OpDesc, VarDesc
 
 
 class _Overlay(dict[str, VarDesc]):

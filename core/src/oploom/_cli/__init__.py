@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from .. import __version__
-from .._base._errors import OploomError
-from .._plugins import _catalog, _services
-from .._plugins._selection import select_plugins
+from .._base import OploomError
+from .._plugins import _catalog, _services, select_plugins
 from ._authoring import check, new
 from ._listing import ops, plugins
 from ._models import convert, run, show

@@ -9,7 +9,7 @@ from string import Template
 
 import click
 
-from .._base._errors import OploomError
+from .._base import OploomError
 from .._plugins import _catalog
 
 _FILES = {

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._data._rows import Rows
-from .._tracing._program_desc import ProgramDesc
-from .._types._spec import Array, Spec
+from .._base import OploomError
+from .._data import Rows
+from .._tracing import ProgramDesc
+from .._types import Array, Spec
 
 Arrays = Mapping[str, Array]
 

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base._errors import OploomError, printable
-from .._ir._block import owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._tracing._program_desc import ProgramDesc
+from .._base import OploomError, printable
+from .._ir import BlockDesc, owned_blocks
+from .._tracing import ProgramDesc
 
 _LONGEST_LABEL = 200
 

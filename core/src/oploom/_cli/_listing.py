@@ -8,18 +8,14 @@ from typing import Any
 import click
 
 from .. import __version__
-from .._autodiff._grad_makers import EmptyGradOpMaker
-from .._base._errors import OploomError, suggest
-from .._ir import _attrs, _registry
-from .._ir._block import owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._ir._definition import OpDef
-from .._ops._samples import samples_of
+from .._autodiff import EmptyGradOpMaker
+from .._base import OploomError, suggest
+from .._ir import BlockDesc, OpDef, _attrs, _registry, owned_blocks
+from .._ops import samples_of
 from .._plugins import _catalog, _selection, _services
-from .._runtime._device import NUMPY, Device, get_device
-from .._tracing._expansion import expansion
-from .._tracing._trace import trace_block
-from .._types._spec import Spec
+from .._runtime import NUMPY, Device, get_device
+from .._tracing import expansion, trace_block
+from .._types import Spec
 
 
 @click.command()

@@ -8,18 +8,13 @@ from pathlib import Path
 import click
 import numpy as np
 
-from .._autodiff._backward import append_backward
-from .._base._atomic import written_atomically
-from .._base._errors import OploomError, printable
-from .._data._arrays import cast, matched
-from .._format._files import save
-from .._runtime._device import get_device
-from .._runtime._executor import Executor
-from .._runtime._feeds import bind_sizes
-from .._runtime._profile import Profile
-from .._tracing._program_desc import ProgramDesc
-from .._types._dtypes import is_float, kind_of
-from .._types._spec import Array, Spec
+from .._autodiff import append_backward
+from .._base import OploomError, printable, written_atomically
+from .._data import cast, matched
+from .._format import save
+from .._runtime import Executor, Profile, bind_sizes, get_device
+from .._tracing import ProgramDesc
+from .._types import Array, Spec, is_float, kind_of
 from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 from ._chunks import run_in_chunks

@@ -1,1 +1,6 @@
 """Data files, and matching their arrays to a model's inputs."""
+
+from ._arrays import cast, cast_data, lacking, matched, numeric, readings
+from ._files import read_data
+from ._matching import match_inputs
+from ._rows import Rows

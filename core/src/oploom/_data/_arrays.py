@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import OploomError, listed
-from .._ir._program import MODE
-from .._runtime._feeds import lost_in_cast
-from .._types._dtypes import is_float, is_integer, kind_of
-from .._types._spec import Array, Spec, as_array
+from .._base import OploomError, listed
+from .._ir import MODE
+from .._runtime import lost_in_cast
+from .._types import Array, Spec, as_array, is_float, is_integer, kind_of
 from ._matching import UNNAMED, match_inputs
 from ._rows import Rows
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._types._dtypes import ROWS
-from .._types._spec import Array
+from .._base import OploomError
+from .._types import ROWS, Array
 from ._mapped import mapped
 from ._rows import Rows
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._types._spec import Array
+from .._base import OploomError
+from .._types import Array
 
 _MAPS = Path("/proc/self/maps")
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from .._ir._program import MODE
+from .._ir import MODE
 
 UNNAMED = re.compile(r"arr_\d+")
 """What np.savez calls the arrays that it is given with no keyword."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._types._spec import Array
+from .._base import OploomError
+from .._types import Array
 from ._mapped import MappedFile, file_of
 
 _PART_BYTES = 4 << 20

@@ -1,1 +1,3 @@
 """Model files."""
+
+from ._files import load, save

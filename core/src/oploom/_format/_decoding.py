@@ -7,17 +7,11 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import _limits
-from .._base._errors import OploomError
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._plugins._catalog import LOCAL
-from .._tracing._program_desc import ProgramDesc
-from .._types._dtypes import as_dtype
-from .._types._frozen import frozen
-from .._types._shape_text import parse_dim
-from .._types._spec import Array, Spec
-from .._types._symbol import is_stand_in
+from .._base import OploomError, _limits
+from .._ir import BlockDesc, OpDesc
+from .._plugins import LOCAL
+from .._tracing import ProgramDesc
+from .._types import Array, Spec, as_dtype, frozen, is_stand_in, parse_dim
 
 
 def decode_program(data: Any, tensors: Mapping[str, Array]) -> ProgramDesc:

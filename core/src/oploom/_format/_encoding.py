@@ -8,17 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._autodiff._expanding import expanded
-from .._base._errors import OploomError
-from .._ir import _registry
-from .._ir._block import local_ops, owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._ir._rewriter import Replacement, rewritten, with_blocks
-from .._plugins._catalog import CORE, LOCAL
-from .._tracing._program_desc import ProgramDesc
-from .._types._spec import Array
-from .._types._symbol import Symbol
+from .._autodiff import expanded
+from .._base import OploomError
+from .._ir import BlockDesc, OpDesc, Replacement, _registry, local_ops, owned_blocks, rewritten, with_blocks
+from .._plugins import CORE, LOCAL
+from .._tracing import ProgramDesc
+from .._types import Array, Symbol
 
 _CONSTANT = "@constant/"
 

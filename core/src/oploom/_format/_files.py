@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base._atomic import written_atomically
-from .._base._errors import OploomError
+from .._base import OploomError, written_atomically
 from .._plugins import _catalog, _selection, _services
-from .._tracing._program_desc import ProgramDesc
-from .._types._spec import Array
+from .._tracing import ProgramDesc
+from .._types import Array
 from ._decoding import damaged, decode_program, named_texts
 from ._encoding import Encoder
 

@@ -10,9 +10,7 @@ from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 
-from .._types._dtypes import as_dtype
-from .._types._frozen import check_copy, frozen
-from .._types._symbol import Symbol
+from .._types import Symbol, as_dtype, check_copy, frozen
 
 _SCALARS: dict[type, tuple[type, ...]] = {
     bool: (bool, np.bool_),

@@ -8,11 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .._base import _limits
-from .._base._errors import OploomError, located, suggest, user_line
-from .._types._spec import UNKNOWN, Spec, check_spec
-from .._types._symbol import Symbol, is_data_size, is_stand_in
-from .._watching._reachable import Search, Watchable
+from .._base import OploomError, _limits, located, suggest, user_line
+from .._types import UNKNOWN, Spec, Symbol, check_spec, is_data_size, is_stand_in
+from .._watching import Search, Watchable
 from . import _attrs, _registry
 from ._descs import OpDesc, VarDesc
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from .._base._errors import OploomError
-from .._types._spec import check_spec
-from .._types._symbol import Dim, Symbol
+from .._base import OploomError
+from .._types import Dim, Symbol, check_spec
 from . import _attrs, _text
 from ._block import Block, owned_blocks
 from ._descs import OpDesc

@@ -8,12 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._types._dtypes import DType
-from .._types._spec import UNKNOWN, Spec, check_spec
-from .._types._symbol import Symbol
-from .._watching._reachable import Search, Watchable
-from .._watching._watch import Watch
+from .._base import OploomError
+from .._types import UNKNOWN, DType, Spec, Symbol, check_spec
+from .._watching import Search, Watch, Watchable
 from . import _attrs
 from ._schema import Schema
 

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from .._base._errors import OploomError, printable, suggest
-from .._types._spec import Spec
+from .._base import OploomError, printable, suggest
+from .._types import Spec
 from . import _attrs, _registry
 
 Slots: TypeAlias = Mapping[str, str | Sequence[str]]

@@ -9,14 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._base._errors import OploomError, check_name, suggest
-from .._scopes._initial_state import InitialState
-from .._scopes._misspellings import slip_for
-from .._scopes._scope import Scope
-from .._scopes._trained import Run, trained_state
-from .._types._dtypes import is_float
-from .._types._spec import Array, Spec, as_array
-from .._watching._reachable import Search, Watchable
+from .._base import OploomError, check_name, suggest
+from .._scopes import InitialState, Run, Scope, slip_for, trained_state
+from .._types import Array, Spec, as_array, is_float
+from .._watching import Search, Watchable
 from . import _text
 from ._block_desc import BlockDesc
 

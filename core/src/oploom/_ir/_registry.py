@@ -8,10 +8,9 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._base._errors import OploomError, suggest
-from .._plugins import _catalog, _selection
-from .._plugins._catalog import LOCAL, Plugin
-from .._types._dtypes import DType, as_dtype
+from .._base import OploomError, suggest
+from .._plugins import LOCAL, Plugin, _catalog, _selection
+from .._types import DType, as_dtype
 from ._definition import OpDef
 
 if TYPE_CHECKING:

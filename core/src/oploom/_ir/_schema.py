@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from .._base._errors import OploomError, suggest
+from .._base import OploomError, suggest
 from . import _attrs
 
 GRAD = "@GRAD"

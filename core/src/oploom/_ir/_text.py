@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import printable
-from .._types._spec import Spec
+from .._base import printable
+from .._types import Spec
 from ._attrs import AttrValue
 from ._block import Block
 from ._descs import OpDesc

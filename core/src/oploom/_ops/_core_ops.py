@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims
-from .._autodiff._grad_makers import EmptyGradOpMaker
-from .._base._errors import OploomError
-from .._ir._block_desc import BlockDesc
-from .._ir._schema import ShapeOnly
-from .._plugins._hooks import hookimpl
-from .._runtime._operator import NOP
-from .._tracing._trace import inline
-from .._tracing._var import Var
-from .._types._spec import Array, Spec
+from .._autodiff import EmptyGradOpMaker
+from .._base import OploomError
+from .._ir import BlockDesc, ShapeOnly
+from .._plugins import hookimpl
+from .._runtime import NOP
+from .._tracing import Var, inline
+from .._types import Array, Dim, Spec
 from ._define import composite, kernel, structural
 
 
@@ -43,7 +40,7 @@ def constant(*, value: np.ndarray) -> Array:
     return value
 
 
-def _int64_scalar(*, value: dims.Dim) -> Spec:
+def _int64_scalar(*, value: Dim) -> Spec:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ValueError("the size does not fit int64")
     return Spec((), "int64")
@@ -55,7 +52,7 @@ def _int64_scalar(*, value: dims.Dim) -> Spec:
     samples=lambda rng: [({"value": 7},)],
     reference=lambda *, value: value,
 )
-def dim_value(*, value: dims.Dim) -> Array:
+def dim_value(*, value: Dim) -> Array:
     """The size of a dimension, as an int64 scalar."""
     return np.array(value, np.int64)
 

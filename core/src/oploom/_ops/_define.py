@@ -18,12 +18,10 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from .._base._errors import OploomError
-from .._ir._definition import Samples
-from .._ir._schema import Schema, slot_name
-from .._runtime._operator import CompositeOperator, KernelOperator, OperatorBase
-from .._types._dtypes import as_dtype
-from .._types._shape_signature import ShapeSignature
+from .._base import OploomError
+from .._ir import Samples, Schema, slot_name
+from .._runtime import CompositeOperator, KernelOperator, OperatorBase
+from .._types import ShapeSignature, as_dtype
 from ._op import Op
 
 if TYPE_CHECKING:

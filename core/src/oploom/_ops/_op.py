@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._base._errors import OploomError, located, user_line
-from .._base._pickling import global_name
-from .._ir import _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._definition import Inferred, OpDef, Specs
+from .._base import OploomError, global_name, located, user_line
+from .._ir import BlockDesc, Inferred, OpDef, Specs, _registry
 from .._plugins import _selection
-from .._runtime._eager import run_eagerly
-from .._tracing._expansion import checked_expansion, traced_expansion
-from .._tracing._trace import current_trace
-from .._types._spec import Spec
+from .._runtime import run_eagerly
+from .._tracing import checked_expansion, current_trace, traced_expansion
+from .._types import Spec
 from ._op_types import P, R_co, Typed
 
 

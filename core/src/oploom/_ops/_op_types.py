@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
-from .._tracing._var import Operand
+from .._tracing import Operand
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

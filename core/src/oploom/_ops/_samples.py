@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._ir._definition import OpDef
-from .._types._spec import Array
+from .._ir import OpDef
+from .._types import Array
 from ..tree import Structure, flatten, unflatten
 
 

@@ -16,9 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from .._base._cpython import is_being_imported
-from .._base._errors import OploomError
-from .._base._forking import PerProcess, loaded, once
+from .._base import OploomError, PerProcess, is_being_imported, loaded, once
 from . import _hooks
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from .._base._cpython import setting
-from .._base._errors import OploomError, suggest
+from .._base import OploomError, setting, suggest
 from . import _catalog
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._base._errors import OploomError
+from .._base import OploomError
 from . import _catalog, _selection
 
 

@@ -11,16 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base._cpython import setting
-from .._base._errors import OploomError, suggest
-from .._base._forking import once
-from .._ir import _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
+from .._base import OploomError, once, setting, suggest
+from .._ir import BlockDesc, OpDesc, _registry
 from .._plugins import _selection, _services
-from .._types._dtypes import DType
-from .._types._frozen import is_frozen
-from .._types._spec import Array, as_array
+from .._types import Array, DType, as_array, is_frozen
 from ._interpreter import Interpreter
 from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase

@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._base._errors import OploomError, located, user_line
-from .._base._isolation import isolated
-from .._ir._block_desc import BlockDesc
-from .._ir._definition import OpDef
-from .._tracing._trace import Trace
-from .._tracing._var import Var, is_weak
-from .._types._spec import Spec, as_array
+from .._base import OploomError, isolated, located, user_line
+from .._ir import BlockDesc, OpDef
+from .._tracing import Trace, Var, is_weak
+from .._types import Spec, as_array
 from ._device import NUMPY, make_plan
 
 

@@ -6,17 +6,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._base._errors import OploomError
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
+from .._base import OploomError
+from .._ir import BlockDesc, OpDesc
 from .._plugins import _selection
-from .._scopes._scope import Scope
-from .._tracing._program_desc import ProgramDesc
-from .._tracing._randomness import SEED
-from .._tracing._seed import as_seed, reseeded
-from .._tracing._var import Var
-from .._types._spec import Array, Spec, as_array
-from .._watching._watch import Watch
+from .._scopes import Scope
+from .._tracing import SEED, ProgramDesc, Var, as_seed, reseeded
+from .._types import Array, Spec, as_array
+from .._watching import Watch
 from ._device import Device, get_device, make_plan
 from ._feeds import bind_sizes, checked_feed
 from ._plan_cache import PlanCache

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import OploomError, suggest
-from .._ir._program import MODE
-from .._types._dtypes import DType, is_float
-from .._types._spec import Array, Spec, as_array, is_remote
+from .._base import OploomError, suggest
+from .._ir import MODE
+from .._types import Array, DType, Spec, as_array, is_float, is_remote
 from ._device import NUMPY, Device
 
 

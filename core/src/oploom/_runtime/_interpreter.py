@@ -10,13 +10,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._base._errors import OploomError, located
-from .._ir._block import value_inputs
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._scopes._scope import Scope
-from .._tracing._trace import suspended
-from .._types._spec import Array, Spec
+from .._base import OploomError, located
+from .._ir import BlockDesc, OpDesc, value_inputs
+from .._scopes import Scope
+from .._tracing import suspended
+from .._types import Array, Spec
 from ._memory import value_bytes
 from ._operator import CompositeOperator, OperatorBase
 from ._profile import Profile

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from .._base import _limits
-from .._base._errors import located, user_line
-from .._ir._block import owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._types._spec import Spec
+from .._base import _limits, located, user_line
+from .._ir import BlockDesc, OpDesc, owned_blocks
+from .._types import Spec
 
 
 def value_bytes(spec: Spec) -> int:

@@ -7,13 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._ir import _attrs, _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import Slots, frozen_slots, slot_vars
-from .._scopes._scope import Scope
-from .._tracing._expansion import checked_expansion
-from .._types._spec import Array, Spec
+from .._base import OploomError
+from .._ir import BlockDesc, Slots, _attrs, _registry, frozen_slots, slot_vars
+from .._scopes import Scope
+from .._tracing import checked_expansion
+from .._types import Array, Spec
 
 
 class OperatorBase:

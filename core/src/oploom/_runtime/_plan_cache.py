@@ -6,9 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from .._base._errors import warn_at_user_line
-from .._base._forking import PerProcess
-from .._base._isolation import isolated
+from .._base import PerProcess, isolated, warn_at_user_line
 
 T = TypeVar("T")
 _KEPT = 64

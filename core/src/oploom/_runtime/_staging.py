@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from .._base._errors import OploomError
-from .._ir._block import needed_ops
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._types._spec import Array
+from .._base import OploomError
+from .._ir import BlockDesc, OpDesc, needed_ops
+from .._types import Array
 from ._plan_cache import PlanCache
 
 Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]

@@ -4,11 +4,9 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._base._forking import between_forks
-from .._scopes._scope import UPDATE, Scope
-from .._scopes._trained import note_update
-from .._types._spec import Array, Spec
+from .._base import OploomError, between_forks
+from .._scopes import UPDATE, Scope, note_update
+from .._types import Array, Spec
 from ._device import Device
 from ._staging import Plan
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-from .._base._errors import OploomError, UnknownName, suggest
-from .._types._frozen import chosen, frozen
-from .._types._spec import Array, Spec, as_array
+from .._base import OploomError, UnknownName, suggest
+from .._types import Array, Spec, as_array, chosen, frozen
 from ._scope import Scope
 
 

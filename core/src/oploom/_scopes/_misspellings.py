@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from .._base._errors import OploomError
-from .._types._spec import Array
+from .._base import OploomError
+from .._types import Array
 
 
 def check_spelling(given: Mapping[str, Array], state: Mapping[str, Array], advice: str = "") -> None:

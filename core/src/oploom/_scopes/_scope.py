@@ -10,11 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._base._errors import OploomError, UnknownName, suggest
-from .._base._forking import PerProcess, Task, between_forks
-from .._types._frozen import is_frozen
-from .._types._spec import Array, as_array, is_remote
-from .._watching._reachable import Search, Watchable
+from .._base import OploomError, PerProcess, Task, UnknownName, between_forks, suggest
+from .._types import Array, as_array, is_frozen, is_remote
+from .._watching import Search, Watchable
 from ._misspellings import check_spelling
 
 _NO_LOCK = contextlib.nullcontext()

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._types._frozen import is_chosen, is_superseded, supersede
-from .._types._spec import Array
+from .._base import OploomError
+from .._types import Array, is_chosen, is_superseded, supersede
 from ._scope import Scope
 
 _updated: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._base._errors import OploomError, suggest
-from .._ir._program import MODE, Program
-from .._plugins._services import namespace
-from .._scopes._initial_state import InitialState
-from .._types._spec import Spec
-from .._types._symbol import Dim, data_size, is_data_size
+from .._base import OploomError, suggest
+from .._ir import MODE, Program
+from .._plugins import namespace
+from .._scopes import InitialState
+from .._types import Dim, Spec, data_size, is_data_size
 from ._parameters import parameter, update
 from ._randomness import SEED, STEP, draw_identity
 from ._trace import Trace, current_trace

@@ -3,14 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import _limits
-from .._base._errors import OploomError
-from .._ir import _attrs, _registry
-from .._ir._block_desc import BlockDesc
-from .._ir._definition import KEPT, Inferred, OpDef, Specs, given_symbols
-from .._ir._descs import OpDesc
+from .._base import OploomError, _limits
+from .._ir import KEPT, BlockDesc, Inferred, OpDef, OpDesc, Specs, _attrs, _registry, given_symbols
 from .._plugins import _selection
-from .._types._symbol import is_data_size
+from .._types import is_data_size
 from ._trace import Trace
 from ._var import Var
 

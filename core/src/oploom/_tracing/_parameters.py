@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._base._errors import OploomError
-from .._types._spec import Spec, as_array
+from .._base import OploomError
+from .._types import Spec, as_array
 from . import _seed
 from ._trace import active_trace, current_trace
 from ._var import Operand, Var

@@ -7,11 +7,10 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._base._errors import OploomError, check_name
-from .._base._isolation import isolated
-from .._ir._program import Program
-from .._scopes._initial_state import InitialState
-from .._types._spec import Spec
+from .._base import OploomError, check_name, isolated
+from .._ir import Program
+from .._scopes import InitialState
+from .._types import Spec
 from ._calling import call, prefixed
 from ._trace import Trace, current_trace
 from ._var import Var

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base._errors import OploomError
+from .._base import OploomError
 from .._ir import _registry
-from .._plugins._services import namespace
-from .._types._dtypes import is_integer
-from .._types._spec import Spec
+from .._plugins import namespace
+from .._types import Spec, is_integer
 from ._parameters import parameter, update
 from ._seed import get_seed, next_step
 from ._trace import Trace, active_trace, current_trace

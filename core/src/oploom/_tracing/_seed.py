@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base._cpython import made_processes, this_process
-from .._base._errors import OploomError
-from .._types._spec import Array, as_array
+from .._base import OploomError, made_processes, this_process
+from .._types import Array, as_array
 
 _HANDED_DOWN = "oploom.seed"
 _SPACING = 0x9E3779B97F4A7C15  # odd, so that no two workers wrap round to one branch

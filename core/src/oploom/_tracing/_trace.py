@@ -9,17 +9,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from .._base import _limits
-from .._base._errors import OploomError, located, user_line
-from .._ir._block_desc import BlockDesc
-from .._ir._definition import OpDef
-from .._ir._descs import OpDesc
-from .._ir._program import Program
-from .._ir._rewriter import inlined
-from .._plugins._services import namespace
-from .._types._dtypes import DType, is_float, is_integer
-from .._types._spec import Spec, as_array
-from .._types._symbol import Symbol
+from .._base import OploomError, _limits, located, user_line
+from .._ir import BlockDesc, OpDef, OpDesc, Program, inlined
+from .._plugins import namespace
+from .._types import DType, Spec, Symbol, as_array, is_float, is_integer
 from ._var import Var, is_weak
 
 _current: ContextVar[Trace | None] = ContextVar("oploom_trace", default=None)

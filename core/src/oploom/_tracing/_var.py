@@ -7,14 +7,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .._base._errors import OploomError, user_line
-from .._ir._block_desc import BlockDesc
-from .._plugins._services import namespace
-from .._types import _shapes
-from .._types._dtypes import DType
-from .._types._shapes import Shape
-from .._types._spec import Array, Spec
-from .._types._symbol import Dim, Symbol
+from .._base import OploomError, user_line
+from .._ir import BlockDesc
+from .._plugins import namespace
+from .._types import Array, Dim, DType, Shape, Spec, Symbol, _shapes
 
 _UFUNC_NAMES = {"absolute": "abs", "power": "pow", "rint": "round"} | {
     name: f"bitwise_{name}" for name in ("invert", "left_shift", "right_shift")

@@ -1,1 +1,3 @@
 """Functions of functions and of programs: `jit`, the derivatives, and `rewrite`."""
+
+from ._jit import jit

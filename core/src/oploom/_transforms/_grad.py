@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._autodiff._backward import append_backward
-from .._base._errors import OploomError
-from .._base._pickling import picklable
-from .._ops._core_ops import identity, zeros_like
-from .._runtime._device import Device
-from .._tracing._trace import Trace, active_trace
-from .._tracing._var import Var
-from .._types._dtypes import is_float
+from .._autodiff import append_backward
+from .._base import OploomError, picklable
+from .._ops import identity, zeros_like
+from .._runtime import Device
+from .._tracing import Trace, Var, active_trace
+from .._types import is_float
 from ..tree import flatten, unflatten
 from ._jit import jit
 

@@ -9,21 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._base._isolation import isolated
-from .._base._pickling import picklable
-from .._ir import _registry
-from .._ir._block import local_ops
-from .._ir._block_desc import BlockDesc
+from .._base import OploomError, isolated, picklable
+from .._ir import BlockDesc, _registry, local_ops
 from .._plugins import _selection
-from .._runtime._device import Device, make_plan, resolve_device
-from .._runtime._plan_cache import PlanCache
-from .._runtime._staging import Plan
-from .._tracing._seed import next_step
-from .._tracing._trace import Trace, current_trace, foreign
-from .._tracing._var import Var, is_weak
-from .._types._spec import Array, Spec, as_array, is_remote
-from .._watching._watch import Watch
+from .._runtime import Device, Plan, PlanCache, make_plan, resolve_device
+from .._tracing import Trace, Var, current_trace, foreign, is_weak, next_step
+from .._types import Array, Spec, as_array, is_remote
+from .._watching import Watch
 from ..tree import Structure, flatten, unflatten
 from ._retracing import changed_constants, constants_at, taking_constants
 

@@ -7,16 +7,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._autodiff._backward import append_backward
-from .._base._errors import OploomError
-from .._base._pickling import picklable
-from .._ops._core_ops import identity, zeros_like
-from .._plugins._services import namespace
-from .._runtime._device import Device
-from .._tracing._trace import active_trace
-from .._tracing._var import Var
-from .._types._dtypes import is_float
-from .._types._spec import Spec
+from .._autodiff import append_backward
+from .._base import OploomError, picklable
+from .._ops import identity, zeros_like
+from .._plugins import namespace
+from .._runtime import Device
+from .._tracing import Var, active_trace
+from .._types import Spec, is_float
 from ..tree import flatten, leaves_like, unflatten
 from ._grad import grad, with_own_variables
 from ._jit import jit

@@ -3,10 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from .._ir import _attrs
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._types._spec import Array
+from .._ir import BlockDesc, OpDesc, _attrs
+from .._types import Array
 
 
 def changed_constants(old: BlockDesc, new: BlockDesc) -> set[int] | None:

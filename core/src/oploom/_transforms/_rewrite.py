@@ -3,19 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._autodiff._expanding import expanded
-from .._base._errors import OploomError, located
-from .._base._isolation import isolated
-from .._ir import _registry, _rewriter
-from .._ir._block import owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._ir._rewriter import Replacement, alone, rewritten, with_blocks
-from .._plugins._services import namespace
-from .._tracing._program_desc import ProgramDesc
-from .._tracing._trace import Trace, active_trace
-from .._tracing._var import Var
-from .._types._spec import Spec
+from .._autodiff import expanded
+from .._base import OploomError, isolated, located
+from .._ir import BlockDesc, OpDesc, Replacement, _registry, _rewriter, alone, owned_blocks, rewritten, with_blocks
+from .._plugins import namespace
+from .._tracing import ProgramDesc, Trace, Var, active_trace
+from .._types import Spec
 from ..tree import flatten
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._base._errors import OploomError
+from .._base import OploomError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

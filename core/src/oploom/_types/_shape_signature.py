@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base._errors import OploomError
+from .._base import OploomError
 from ._dtypes import as_dtype
 from ._shape_text import parse_shape
 from ._shapes import broadcast_shapes, unify

@@ -4,8 +4,7 @@ import ast
 import operator
 from collections.abc import Callable
 
-from .._base._errors import OploomError
-from .._base._limits import MAX_RANK, check_size, too_complex_a_size
+from .._base import MAX_RANK, OploomError, check_size, too_complex_a_size
 from ._symbol import Dim, Symbol, broadcast, maximum, minimum, total
 
 _OPERATORS: dict[type[ast.operator], Callable[[Dim, Dim], Dim]] = {

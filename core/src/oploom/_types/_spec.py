@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .._base import _limits
-from .._base._errors import OploomError
+from .._base import OploomError, _limits
 from ._dtypes import ROWS, DType, as_dtype, kind_of
 from ._shape_text import parse_dim, parse_shape
 from ._shapes import Shape, format_shape, unify

@@ -12,9 +12,8 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._base._limits import check_size
-from .._plugins._services import namespace
+from .._base import OploomError, check_size
+from .._plugins import namespace
 
 _Bounds: TypeAlias = tuple[float, float]
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._types._frozen import is_frozen
-from .._types._spec import Array, as_array
+from .._types import Array, as_array, is_frozen
 
 _LARGEST_COPIED = 256
 

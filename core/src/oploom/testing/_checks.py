@@ -10,23 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base._errors import OploomError
-from .._format._files import load, save
-from .._ir import _registry
-from .._ir._block import owned_blocks
-from .._ir._block_desc import BlockDesc
-from .._ir._descs import OpDesc
-from .._ops._op import AnyOp
-from .._ops._samples import Sample, samples_of
-from .._plugins._catalog import LOCAL
-from .._runtime._device import get_device
-from .._runtime._executor import Executor
-from .._scopes._scope import Scope
-from .._tracing._program_desc import trace
-from .._tracing._trace import trace_block
-from .._transforms._jit import jit
-from .._types._dtypes import is_float, limits_of
-from .._types._spec import Array, Spec
+from .._base import OploomError
+from .._format import load, save
+from .._ir import BlockDesc, OpDesc, _registry, owned_blocks
+from .._ops import AnyOp, Sample, samples_of
+from .._plugins import LOCAL
+from .._runtime import Executor, get_device
+from .._scopes import Scope
+from .._tracing import trace, trace_block
+from .._transforms import jit
+from .._types import Array, Spec, is_float, limits_of
 from ._compare import Mismatch, assert_match, assert_none
 from ._gradients import check_order, first_gradients
 

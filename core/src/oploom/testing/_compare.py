@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._types._dtypes import ROWS, kind_of
-from .._types._spec import Array, Spec
+from .._types import ROWS, Array, Spec, kind_of
 
 
 class Mismatch(AssertionError):

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._autodiff._backward import append_backward
-from .._ops._core_ops import identity, zeros_like
-from .._tracing._trace import trace_block
-from .._transforms._jit import jit
-from .._types._dtypes import is_float
-from .._types._spec import Array, Spec
+from .._autodiff import append_backward
+from .._ops import identity, zeros_like
+from .._tracing import trace_block
+from .._transforms import jit
+from .._types import Array, Spec, is_float
 from ..tree import flatten
 from ._compare import Mismatch
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._base._errors import OploomError, suggest
+from .._base import OploomError, suggest
 from .._ir import _registry
-from .._ops._op import AnyOp
-from .._ops._op import op as op_of
+from .._ops import AnyOp
+from .._ops import op as op_of
 from .._plugins import _catalog, _services
-from .._runtime._device import get_device
+from .._runtime import get_device
 from ._checks import CHECKS, trials
 from ._compare import Mismatch, shown
 

@@ -35,34 +35,10 @@ from ._smooth import (
 )
 
 __all__ = [
-    "brelu",
-    "celu",
-    "elu",
-    "gelu",
-    "glu",
-    "hard_shrink",
-    "hard_sigmoid",
-    "hard_swish",
-    "leaky_relu",
-    "log_softmax",
-    "logsigmoid",
-    "mish",
-    "prelu",
-    "relu",
-    "relu6",
-    "selu",
-    "sigmoid",
-    "silu",
-    "soft_relu",
-    "softmax",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "stanh",
-    "swish",
-    "tanh_shrink",
-    "thresholded_relu",
-]
+    "brelu", "celu", "elu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_swish", "leaky_relu", "log_softmax",
+    "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "soft_relu", "softmax", "softplus",
+    "softshrink", "softsign", "stanh", "swish", "tanh_shrink", "thresholded_relu",
+]  # fmt: skip
 
 
 @ol.hookimpl

@@ -9,17 +9,6 @@ from ._runtime._running import Signature, host_function, index_error
 from ._runtime._text import schedule_text, summary
 
 __all__ = [
-    "Address",
-    "KernelCache",
-    "Placed",
-    "Placer",
-    "Signature",
-    "Target",
-    "host_function",
-    "index_error",
-    "kernels",
-    "schedule",
-    "schedule_text",
-    "steps",
-    "summary",
-]
+    "Address", "KernelCache", "Placed", "Placer", "Signature", "Target", "host_function", "index_error", "kernels",
+    "schedule", "schedule_text", "steps", "summary",
+]  # fmt: skip

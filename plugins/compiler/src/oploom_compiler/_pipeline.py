@@ -1,19 +1,13 @@
 """The passes from a block to a schedule, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import oploom as ol
 
-from ._fusion._buffers import assign_buffers
-from ._lowering._target import Target
-from ._passes._expand import expand
-from ._passes._scan_passes import optimize_scans
-from ._passes._simplify import simplify
-from ._scheduling._invariants import hoist_invariants
-from ._scheduling._memory import needed_bytes, plan_memory
-from ._scheduling._slabs import form_slabs
+from ._fusion import assign_buffers
+from ._lowering import Target
+from ._passes import expand, optimize_scans, simplify
+from ._scheduling import form_slabs, hoist_invariants, needed_bytes, plan_memory
 from .steps import Schedule
 
 

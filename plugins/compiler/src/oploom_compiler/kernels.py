@@ -3,8 +3,6 @@
 A kernel names its buffers by position. Offsets and strides count elements.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -13,25 +11,12 @@ import numpy as np
 
 from oploom.dtypes import DType, extremes, is_float
 
-from ._base._costs import function_cost
-from ._base._layout import Layout
+from ._base import Layout, function_cost
 
 __all__ = [
-    "REDUCERS",
-    "Access",
-    "DeviceKernel",
-    "Instruction",
-    "Kernel",
-    "LoopKernel",
-    "Matrix",
-    "ProductKernel",
-    "RunningKernel",
-    "SortKernel",
-    "Span",
-    "Store",
-    "dense_strides",
-    "neutral",
-]
+    "REDUCERS", "Access", "DeviceKernel", "Instruction", "Kernel", "LoopKernel", "Matrix", "ProductKernel",
+    "RunningKernel", "SortKernel", "Span", "Store", "dense_strides", "neutral",
+]  # fmt: skip
 
 
 REDUCERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

@@ -7,12 +7,11 @@ from typing import Any
 import oploom as ol
 import oploom_compiler
 
-from ._kernels._frame import SLAB_BYTES
-from ._kernels._refine import refine
-from ._llvm._machine import Machine, host
+from ._kernels import SLAB_BYTES, refine
+from ._llvm import Machine, host
 from ._plan import NativePlan
 from ._runtime import _arrays
-from ._scalar._functions import FUNCTIONS, generated_dtypes
+from ._scalar import FUNCTIONS, generated_dtypes
 
 
 class CpuDevice(ol.Device):

@@ -14,10 +14,7 @@ from oploom_compiler import Signature, Target, index_error, schedule
 from oploom_compiler.steps import Schedule
 
 from ._kernels import _frame
-from ._runtime import _arrays, _threads
-from ._runtime._assemble import Assembly
-from ._runtime._entry import entry_point
-from ._runtime._setup import set_up
+from ._runtime import Assembly, _arrays, _threads, entry_point, set_up
 
 _idle_workspaces: list[tuple[ol.Array, int]] = []
 """Memory for scratch, slots and arena. All plans share it: one piece for each run in progress at the same time."""

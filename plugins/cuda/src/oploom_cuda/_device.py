@@ -8,8 +8,8 @@ from typing import Any
 import oploom as ol
 import oploom_compiler
 
-from ._driver._card import Card
-from ._kernels._scalars import DTYPES, FUNCTIONS
+from ._driver import Card
+from ._kernels import DTYPES, FUNCTIONS
 from ._plan import CudaPlan
 
 _card_numbered = functools.cache(Card)  # `cuda` and `cuda:0` share their arena and modules.

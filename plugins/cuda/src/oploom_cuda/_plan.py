@@ -13,12 +13,9 @@ import oploom as ol
 import oploom_compiler
 from oploom_compiler.steps import Buffer, HostCall, Schedule
 
-from ._driver._card import Card, Workspace
-from ._kernels._tasks import ALIGNMENT
-from ._runtime._assemble import Assembly
-from ._runtime._bindings import ON_HOST, Bindings
-from ._runtime._commands import FIRST_FREE, Run, run_all, with_graphs
-from ._runtime._interrupts import ctrl_c_held, last_launches
+from ._driver import Card, Workspace
+from ._kernels import ALIGNMENT
+from ._runtime import FIRST_FREE, ON_HOST, Assembly, Bindings, Run, ctrl_c_held, last_launches, run_all, with_graphs
 
 _warned: set[str] = set()
 

@@ -8,11 +8,10 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import computed_in, is_float, is_narrow
 
-from ._base._common import Axes, operand
-from ._base._samples import Rng, Sample, real
-from ._elementwise._scalar import astype, unbroadcast, where
+from ._base import Axes, Rng, Sample, operand, real
+from ._elementwise import astype, unbroadcast, where
 from ._reductions import _reduce
-from ._shapes._creation import eye, tril
+from ._shapes import eye, tril
 
 __all__ = ["cholesky", "det", "inv", "slogdet", "solve", "vector_norm"]
 

@@ -17,11 +17,9 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import computed_in, is_float, is_integer, limits_of
 
-from ._base._common import as_dtype, as_shape, operand
-from ._elementwise._scalar import add, astype, cos, log1p, minimum, nextafter, remainder, sqrt, subtract, where
-from ._elementwise._threefry import random_bits
-from ._shapes._creation import arange
-from ._shapes._views import broadcast_to, reshape
+from ._base import as_dtype, as_shape, operand
+from ._elementwise import add, astype, cos, log1p, minimum, nextafter, random_bits, remainder, sqrt, subtract, where
+from ._shapes import arange, broadcast_to, reshape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

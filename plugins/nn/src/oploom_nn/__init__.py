@@ -18,30 +18,11 @@ from ._pooling import first_max as first_max
 from ._sampling import grid_sample, resize
 
 __all__ = [
-    "adaptive_avg_pool",
-    "adaptive_max_pool",
-    "avg_pool",
-    "batch_norm",
-    "binary_cross_entropy_with_logits",
-    "conv",
-    "conv_transpose",
-    "cross_entropy",
-    "dropout",
-    "embedding",
-    "grid_sample",
-    "group_norm",
-    "huber_loss",
-    "instance_norm",
-    "kl_div",
-    "layer_norm",
-    "layers",
-    "linear",
-    "max_pool",
-    "mse_loss",
-    "resize",
-    "rms_norm",
+    "adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "batch_norm", "binary_cross_entropy_with_logits", "conv",
+    "conv_transpose", "cross_entropy", "dropout", "embedding", "grid_sample", "group_norm", "huber_loss",
+    "instance_norm", "kl_div", "layer_norm", "layers", "linear", "max_pool", "mse_loss", "resize", "rms_norm",
     "scaled_dot_product_attention",
-]
+]  # fmt: skip
 
 
 @ol.hookimpl

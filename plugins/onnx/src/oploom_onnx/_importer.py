@@ -10,18 +10,21 @@ import oploom as ol
 from oploom.dtypes import is_narrow
 from oploom_nn.importing import choose_parameters
 
-from ._import._guesses import Guesses, first_fit
-from ._import._node import BuiltInNode
-from ._import._precision import Precision
-from ._import._scope import Import, PastLimit, Scope
-from ._import._table import check_supported
-from ._import._variants import Variant, with_variants
-from ._import._weights import find_state
+from ._import import (
+    BuiltInNode,
+    Guesses,
+    Import,
+    PastLimit,
+    Precision,
+    Scope,
+    Variant,
+    check_supported,
+    find_state,
+    first_fit,
+    with_variants,
+)
 from ._notes import noted_state
-from ._reading._flattening import Flattener
-from ._reading._graph import Graph
-from ._reading._inputs import input_specs
-from ._reading._tensors import as_array, as_dtype, is_sparse
+from ._reading import Flattener, Graph, as_array, as_dtype, input_specs, is_sparse
 
 
 def import_model(

@@ -10,8 +10,7 @@ import onnx
 import oploom as ol
 
 from ._files import External
-from ._reading._flattening import Flattener
-from ._reading._tensors import store
+from ._reading import Flattener, store
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import oploom as ol
 
-from ._import._node import NotConstant
+from ._import import NotConstant
 from ._importer import import_model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -12,22 +12,9 @@ from ._optimizing._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from ._optimizing._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
 __all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "FitResult",
-    "Optimizer",
-    "RMSprop",
-    "Ranks",
-    "adam",
-    "clip_by_global_norm",
-    "digits",
-    "fit",
-    "rmsprop",
-    "schedules",
-    "sgd",
-    "sgd_momentum",
-]
+    "SGD", "Adam", "AdamW", "FitResult", "Optimizer", "RMSprop", "Ranks", "adam", "clip_by_global_norm", "digits",
+    "fit", "rmsprop", "schedules", "sgd", "sgd_momentum",
+]  # fmt: skip
 
 
 @ol.hookimpl

@@ -5,7 +5,7 @@ import math
 import oploom as ol
 import oploom_math as xp
 
-from ._optimizing._optimizers import Schedule
+from ._optimizing import Schedule
 
 __all__ = ["cosine", "step", "warmup"]
 

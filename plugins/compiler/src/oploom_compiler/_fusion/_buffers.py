@@ -1,17 +1,13 @@
 """Giving each stored value a buffer, and updating state in place where that is safe."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import oploom as ol
 
-from .._base._layout import Layout
-from .._graph._graph import Graph
-from .._graph._nodes import Argument, Assembly, Map, Node, Output, Table
-from .._lowering._lower import lower
-from .._lowering._target import Target
+from .._base import Layout
+from .._graph import Argument, Assembly, Graph, Map, Node, Output, Table
+from .._lowering import Target, lower
 from ..steps import Buffer, Launch, Schedule, Step
 from ._calls import call_steps
 from ._emit import copy_kernel, group_kernel

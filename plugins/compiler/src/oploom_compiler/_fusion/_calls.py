@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import oploom as ol
 from oploom.internal import alone
 
-from .._graph._nodes import Call
+from .._graph import Call
 from ..kernels import Kernel, RunningKernel, SortKernel
 from ..steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Step, While
 from ._emit import copy_kernel

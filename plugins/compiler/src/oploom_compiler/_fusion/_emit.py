@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from oploom.dtypes import DType
 
-from .._base._layout import Layout, loop_nest
-from .._graph._nodes import Node
+from .._base import Layout, loop_nest
+from .._graph import Node
 from ..kernels import Access, Instruction, Kernel, LoopKernel, Matrix, ProductKernel, Span, Store
 from ._formulas import Place, Term
 from ._fuse import Group

@@ -13,8 +13,8 @@ import numpy as np
 
 from oploom.dtypes import DType, is_float
 
-from .._base._layout import Layout, loop_nest, row_major
-from .._graph._nodes import Assembly, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
+from .._base import Layout, loop_nest, row_major
+from .._graph import Assembly, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
 from ..kernels import REDUCERS
 
 _MOST_TERMS = 400

@@ -1,14 +1,12 @@
 """Merging loops of one size into one pass over memory, and onto the end of matrix products."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._base._layout import Layout, loop_nest
-from .._graph._nodes import Assembly, Call, Node, Output, Product
+from .._base import Layout, loop_nest
+from .._graph import Assembly, Call, Node, Output, Product
 from ._formulas import Term, Write
 
 _MOST_TERMS = 300

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .._base._costs import function_cost
-from .._graph._nodes import Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View
+from .._base import function_cost
+from .._graph import Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View
 
 _CHEAP = 2
 _LONGEST_FORMULA = 100

@@ -6,7 +6,7 @@ computed with channels last too, so that a whole network runs without a transpos
 
 from collections.abc import Collection, Sequence
 
-from .._base._layout import Layout, permutation, row_major
+from .._base import Layout, permutation, row_major
 from ._nodes import Node, View
 
 

@@ -1,7 +1,5 @@
 """Building nodes. Equal ones are shared, and views are composed and moved out of the way of arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import DType
 
-from .._base._layout import Layout
+from .._base import Layout
 from ._axis_order import common_order, extent, own_order
 from ._nodes import Argument, Assembly, Copy, Map, Node, Output, Piece, Product, Reduction, Scalar, Table, View
 

@@ -10,7 +10,7 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import DType
 
-from .._base._layout import Layout
+from .._base import Layout
 
 
 @dataclass(eq=False)

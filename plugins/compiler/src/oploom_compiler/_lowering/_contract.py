@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from oploom.dtypes import kind_of
 
-from .._base._layout import Layout, row_major
-from .._base._subscripts import split_subscripts
-from .._graph._axis_order import axis_strides, extent
-from .._graph._nodes import Node, Product
+from .._base import Layout, row_major, split_subscripts
+from .._graph import Node, Product, axis_strides, extent
 from ._use import Use
 
 _NARROW = 6  # columns that leave most of a vector idle

@@ -1,16 +1,13 @@
 """From a block of primitives to a graph of nodes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 import oploom as ol
 
-from .._graph._graph import Graph
-from .._graph._nodes import Argument, Call, Node, Output
-from .._passes._control import CONTROL_FLOW, is_control_flow
+from .._graph import Argument, Call, Graph, Node, Output
+from .._passes import CONTROL_FLOW, is_control_flow
 from ._rules import ALONG_LINES, primitive
 from ._target import Target
 from ._use import Use, Value

@@ -9,11 +9,9 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import is_float, is_narrow
 
-from .._base._layout import Layout, row_major
-from .._graph._graph import constant_value
-from .._graph._nodes import Gather, Iota, Node, Piece
-from .._passes._control import CONTROL_FLOW
-from .._passes._simplify import COPIES
+from .._base import Layout, row_major
+from .._graph import Gather, Iota, Node, Piece, constant_value
+from .._passes import CONTROL_FLOW, COPIES
 from . import _views
 from ._contract import contract
 from ._use import Use, Value

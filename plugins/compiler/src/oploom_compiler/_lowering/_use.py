@@ -1,16 +1,13 @@
 """One use of a primitive, as its lowering rule sees it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oploom.dtypes import DType, computed_in, is_float
 
-from .._base._layout import Layout, row_major
-from .._graph._graph import Graph
-from .._graph._nodes import Node, Piece
+from .._base import Layout, row_major
+from .._graph import Graph, Node, Piece
 
 
 class Value(NamedTuple):

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._base._layout import Layout, row_major
-from .._graph._axis_order import axis_strides, memory_order
-from .._graph._nodes import Node, Piece
+from .._base import Layout, row_major
+from .._graph import Node, Piece, axis_strides, memory_order
 from ._use import Use
 
 _LARGEST_FILLED_WHOLE = 8192

@@ -6,8 +6,6 @@ gradients of the weights, go after it, and the loop stacks their operands instea
 This file decides what moves, and `_scan_stacks` writes the ops outside the loop.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 
@@ -15,7 +13,7 @@ import oploom as ol
 from oploom.dtypes import is_float, is_narrow
 from oploom.internal import makers
 
-from .._base._subscripts import split_subscripts
+from .._base import split_subscripts
 from ._scan_stacks import MOST_AXES, Stacks, is_view
 
 _MOST_STACKED_BYTES = 256 << 20

@@ -6,7 +6,7 @@ from typing import Any
 
 import oploom as ol
 
-from .._base._subscripts import split_subscripts
+from .._base import split_subscripts
 
 MOST_AXES = 25
 """Up to this, a value has room for the axis of the steps, and a product of two has a letter left for it."""

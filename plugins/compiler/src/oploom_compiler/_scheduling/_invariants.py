@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from .._lowering._target import Refine
+from .._lowering import Refine
 from ..steps import Buffer, Launch, Scan, Schedule, Slabs, Step, While, inner_schedules
 
 _FREE_TO_KEEP = 1 << 20

@@ -4,8 +4,6 @@ Those rows stay in one core's cache, and no core waits for another in between. T
 attention, and a recurrent loop whose examples are independent runs all of its steps that way.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence

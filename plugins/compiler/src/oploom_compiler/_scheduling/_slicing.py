@@ -1,12 +1,10 @@
 """Cutting a kernel into equal slabs along its outermost loop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .._base._layout import Layout
+from .._base import Layout
 from ..kernels import LoopKernel, Matrix, ProductKernel, Span
 from ..steps import Buffer, Launch
 

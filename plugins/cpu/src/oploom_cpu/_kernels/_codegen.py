@@ -10,15 +10,10 @@ from typing import Any
 
 from oploom_compiler.kernels import RunningKernel, SortKernel
 
-from .._llvm._ir import Function
-from .._llvm._library import Library
-from .._llvm._machine import Machine, host
+from .._llvm import Function, Library, Machine, host
 from ._lines import running_function, sort_function
-from ._loop._loops import chunk_count, loop_function
-from ._loop._tiling import TiledLoop
-from ._product._blocked import BlockedProduct, Packing
-from ._product._packing import packing_function
-from ._product._product import product_function
+from ._loop import TiledLoop, chunk_count, loop_function
+from ._product import BlockedProduct, Packing, packing_function, product_function
 
 _PLACEHOLDER = "kernel"
 

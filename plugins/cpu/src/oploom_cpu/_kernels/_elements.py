@@ -1,7 +1,5 @@
 """One iteration of a kernel's loops, for a vector of neighbouring elements."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,10 +8,8 @@ import numpy as np
 from oploom.dtypes import DType, is_float, kind_of
 from oploom_compiler.kernels import Access, Instruction, LoopKernel
 
-from .._llvm._indexing import dot
-from .._llvm._ir import I64, Index, Type, Value
-from .._llvm._machine import Machine
-from .._scalar._functions import FUNCTIONS, cast, memory_type, register_type, rounded
+from .._llvm import I64, Index, Machine, Type, Value, dot
+from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
 from . import _frame
 from ._frame import Frame
 

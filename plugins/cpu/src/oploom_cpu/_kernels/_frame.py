@@ -7,7 +7,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from .._llvm._ir import BOOL, I64, PTR, Function, Index, Loop, Value
+from .._llvm import BOOL, I64, PTR, Function, Index, Loop, Value
 
 ZERO, ARENA, FAILED, BAD_INDEX, BOUND, STOPPABLE, POOL, RUN, PAUSE, FIRST_FREE = range(10)
 """The fixed slots. A kernel that meets an index out of range sets `FAILED` and the next two.

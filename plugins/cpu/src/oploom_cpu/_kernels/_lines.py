@@ -3,10 +3,8 @@
 from oploom.dtypes import kind_of
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store, neutral
 
-from .._llvm._indexing import ceil_div
-from .._llvm._ir import I64, Function, Index, Type, Value
-from .._llvm._machine import Machine
-from .._scalar._functions import FUNCTIONS, cast, memory_type, register_type, rounded
+from .._llvm import I64, Function, Index, Machine, Type, Value, ceil_div
+from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
 from ._elements import Elements, vector_loop
 from ._frame import Frame
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from oploom.dtypes import DType
 from oploom_compiler.kernels import Access, LoopKernel, Matrix
 
-from ._loop._tiling import TiledLoop
-from ._product._blocked import BlockedProduct, Packing
+from ._loop import TiledLoop
+from ._product import BlockedProduct, Packing
 
 Place = TypeVar("Place", Access, Matrix)
 

@@ -5,11 +5,9 @@ from collections.abc import Collection
 from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Span, Store, dense_strides
 from oploom_compiler.steps import Buffer, Launch
 
-from .._llvm._machine import Machine
-from ._loop._loops import combining_kernel, output_size, partial_count
-from ._loop._tiling import TiledLoop, tile
-from ._product._blocked import BlockedProduct, Blocking, Packing
-from ._product._blocking import block
+from .._llvm import Machine
+from ._loop import TiledLoop, combining_kernel, output_size, partial_count, tile
+from ._product import BlockedProduct, Blocking, Packing, block
 
 
 def refine(machine: Machine, launch: Launch, steady: Collection[Buffer], serial: bool) -> list[Launch]:

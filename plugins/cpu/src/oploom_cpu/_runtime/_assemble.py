@@ -1,7 +1,5 @@
 """From a schedule to the runtime's instructions."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,10 +10,8 @@ import oploom as ol
 from oploom_compiler import Address, Placed, Placer
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
 
-from .._kernels import _frame
-from .._kernels._codegen import compile_kernels
-from .._kernels._rebase import rebased
-from .._llvm._indexing import ceil_div
+from .._kernels import _frame, compile_kernels, rebased
+from .._llvm import ceil_div
 from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses
 from ._host_call import Callback, host_function, stopwatch

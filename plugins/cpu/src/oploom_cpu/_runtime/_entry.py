@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 import oploom as ol
 
-from .._llvm._imports import imported
-from .._llvm._library import Library
-from .._llvm._machine import host
+from .._llvm import Library, host, imported
 from ._interpreter import runtime_functions
 
 

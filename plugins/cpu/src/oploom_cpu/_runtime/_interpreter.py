@@ -1,9 +1,7 @@
 """The native runtime: an interpreter for a plan's instructions."""
 
 from .._kernels import _frame
-from .._llvm._imports import call
-from .._llvm._ir import BOOL, I64, PTR, VOID, Function, Type, Value
-from .._llvm._machine import Machine
+from .._llvm import BOOL, I64, PTR, VOID, Function, Machine, Type, Value, call
 from . import _pool, _python
 
 CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)

@@ -4,9 +4,7 @@ A job is a kernel and a range of chunks. The caller claims chunks from the low e
 each by one atomic exchange, so the caller never waits for a worker that has not started.
 """
 
-from .._llvm._imports import call
-from .._llvm._ir import BOOL, I32, I64, PTR, VOID, Function, Type, Value
-from .._llvm._machine import Machine
+from .._llvm import BOOL, I32, I64, PTR, VOID, Function, Machine, Type, Value, call
 
 # A pool, in int64s. Fields that different threads write are on different cache lines.
 _UNCLAIMED, _KERNEL, _SLOTS, _OPERANDS, _DONE, _BUSY = 0, 1, 2, 3, 16, 32

@@ -8,8 +8,7 @@ import ctypes
 from collections.abc import Iterator
 
 from .._kernels import _frame
-from .._llvm._imports import call
-from .._llvm._ir import I32, I64, PTR, VOID, Function, Type, Value
+from .._llvm import I32, I64, PTR, VOID, Function, Type, Value, call
 from ._pool import LAST_TICK, MAIN_THREAD
 
 _LONG = Type(f"i{8 * ctypes.sizeof(ctypes.c_long)}")

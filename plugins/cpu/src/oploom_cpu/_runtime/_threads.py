@@ -7,7 +7,7 @@ import threading
 import oploom as ol
 from oploom.internal import PerProcess
 
-from .._kernels._frame import SCRATCH_BYTES
+from .._kernels import SCRATCH_BYTES
 from . import _pool
 from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses

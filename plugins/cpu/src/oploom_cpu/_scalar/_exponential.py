@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from .._llvm._ir import Value
+from .._llvm import Value
 from ._series import FORMATS, at_least, at_most, bits_of, fma, minus_multiple, or_library, polynomial, split_constant
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")

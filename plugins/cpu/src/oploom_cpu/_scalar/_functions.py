@@ -12,8 +12,7 @@ import numpy as np
 from oploom import dtypes
 from oploom.dtypes import DType, computed_in, is_float, is_narrow, kind_of
 
-from .._llvm._ir import Value
-from .._llvm._machine import Machine
+from .._llvm import Machine, Value
 from . import _exponential, _trigonometric
 from ._series import fma
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._llvm._ir import Operand, Value
+from .._llvm import Operand, Value
 
 
 class _Format(NamedTuple):

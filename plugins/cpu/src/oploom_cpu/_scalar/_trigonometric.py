@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from .._llvm._ir import Value
+from .._llvm import Value
 from ._series import FORMATS, bits_of, fma, minus_multiple, or_library, polynomial, split_constant
 
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592")

@@ -1,1 +1,3 @@
 """NVRTC, cuBLAS and the card, through CuPy."""
+
+from ._card import Card, Workspace

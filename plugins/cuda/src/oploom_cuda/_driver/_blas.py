@@ -15,7 +15,7 @@ from cuda import pathfinder  # type: ignore[import-untyped, import-not-found, un
 
 import oploom as ol
 
-from .._kernels._tasks import Gemm
+from .._kernels import Gemm
 
 WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper
 

@@ -12,8 +12,7 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import DType
 
-from .._kernels._tasks import ALIGNMENT
-from .._kernels._waves import Source
+from .._kernels import ALIGNMENT, Source
 from . import _blas, _compile
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t

@@ -14,7 +14,7 @@ from cupy.cuda import nvrtc
 import oploom as ol
 from oploom_compiler import KernelCache
 
-from .._kernels._waves import Source
+from .._kernels import Source
 
 HALF, PRELUDE = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("half.cuh", "prelude.cuh"))
 

@@ -1,7 +1,5 @@
 """What a kernel is lowered to: tasks that run one after another, each a generated function or a call to cuBLAS."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 

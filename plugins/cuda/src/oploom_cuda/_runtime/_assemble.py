@@ -1,7 +1,5 @@
 """From a schedule to a plan's commands and the source of their kernels. Nothing here needs a card."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Container, Sequence
 
@@ -9,12 +7,24 @@ from oploom_compiler import Address, Placed, Placer, summary
 from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
 
-from .._kernels._lines import add_running, add_sort
-from .._kernels._loops import add_map, add_reduction
-from .._kernels._products import add_product
-from .._kernels._scatters import add_fold, add_scatter
-from .._kernels._tasks import Gemm, Operand, Spare, Tasks, aligned
-from .._kernels._waves import Job, Source, source, waves
+from .._kernels import (
+    Gemm,
+    Job,
+    Operand,
+    Source,
+    Spare,
+    Tasks,
+    add_fold,
+    add_map,
+    add_product,
+    add_reduction,
+    add_running,
+    add_scatter,
+    add_sort,
+    aligned,
+    source,
+    waves,
+)
 from ._commands import ARENA, FIRST_FREE, STATUS, ZERO, Callback, Choice, Command, Kernel, Loop, Multiply, Repeat, Timed
 
 

@@ -8,7 +8,7 @@ graph, and only NumPy arrays are copied.
 from collections.abc import Sequence
 from typing import Any
 
-from .._kernels._tasks import aligned
+from .._kernels import aligned
 
 _SETTLED_AFTER = 64  # runs at one address
 _BYTES_PER_LAUNCH = 6 << 20  # what a card copies in the time that Python takes to launch a kernel

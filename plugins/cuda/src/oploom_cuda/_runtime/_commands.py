@@ -12,9 +12,8 @@ import numpy as np
 import oploom as ol
 from oploom_compiler import Address, index_error
 
-from .._driver._card import Card, Workspace
-from .._kernels._tasks import THREADS, Gemm
-from .._kernels._waves import Source
+from .._driver import Card, Workspace
+from .._kernels import THREADS, Gemm, Source
 
 ZERO, STATUS, ARENA, FIRST_FREE = range(4)
 """Slots. The arguments and results come next, and then the slices that scans move along."""

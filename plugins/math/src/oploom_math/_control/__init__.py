@@ -1,1 +1,3 @@
 """Loops and branches: the ops that own blocks."""
+
+from ._scan import scan

@@ -10,7 +10,7 @@ import oploom as ol
 from oploom.dtypes import is_float
 from oploom.internal import downstream
 
-from .._base._common import array, operand
+from .._base import array, operand
 
 Vars = Sequence[ol.Var]
 _COUNTER = ol.Spec((), np.int64)

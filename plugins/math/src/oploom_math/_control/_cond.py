@@ -10,8 +10,7 @@ import numpy as np
 import oploom as ol
 from oploom.tree import unflatten
 
-from .._base._common import operand
-from .._base._samples import Rng, Sample
+from .._base import Rng, Sample, operand
 from ._blocks import check_predicate, flat, flat_like, pulled_back, spread, trace_pair
 
 

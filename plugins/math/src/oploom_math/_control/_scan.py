@@ -10,10 +10,9 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.tree import unflatten
 
-from .._base._common import as_size
-from .._base._samples import Rng, Sample
-from .._elementwise._scalar import tanh
-from .._shapes._creation import arange
+from .._base import Rng, Sample, as_size
+from .._elementwise import tanh
+from .._shapes import arange
 from ._blocks import flat, flat_like
 from ._scan_grad import scan_grad
 

@@ -7,7 +7,7 @@ import oploom as ol
 from oploom.dims import Dim
 from oploom.internal import downstream
 
-from .._shapes._creation import zeros_like
+from .._shapes import zeros_like
 from ._blocks import Vars, carries_on_the_path
 
 

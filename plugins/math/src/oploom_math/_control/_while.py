@@ -9,9 +9,8 @@ import numpy as np
 import oploom as ol
 from oploom.tree import unflatten
 
-from .._base._common import operand
-from .._base._samples import Rng, Sample
-from .._shapes._creation import zeros_like
+from .._base import Rng, Sample, operand
+from .._shapes import zeros_like
 from ._blocks import Vars, carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
 from ._cond import cond
 from ._scan import scan

@@ -8,8 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import computed_in, is_float, limits_of
 
-from .._base._samples import Draw, above_zero, binary_samples, logical, real, unary_samples, whole
-from .._base._ufuncs import Binary, Unary
+from .._base import Binary, Draw, Unary, above_zero, binary_samples, logical, real, unary_samples, whole
 from . import _scalar as s
 from ._scalar import partials
 

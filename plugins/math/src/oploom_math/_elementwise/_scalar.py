@@ -12,9 +12,22 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import limits_of
 
-from .._base._common import as_dtype, operand, sum_to
-from .._base._samples import above_zero, inside_unit, logical, real, unary_samples, whole
-from .._base._ufuncs import Binary, Unary, binary, ufunc_rule, unary
+from .._base import (
+    Binary,
+    Unary,
+    above_zero,
+    as_dtype,
+    binary,
+    inside_unit,
+    logical,
+    operand,
+    real,
+    sum_to,
+    ufunc_rule,
+    unary,
+    unary_samples,
+    whole,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -9,13 +9,10 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import is_integer
 
-from .._base._common import one_axis, operand
-from .._base._samples import Rng
-from .._elementwise._scalar import where
-from .._reductions._reduce import positions
-from .._shapes._creation import arange, full, zeros_like
-from .._shapes._manipulation import moveaxis
-from .._shapes._views import reshape
+from .._base import Rng, one_axis, operand
+from .._elementwise import where
+from .._reductions import positions
+from .._shapes import arange, full, moveaxis, reshape, zeros_like
 
 
 def _gathered(x: ol.Spec, indices: Sequence[ol.Spec]) -> ol.Spec:

@@ -9,12 +9,9 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import kind_of
 
-from .._base._common import array, integer, operand
-from .._elementwise._scalar import astype, where
-from .._shapes._creation import arange
-from .._shapes._manipulation import expand_dims, moveaxis
-from .._shapes._slicing import slice_op
-from .._shapes._views import broadcast_to, flip, reshape
+from .._base import array, integer, operand
+from .._elementwise import astype, where
+from .._shapes import arange, broadcast_to, expand_dims, flip, moveaxis, reshape, slice_op
 from ._gather import gather, scatter
 from ._searching import nonzero
 

@@ -9,13 +9,10 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import is_integer
 
-from .._base._common import as_size, integer, one_axis, operand, replaced, unchanged
-from .._elementwise._scalar import astype, maximum, minimum, remainder, where
-from .._reductions._cumulative import cumulative_sum
-from .._shapes._creation import arange
-from .._shapes._manipulation import concat, expand_dims, slice_axis
-from .._shapes._slicing import pad_op
-from .._shapes._views import broadcast_to, reshape
+from .._base import as_size, integer, one_axis, operand, replaced, unchanged
+from .._elementwise import astype, maximum, minimum, remainder, where
+from .._reductions import cumulative_sum
+from .._shapes import arange, broadcast_to, concat, expand_dims, pad_op, reshape, slice_axis
 from ._gather import take
 from ._searching import searchsorted
 

@@ -7,13 +7,10 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from .._base._common import operand
-from .._base._samples import real, whole
-from .._control._scan import scan
-from .._elementwise._composed import isnan
-from .._elementwise._scalar import astype, minimum, where
-from .._shapes._creation import zeros
-from .._shapes._views import reshape
+from .._base import operand, real, whole
+from .._control import scan
+from .._elementwise import astype, isnan, minimum, where
+from .._shapes import reshape, zeros
 from ._gather import take
 from ._sorting import sort
 

@@ -6,10 +6,8 @@ import numpy as np
 
 import oploom as ol
 
-from .._base._common import one_axis, operand
-from .._base._samples import Rng, Sample, logical, real, whole
-from .._shapes._manipulation import moveaxis, slice_axis
-from .._shapes._views import flip
+from .._base import Rng, Sample, logical, one_axis, operand, real, whole
+from .._shapes import flip, moveaxis, slice_axis
 from ._gather import take_along_axis
 
 

@@ -6,11 +6,9 @@ import numpy as np
 
 import oploom as ol
 
-from .._base._common import operand
-from .._reductions._cumulative import cumulative_sum
-from .._shapes._creation import arange, full, zeros_like
-from .._shapes._manipulation import concat
-from .._shapes._views import reshape
+from .._base import operand
+from .._reductions import cumulative_sum
+from .._shapes import arange, concat, full, reshape, zeros_like
 from ._gather import scatter, take
 from ._repeating import roll
 from ._searching import nonzero

@@ -11,8 +11,8 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import is_float
 
-from .._elementwise._scalar import astype
-from .._shapes._views import broadcast_to
+from .._elementwise import astype
+from .._shapes import broadcast_to
 
 _DEEPEST_NARROW_PRODUCT = 1 << 14  # terms, past which the sums of BLAS drift
 

@@ -12,14 +12,11 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from .._base._common import all_axes, as_size, one_axis, operand
-from .._base._samples import Rng, Sample
-from .._elementwise._scalar import astype
-from .._indices._gather import gather
-from .._reductions._reduce import sum
-from .._shapes._creation import arange
-from .._shapes._manipulation import moveaxis
-from .._shapes._views import broadcast_to, permute_dims
+from .._base import Rng, Sample, all_axes, as_size, one_axis, operand
+from .._elementwise import astype
+from .._indices import gather
+from .._reductions import sum
+from .._shapes import arange, broadcast_to, moveaxis, permute_dims
 from ._contract import contract
 
 _ASSUMED_SIZE = 64  # of a symbolic axis, when choosing the order of the products

@@ -9,13 +9,10 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import is_float
 
-from .._base._common import check_axes, one_axis, replaced
-from .._base._samples import Rng, Sample, logical, real, whole
-from .._control._scan import scan
-from .._elementwise._scalar import accumulated
-from .._shapes._creation import full
-from .._shapes._manipulation import concat, moveaxis, slice_axis
-from .._shapes._views import flip, reshape
+from .._base import Rng, Sample, check_axes, logical, one_axis, real, replaced, whole
+from .._control import scan
+from .._elementwise import accumulated
+from .._shapes import concat, flip, full, moveaxis, reshape, slice_axis
 
 Function = Literal["sum", "prod"]
 

@@ -1,7 +1,5 @@
 """Reductions: the primitive `reduce`, and the statistics built on it."""
 
-from __future__ import annotations
-
 import builtins
 import math
 from collections.abc import Callable, Sequence
@@ -14,12 +12,9 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import computed_in, is_float
 
-from .._base._common import Axes, all_axes, check_axes, one_axis
-from .._base._samples import Draw, Rng, Sample, inside_unit, logical, real, whole
-from .._elementwise._composed import floating, isfinite, isnan
-from .._elementwise._scalar import accumulated, astype, exp, log1p, sqrt, where
-from .._shapes._creation import arange
-from .._shapes._views import broadcast_to, reshape
+from .._base import Axes, Draw, Rng, Sample, all_axes, check_axes, inside_unit, logical, one_axis, real, whole
+from .._elementwise import accumulated, astype, exp, floating, isfinite, isnan, log1p, sqrt, where
+from .._shapes import arange, broadcast_to, reshape
 from ._cumulative import product_of_others
 
 Function = Literal["sum", "prod", "max", "min"]

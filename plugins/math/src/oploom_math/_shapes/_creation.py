@@ -16,9 +16,8 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import is_integer
 
-from .._base._common import array, as_dtype, as_size, operand
-from .._base._samples import Rng, Sample
-from .._elementwise._scalar import astype, where
+from .._base import Rng, Sample, array, as_dtype, as_size, operand
+from .._elementwise import astype, where
 from ._views import broadcast_to, reshape
 
 if TYPE_CHECKING:

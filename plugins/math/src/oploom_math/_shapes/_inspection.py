@@ -8,7 +8,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import is_float, is_integer, limits_of
 
-from .._base._common import operand, unchanged
+from .._base import operand, unchanged
 from ._creation import zeros_like
 
 __array_api_version__ = "2025.12"

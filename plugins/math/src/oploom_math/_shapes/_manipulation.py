@@ -9,8 +9,8 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base._common import all_axes, check_axes, integer, one_axis, operand, replaced
-from .._elementwise._scalar import astype
+from .._base import all_axes, check_axes, integer, one_axis, operand, replaced
+from .._elementwise import astype
 from ._inspection import broadcast_shapes
 from ._slicing import slice_op
 from ._views import broadcast_to, permute_dims, reshape

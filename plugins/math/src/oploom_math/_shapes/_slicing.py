@@ -9,7 +9,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base._common import check_at_least, check_lengths
+from .._base import check_at_least, check_lengths
 
 
 def span(count: Dim, step: int) -> Dim:

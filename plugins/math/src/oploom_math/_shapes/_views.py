@@ -8,7 +8,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base._common import all_axes, as_shape, check_axes, operand, sum_to, unchanged
+from .._base import all_axes, as_shape, check_axes, operand, sum_to, unchanged
 
 
 def _reshaped(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:

@@ -3,8 +3,6 @@
 An element is a number, a dimension, a ratio of two dimensions, or a `Runtime`. A truth value is 0 or 1.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Converters emit ordinary ops for shape arithmetic too. When one needs a value, t
 element by element, with symbolic dimensions among the elements. So no converter needs a second form for shapes.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math
@@ -19,9 +17,8 @@ import oploom as ol
 from oploom import dims
 from oploom.internal import alone, expansion, owned_blocks, replay
 
-from .._elementwise._scalar import astype
-from .._shapes._creation import asarray
-from .._shapes._views import reshape
+from .._elementwise import astype
+from .._shapes import asarray, reshape
 from ._arithmetic import SCALAR, Arithmetic, Runtime
 
 _LARGEST, _LARGEST_SYMBOLIC = 4096, 128

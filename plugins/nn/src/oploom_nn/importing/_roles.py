@@ -1,7 +1,5 @@
 """What each stored tensor does in a program: which op it meets the data in, and where among the layers that is."""
 
-from __future__ import annotations
-
 import enum
 from collections import defaultdict
 from collections.abc import Collection, Iterable

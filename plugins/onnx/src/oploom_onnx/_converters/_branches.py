@@ -9,8 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from .._import._node import NotConstant
-from .._import._table import converts
+from .._import import NotConstant, converts
 from .._ops import branch
 from ._common import Node, check_results, region, resized, scalar
 

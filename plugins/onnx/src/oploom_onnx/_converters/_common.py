@@ -10,9 +10,9 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from .._import._node import BuiltInNode as Node
-from .._import._table import converts
-from .._reading._tensors import as_dtype
+from .._import import BuiltInNode as Node
+from .._import import converts
+from .._reading import as_dtype
 
 __all__ = ["Node", "Optional", "as_dtype", "converts"]
 

@@ -9,9 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 
-from .._import._node import NotConstant
-from .._import._scope import PastLimit
-from .._import._table import converts
+from .._import import NotConstant, PastLimit, converts
 from .._ops import differ, nesting, require
 from ._common import ENDLESS, Node, Optional, check_results, scalar
 from ._tensors._sequences import Growing, Stacked, Tensors

@@ -1,7 +1,5 @@
 """What a converter is given: one use of an op, and the means to put ONNX nodes in its place."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 

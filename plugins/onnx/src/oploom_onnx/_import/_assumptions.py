@@ -12,7 +12,7 @@ from oploom.dims import Dim
 from oploom.dtypes import is_float
 
 from .._ops import require
-from .._reading._graph import SHAPE_ONLY, Step
+from .._reading import SHAPE_ONLY, Step
 
 _UNARY = (
     "Abs Cast Ceil Celu Clip Cos Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu "

@@ -7,7 +7,7 @@ import onnx
 
 import oploom as ol
 
-from .._reading._graph import Step
+from .._reading import Step
 from ._table import is_function, schema
 
 

@@ -14,8 +14,7 @@ import oploom_math as xp
 from oploom.dims import Dim, Symbol
 from oploom_math.folding import Runtime
 
-from .._reading._graph import Step
-from .._reading._tensors import as_array
+from .._reading import Step, as_array
 from ._assumptions import Assumption
 from ._scope import Scope
 from ._table import schema

@@ -9,7 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_narrow
 
-from .._reading._graph import Step
+from .._reading import Step
 
 WIDE = "@float32"
 """After a float16 value's name, it names the variable that later ops read."""

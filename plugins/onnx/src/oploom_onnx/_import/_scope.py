@@ -11,9 +11,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom_math.folding import Folder
 
-from .._reading._flattening import Flattener
-from .._reading._graph import Graph, Step
-from .._reading._tensors import as_array
+from .._reading import Flattener, Graph, Step, as_array
 from ._assumptions import Assumptions
 from ._definitions import definition
 from ._guesses import Guesses

@@ -1,7 +1,5 @@
 """Which converter an op has: a built-in one, another plugin's, or the function that its schema defines it as."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +11,7 @@ from onnx.defs import OpSchema
 import oploom as ol
 
 from .._hooks import registrations
-from .._reading._graph import Graph, Step, plain_domain
+from .._reading import Graph, Step, plain_domain
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 

@@ -8,7 +8,7 @@ from typing import Any
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
-from .._reading._graph import Step
+from .._reading import Step
 from ._table import schema
 
 _ALSO_TAKES: dict[int, int] = {AttributeProto.FLOAT: AttributeProto.INT, AttributeProto.FLOATS: AttributeProto.INTS}

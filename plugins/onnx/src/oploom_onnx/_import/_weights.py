@@ -14,7 +14,7 @@ import oploom as ol
 from oploom.dtypes import is_float
 from oploom_nn.importing import is_named_as_weight
 
-from .._reading._graph import SHAPE_ONLY, Graph, Step
+from .._reading import SHAPE_ONLY, Graph, Step
 from ._table import schema
 
 

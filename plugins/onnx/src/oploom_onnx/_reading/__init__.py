@@ -1,1 +1,6 @@
 """An ONNX model in the plain form that converters work from."""
+
+from ._flattening import Flattener
+from ._graph import SHAPE_ONLY, Graph, Step, plain_domain
+from ._inputs import input_specs
+from ._tensors import as_array, as_dtype, is_sparse, store

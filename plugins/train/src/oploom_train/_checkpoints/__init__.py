@@ -1,1 +1,7 @@
 """Saving a run, and taking it up again."""
+
+from ._checkpoint import Position
+from ._claims import claimed, is_stream
+from ._identity import Identity
+from ._resuming import kept_unless_saved
+from ._saving import DivergedError, FileSaver, Saver

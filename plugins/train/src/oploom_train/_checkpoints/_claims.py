@@ -9,7 +9,7 @@ from pathlib import Path
 import oploom as ol
 from oploom.internal import remove_leftovers
 
-from .._distributing._ranks import Ranks
+from .._distributing import Ranks
 
 _held: set[int] = set()
 

@@ -9,11 +9,9 @@ from typing import Self
 import oploom as ol
 from oploom.inputs import MODE
 
-from .._feeding._examples import Data, Examples
-from .._feeding._facts import WHOLE, Facts, array_facts, differences, digest, interface_facts, op_facts
-from .._optimizing._optimizers import STATE
-from .._stepping._objective import Objective
-from .._stepping._options import Options
+from .._feeding import WHOLE, Data, Examples, Facts, array_facts, differences, digest, interface_facts, op_facts
+from .._optimizing import STATE
+from .._stepping import Objective, Options
 
 _SCHEDULE = "the schedule (which may depend on the number of epochs)"
 _UNFROZEN = "what is unfrozen"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import oploom as ol
 
-from .._stepping._options import Options
+from .._stepping import Options
 from . import _checkpoint
 from ._checkpoint import Checkpoint, Position
 from ._identity import Identity

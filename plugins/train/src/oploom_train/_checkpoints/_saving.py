@@ -12,9 +12,8 @@ import numpy as np
 
 import oploom as ol
 
-from .._distributing._ranks import Ranks
-from .._stepping._options import Options
-from .._stepping._steps import Steps
+from .._distributing import Ranks
+from .._stepping import Options, Steps
 from . import _checkpoint
 from ._checkpoint import Checkpoint, Position
 from ._identity import Identity

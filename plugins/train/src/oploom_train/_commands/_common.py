@@ -12,7 +12,7 @@ import click
 import oploom as ol
 from oploom.internal import written_atomically
 
-from .._distributing._ranks import Ranks, current_ranks
+from .._distributing import Ranks, current_ranks
 
 OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 

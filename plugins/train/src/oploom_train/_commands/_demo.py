@@ -6,7 +6,7 @@ import click
 
 import oploom as ol
 
-from .._fitting._demo import train_classifier
+from .._fitting import train_classifier
 from ._common import OUTPUT, check_can_save, check_folders, device_option, on_every_rank, saved_line
 
 

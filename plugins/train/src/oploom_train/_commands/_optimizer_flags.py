@@ -9,7 +9,7 @@ import click
 import oploom as ol
 
 from .. import schedules
-from .._optimizing._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from .._optimizing import SGD, Adam, AdamW, Optimizer, RMSprop
 
 _OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "adamw": AdamW, "sgd": SGD, "rmsprop": RMSprop}
 _FLAGS = [

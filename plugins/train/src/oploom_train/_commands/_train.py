@@ -10,15 +10,11 @@ import click
 import oploom as ol
 from oploom.inputs import open_model, read_data
 
-from .._checkpoints._claims import claimed, is_stream
-from .._checkpoints._resuming import kept_unless_saved
-from .._distributing._ranks import Ranks
-from .._feeding._examples import Data, fixed_batch_size
-from .._feeding._sources import input_sources, traced
-from .._fitting import _reporting
-from .._fitting._fit import fit_program
-from .._stepping._losses import LOSSES
-from .._stepping._options import Options
+from .._checkpoints import claimed, is_stream, kept_unless_saved
+from .._distributing import Ranks
+from .._feeding import Data, fixed_batch_size, input_sources, traced
+from .._fitting import _reporting, fit_program
+from .._stepping import LOSSES, Options
 from ._common import OUTPUT, check_can_save, check_folders, device_option, on_every_rank, saved_line
 from ._optimizer_flags import chosen_optimizer, optimizer_flags
 

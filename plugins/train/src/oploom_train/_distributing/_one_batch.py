@@ -10,9 +10,7 @@ import oploom_math as xp
 from oploom.dtypes import is_float
 from oploom.internal import downstream
 
-from .._programs._editing import redirect
-from .._programs._gradients import backward_ops, gradients_of
-from .._programs._parts import Split, split
+from .._programs import Split, backward_ops, gradients_of, redirect, split
 
 Average = Callable[[Sequence[ol.Var]], list[ol.Var]]
 

@@ -10,8 +10,8 @@ import oploom as ol
 import oploom_math as xp
 from oploom.internal import extensions
 
-from .._feeding._facts import Facts, differences, interface_facts, op_facts
-from .._programs._freezing import normalised_by_the_batch
+from .._feeding import Facts, differences, interface_facts, op_facts
+from .._programs import normalised_by_the_batch
 from ._one_batch import as_one_batch
 
 T = TypeVar("T")

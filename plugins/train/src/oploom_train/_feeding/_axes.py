@@ -8,7 +8,7 @@ from typing import Any
 
 import oploom as ol
 
-from .._programs._editing import expansion_if_known
+from .._programs import expansion_if_known
 from ._examples import Data
 from ._facts import digest
 

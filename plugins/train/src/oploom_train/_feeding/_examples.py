@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import oploom as ol
-from oploom._data._rows import Rows
+from oploom._data import Rows
 from oploom.dtypes import is_float, kind_of
 from oploom.inputs import cast_data, match_inputs
 

@@ -10,7 +10,7 @@ from oploom_activations import relu
 from oploom_nn import layers
 
 from .. import schedules
-from .._optimizing._optimizers import AdamW
+from .._optimizing import AdamW
 from ._fit import FitResult, fit
 
 _EPOCHS, _BATCH, _HELD_OUT = 40, 64, 0.2

@@ -11,20 +11,12 @@ import numpy as np
 
 import oploom as ol
 
-from .._checkpoints._claims import claimed
-from .._checkpoints._identity import Identity
-from .._checkpoints._saving import FileSaver, Saver
-from .._distributing._ranks import Ranks, current_ranks
-from .._feeding._examples import Data, Examples, as_arrays, fixed_batch_size
-from .._feeding._sources import Model, traced
-from .._optimizing._optimizers import Adam, Optimizer
-from .._programs._freezing import as_patterns, normalised_by_the_batch
-from .._stepping._batches import Batches
-from .._stepping._losses import Loss
-from .._stepping._objective import Objective, objective_of
-from .._stepping._options import Options
-from .._stepping._steps import SplitSteps, Steps, WholeSteps
-from .._stepping._summary import summary
+from .._checkpoints import FileSaver, Identity, Saver, claimed
+from .._distributing import Ranks, current_ranks
+from .._feeding import Data, Examples, Model, as_arrays, fixed_batch_size, traced
+from .._optimizing import Adam, Optimizer
+from .._programs import as_patterns, normalised_by_the_batch
+from .._stepping import Batches, Loss, Objective, Options, SplitSteps, Steps, WholeSteps, objective_of, summary
 from ._loop import Loop
 
 

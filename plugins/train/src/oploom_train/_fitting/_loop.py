@@ -9,13 +9,10 @@ import numpy as np
 
 import oploom as ol
 
-from .._checkpoints._checkpoint import Position
-from .._checkpoints._saving import DivergedError, Saver
-from .._distributing._ranks import Ranks
-from .._feeding._examples import Examples
-from .._stepping._batches import Batches
-from .._stepping._options import Options
-from .._stepping._steps import Steps
+from .._checkpoints import DivergedError, Position, Saver
+from .._distributing import Ranks
+from .._feeding import Examples
+from .._stepping import Batches, Options, Steps
 from ._reporting import Advance, progress_bar, write_log
 
 

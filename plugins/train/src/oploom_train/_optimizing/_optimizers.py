@@ -11,10 +11,16 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import computed_in
 
-from .._programs._freezing import as_patterns, choose, hold_statistics, hold_updates
-from .._programs._gradients import gradients_of, guard_means
-from .._programs._mending import mend_losses
-from .._programs._probing import Probe
+from .._programs import (
+    Probe,
+    as_patterns,
+    choose,
+    gradients_of,
+    guard_means,
+    hold_statistics,
+    hold_updates,
+    mend_losses,
+)
 from . import _updates
 
 Schedule: TypeAlias = Callable[[ol.Var], ol.Var]

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import oploom as ol
 
-from .._distributing._ranks import Ranks
-from .._feeding._examples import Examples
-from .._feeding._reading import prefetched
+from .._distributing import Ranks
+from .._feeding import Examples, prefetched
 
 _ENOUGH_FOR_STATISTICS = 16
 

@@ -11,11 +11,8 @@ import oploom_nn as nn
 from oploom.dtypes import is_float, is_integer
 from oploom_activations import log_softmax
 
-from .._feeding._examples import check_numeric
-from .._feeding._reading import parts
-from .._programs._logits import Activation, logits_behind
-from .._programs._mending import mend_losses
-from .._programs._probing import Probe
+from .._feeding import check_numeric, parts
+from .._programs import Activation, Probe, logits_behind, mend_losses
 from ._scores import class_axis, without_unit_axes
 
 Loss: TypeAlias = str | Callable[[ol.Var, ol.Var], ol.Var]

@@ -9,7 +9,7 @@ import numpy as np
 
 import oploom as ol
 
-from .._programs._parts import Split
+from .._programs import Split
 
 
 class Progress(Protocol):

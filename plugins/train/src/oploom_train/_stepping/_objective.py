@@ -11,16 +11,9 @@ from oploom.dtypes import is_float, kind_of
 from oploom.inputs import MODE, cast_data
 from oploom.internal import downstream, upstream
 
-from .._feeding._axes import sized_for
-from .._feeding._examples import Data, check_present, fixed_batch_size
-from .._feeding._sources import USUAL_TARGETS, input_sources, sole, target_name
-from .._optimizing._optimizers import STATE
-from .._programs._freezing import Choice, choose, hold_statistics
-from .._programs._mending import mend_losses
-from .._programs._mode import bind_mode
-from .._programs._parts import Split, split
-from .._programs._probing import Probe
-from .._programs._widening import widen
+from .._feeding import USUAL_TARGETS, Data, check_present, fixed_batch_size, input_sources, sized_for, sole, target_name
+from .._optimizing import STATE
+from .._programs import Choice, Probe, Split, bind_mode, choose, hold_statistics, mend_losses, split, widen
 from ._losses import LOSSES, TARGET, compare
 from ._options import Options
 

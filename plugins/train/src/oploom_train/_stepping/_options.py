@@ -9,7 +9,7 @@ import numpy as np
 
 import oploom as ol
 
-from .._optimizing._optimizers import Optimizer
+from .._optimizing import Optimizer
 from ._losses import Loss
 
 

@@ -9,8 +9,8 @@ import oploom_math as xp
 from oploom.dtypes import is_float
 from oploom.inputs import MODE
 
-from .._distributing._ranks import Ranks
-from .._programs._gradients import gradients_of
+from .._distributing import Ranks
+from .._programs import gradients_of
 from ._batches import Share
 from ._metrics import Metrics
 from ._objective import Objective

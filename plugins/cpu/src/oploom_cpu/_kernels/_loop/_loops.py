@@ -1,7 +1,5 @@
 """Code for a loop kernel: elementwise work, reductions, gathers and scatters."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -9,10 +7,8 @@ from collections.abc import Callable, Sequence
 from oploom.dtypes import DType, is_float, kind_of
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store, neutral
 
-from ..._llvm._indexing import ceil_div, digits, dot
-from ..._llvm._ir import Function, Index, Type, Value
-from ..._llvm._machine import Machine
-from ..._scalar._functions import FUNCTIONS, memory_type, register_type
+from ..._llvm import Function, Index, Machine, Type, Value, ceil_div, digits, dot
+from ..._scalar import FUNCTIONS, memory_type, register_type
 from .._elements import Elements, vector_loop
 from .._frame import KERNEL_BYTES, LEAST_WORK, Frame
 from ._nesting import Level, paced, split, trips

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._llvm._indexing import ceil_div
+from ..._llvm import ceil_div
 from .._frame import BUDGET
 
 

@@ -1,14 +1,11 @@
 """How a loop kernel is vectorised and cut into chunks. It depends on shapes alone, never on the thread count."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
 from oploom_compiler.kernels import LoopKernel
 
-from ..._llvm._indexing import ceil_div
-from ..._llvm._machine import Machine
+from ..._llvm import Machine, ceil_div
 from .._elements import natural_lanes, wide_lanes
 from .._frame import KERNEL_BYTES
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from oploom.dtypes import DType
 from oploom_compiler.kernels import Matrix, ProductKernel, Span
 
-from ..._llvm._indexing import ceil_div
+from ..._llvm import ceil_div
 
 UNROLL = 4
 LINE_BYTES = 64

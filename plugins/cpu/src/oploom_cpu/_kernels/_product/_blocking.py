@@ -3,16 +3,13 @@
 Each choice is the cheapest by a rough count of cycles. It depends on shapes alone, never on the thread count.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator
 
 from oploom_compiler.kernels import Matrix, ProductKernel
 
-from ..._llvm._indexing import ceil_div
-from ..._llvm._machine import Machine
+from ..._llvm import Machine, ceil_div
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Reading, stride_of, stride_within
 
 _CYCLES_PER_CHUNK = 6_000

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from oploom_compiler.kernels import Matrix, Span
 
-from ..._llvm._indexing import ceil_div, digits, dot
-from ..._llvm._ir import I64, Function, Index, Type, Value
-from ..._scalar._functions import memory_type
+from ..._llvm import I64, Function, Index, Type, Value, ceil_div, digits, dot
+from ..._scalar import memory_type
 from .._frame import Frame
 from ._blocked import Packing, Panels, stride_of, stride_within
 

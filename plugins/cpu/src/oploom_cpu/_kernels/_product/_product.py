@@ -1,7 +1,5 @@
 """Code for a matrix product: a register tile, over packed panels, with the epilogue applied while it is in cache."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,10 +7,8 @@ from typing import NamedTuple
 from oploom.dtypes import kind_of
 from oploom_compiler.kernels import ProductKernel
 
-from ..._llvm._indexing import ceil_div, digits
-from ..._llvm._ir import Function, Index, Type, Value
-from ..._llvm._machine import Machine
-from ..._scalar._functions import memory_type
+from ..._llvm import Function, Index, Machine, Type, Value, ceil_div, digits
+from ..._scalar import memory_type
 from .._elements import Elements, vector_loop, wide_lanes
 from .._frame import Frame
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Packing, stride_of, stride_within

@@ -9,8 +9,8 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, kind_of
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
+from ..._import import converts
+from ..._reading import as_dtype
 from .._common import Node, Optional, choice, scalar
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Round Sign"

@@ -5,8 +5,8 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
+from ..._import import converts
+from ..._reading import as_dtype
 from .._common import Node, Optional, dtype_or, floats, scalar
 
 

@@ -10,8 +10,8 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
+from ..._import import converts
+from ..._reading import as_dtype
 from .._common import Node, Optional, floats, last_slices, one_axis, resized, scalar
 
 

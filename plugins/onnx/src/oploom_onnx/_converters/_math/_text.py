@@ -5,7 +5,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ..._import._table import converts
+from ..._import import converts
 from .._common import Node, choice
 
 _MOST_SKIPPED = 256

@@ -12,8 +12,7 @@ from oploom.dims import Dim
 from oploom.dtypes import is_float
 from oploom_math.folding import Runtime
 
-from ..._import._assumptions import Assumption
-from ..._import._table import converts
+from ..._import import Assumption, converts
 from ..._ops import differ, require
 from .._common import Node, Optional, along, dtype_or, floats, one_axis, part, scalar, vector
 

@@ -11,8 +11,8 @@ import safetensors.numpy
 
 import oploom as ol
 from oploom._data import _mapped, _rows
-from oploom._data._rows import Rows
 from oploom.inputs import read_data
+from oploom.internal import Rows
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody cut a mapped file")
 

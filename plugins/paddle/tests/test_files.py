@@ -217,7 +217,7 @@ def test_a_block_cannot_be_named_by_a_variable(model_file):
 
 
 @pytest.mark.parametrize("fault", ["squared again and again", "cast to bool and back"])
-def test_a_size_that_whole_numbers_cannot_stand_for_is_refused(tmp_path, fault):
+def test_a_size_is_worked_out_in_its_own_dtype(tmp_path, fault):
     def op(kind, **inputs):
         slots = [{"name": slot, "vars": [name]} for slot, name in inputs.items()]
         return {"type": kind, "inputs": slots, "outputs": [{"name": "Out", "vars": ["x" if kind == "feed" else "s"]}]}
@@ -230,5 +230,8 @@ def test_a_size_that_whole_numbers_cannot_stand_for_is_refused(tmp_path, fault):
     (path := tmp_path / "m.pdmodel").write_bytes(
         _proto.CLASSES["Program"](blocks=[{"vars": [x], "ops": ops}]).SerializeToString()
     )
-    with pytest.raises(ol.OploomError, match="arithmetic on shapes and constants"):
-        ol.load(path)
+    if "bool" in fault:
+        assert ol.Executor("numpy").run(ol.load(path), {"x": np.float32([7])})["s"].tolist() == [7]
+    else:  # As an int32, 3 to so high a power wraps round to 1.
+        with pytest.raises(ol.OploomError, match=r"float32\[3\] and of the shape \[1\]"):
+            ol.load(path)

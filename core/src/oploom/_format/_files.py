@@ -72,7 +72,7 @@ def _write(program: ProgramDesc, path: Path) -> None:
 def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
     crc = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].data, crc)
+        crc = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 

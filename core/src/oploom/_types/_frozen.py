@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._base import _limits
+from ._dtypes import ROWS
 from ._spec import Array, as_array
 
 
@@ -10,8 +11,8 @@ class _Seal:
     """The only owner of its memory. NumPy makes no array of it writable."""
 
     def __init__(self, array: Array, *, chosen: bool = False) -> None:
-        self._array, self.chosen = array, chosen
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], True)}
+        self._array, self.chosen, given = array, chosen, array.__array_interface__
+        self.__array_interface__ = given | {"data": (given["data"][0], True), "typestr": ROWS[array.dtype].name}
         self.superseded = False
 
 

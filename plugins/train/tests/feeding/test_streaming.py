@@ -8,8 +8,8 @@ import safetensors.numpy
 
 import oploom as ol
 import oploom_nn as nn
-from oploom._data._rows import Rows
 from oploom.inputs import read_data
+from oploom.internal import Rows
 from oploom_train import SGD, Adam, fit
 from oploom_train._feeding import _examples, _reading
 from oploom_train._feeding._order import permuted

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 import oploom as ol
-from oploom._data import Rows
 from oploom.dtypes import is_float, kind_of
 from oploom.inputs import cast_data, match_inputs
+from oploom.internal import Rows
 
 from ._order import permuted
 from ._reading import parts

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import oploom as ol
-from oploom._data import Rows
+from oploom.internal import Rows
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ X = np.random.default_rng(0).normal(size=(60, 1500)).astype(np.float32)
 DATA = {"x": X, "labels": X[:, :3].argmax(1)}
 NET = """
 import os, oploom as ol, oploom_nn as nn
-from oploom import _rows
+from oploom._data import _rows
 
 if "LARGE" in os.environ:
     _rows._SMALL_BYTES = _rows._MOST_IN_MEMORY = 0

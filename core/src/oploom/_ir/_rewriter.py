@@ -9,6 +9,7 @@
 Variables either keep their names, as a program's must, or get fresh ones, so that a replaced op leaves nothing behind.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -34,17 +35,20 @@ def replay(block: Block, args: Sequence[T], visit: Callable[[OpDesc, dict[str, l
 def copy_ops(into: B, source: Block, args: Sequence[str], rule: Rule[B] | None, origin: str) -> dict[str, str]:
     """Returns the fresh name of each variable. The ops that the rule sees have no output names yet."""
 
-    def visit(old: OpDesc, inputs: dict[str, list[str]]) -> Sequence[str]:
-        op = OpDesc(old.type, inputs, {}, old.attrs, origin=origin or old.origin)
-        if isinstance(new := op if rule is None else rule(into, op), OpDesc | None):
+    def added(op: OpDesc, marks: Sequence[bool] = ()) -> Sequence[str]:
+        if (new := op if rule is None else rule(into, op)) is None or isinstance(new, OpDesc):
             new = into.append(new or op).output_vars
-            for name, was in zip(new, old.output_vars, strict=True):
-                into.vars[name].stop_gradient = was in stopped
-        elif stopped:  # What stands for such a variable may have other uses, so it cannot take the mark.
-            stop = OpDesc("core.stop_gradient", outputs={"out": "?"})
-            pairs = zip(new, old.output_vars, strict=True)
-            return [visit(stop, {"x": [name]})[0] if was in stopped else name for name, was in pairs]
+            for name in itertools.compress(new, marks):
+                into.vars[name].stop_gradient = True
         return new
+
+    def visit(old: OpDesc, inputs: dict[str, list[str]]) -> Sequence[str]:
+        marks = [name in stopped for name in old.output_vars] if stopped else ()
+        names = list(added(OpDesc(old.type, inputs, {}, old.attrs, origin=origin or old.origin), marks))
+        for place in itertools.compress(itertools.count(), marks):
+            if not into.vars[names[place]].stop_gradient:  # The rule chose it, and it may have other uses.
+                (names[place],) = added(OpDesc("core.stop_gradient", {"x": names[place]}))
+        return names
 
     stopped = {name for name, var in source.vars.items() if var.stop_gradient}.difference(source.args)
     into._differentiated = source._differentiated | into._differentiated

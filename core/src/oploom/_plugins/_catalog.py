@@ -130,14 +130,12 @@ def _requirements(distribution: Distribution | None) -> list[str]:
     return [_canonical(re.split(r"[^\w.-]", line)[0]) for line in lines if ";" not in line]
 
 
-@once
 def _entry_points() -> list[Any]:
     import importlib_metadata  # slow to import, and `import oploom` does not need it
 
     return [point for point in importlib_metadata.entry_points() if point.group.startswith("oploom")]
 
 
-@once
 def extensions(group: str) -> list[Plugin]:
     """The plugins in an entry-point group that another plugin defines, by name."""
     points = sorted((point for point in _entry_points() if point.group == group), key=lambda point: point.name)

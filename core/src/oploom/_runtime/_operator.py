@@ -89,5 +89,5 @@ class CompositeOperator(OperatorBase):
 
 def _read_only(array: Array) -> Array:
     view = np.asarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

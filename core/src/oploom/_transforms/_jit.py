@@ -97,10 +97,10 @@ def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], device: Device) ->
     else:
         if not kwargs:
             return list(args), tuple(types)
-    leaves, structure = flatten((args, kwargs))
+    leaves, structure = flatten((args, kwargs) if kwargs else args)
     arrays = [leaf if type(leaf) is np.ndarray and leaf.dtype.isnative else _array(leaf, device) for leaf in leaves]
     types = [(a.shape, a.dtype, a is not leaf and is_weak(leaf)) for a, leaf in zip(arrays, leaves, strict=True)]
-    return arrays, (None, structure, *types)
+    return arrays, (bool(kwargs), structure, *types)
 
 
 def _array(leaf: Any, device: Device) -> Array:

@@ -10,6 +10,7 @@ import oploom as ol
 from oploom.dtypes import is_narrow
 from oploom_nn.importing import choose_parameters
 
+from . import _converters  # noqa: F401 - It fills the table.
 from ._import import (
     BuiltInNode,
     Guesses,

@@ -10,7 +10,6 @@ import oploom as ol
 import oploom_math as xp
 import oploom_onnx
 import oploom_recurrent
-from oploom._plugins import _catalog
 from oploom_activations import gelu
 from oploom_nn import layers, max_pool, scaled_dot_product_attention
 from oploom_onnx import _files
@@ -79,11 +78,6 @@ def unit_length(x, *, p: int = 2):
     return x / np.linalg.norm(x, p, axis=-1, keepdims=True)
 
 
-def forget_plugins():
-    for cached in (_catalog._entry_points, _catalog.extensions, _table._from_plugins):
-        cached.cache_clear()
-
-
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Installs a plugin that exports an op by the given expression."""
@@ -102,10 +96,10 @@ def install(tmp_path, monkeypatch):
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[oploom.onnx]\n{name} = {module}\n")
         monkeypatch.syspath_prepend(tmp_path)
-        forget_plugins()
+        _table._from_plugins.cache_clear()
 
     yield write
-    forget_plugins()
+    _table._from_plugins.cache_clear()
 
 
 def test_a_plugin_converts_a_kernel_op_or_declines(install):

@@ -1,6 +1,7 @@
 """From a schedule to the runtime's instructions."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ class Assembly:
         self.sources: dict[int, str] = {}
         self.kept_alive: list[Any] = []
         self._device = device
-        self._placer = Placer(self._constant, _frame.FIRST_FREE + len(outside))
+        self._placer = Placer(functools.partial(_constant, self.kept_alive), _frame.FIRST_FREE + len(outside))
         self._calls: dict[int, Any] = {}
         donated = set(schedule.args).intersection(schedule.results)
         addresses = [(_frame.FIRST_FREE + position, 0) for position in range(len(outside))]
@@ -46,11 +47,6 @@ class Assembly:
             self.code[position + 1 : position + 3] = compiled[kernel].address, compiled[kernel].chunks
         self._words = np.array(self.code, np.int64)
         self.address = self._words.ctypes.data
-
-    def _constant(self, buffer: Buffer) -> Address:
-        assert buffer.array is not None
-        self.kept_alive.append(buffer.array)
-        return _frame.ZERO, buffer.array.ctypes.data
 
     def _steps(self, placed: Sequence[Placed]) -> None:
         for item in placed:
@@ -140,3 +136,8 @@ class Assembly:
         target = len(self.code) - 1
         yield
         self.code[target] = len(self.code)
+
+
+def _constant(kept_alive: list[Any], buffer: Buffer) -> Address:
+    kept_alive.append(buffer.array)
+    return _frame.ZERO, kept_alive[-1].ctypes.data

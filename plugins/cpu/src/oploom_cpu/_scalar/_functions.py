@@ -20,19 +20,19 @@ _Primitive = Callable[..., Value]
 """`function(kind, *operands)`, where `kind` is the NumPy kind of the operands' dtype."""
 
 
-_FLOATS = {"float16": "half", "float32": "float", "float64": "double"}
-_MEMORY_TYPES = {dtype: _FLOATS.get(dtype.name, f"i{dtype.itemsize * 8}") for dtype in dtypes.ALL}
+_FLOATS: dict[DType, str] = {np.dtype("float16"): "half", np.dtype("float32"): "float", np.dtype("float64"): "double"}
+_MEMORY_TYPES = {dtype: _FLOATS.get(dtype, f"i{dtype.itemsize * 8}") for dtype in dtypes.ALL}
 
 
 def generated_dtypes(machine: Machine) -> set[DType]:
     """An op on any other dtype runs its NumPy kernel."""
-    floats = set(_FLOATS) - (set() if machine.converts_half else {"float16"})
-    return {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype.name in floats}
+    lacking = set() if machine.converts_half else {np.dtype(np.float16)}
+    return {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in _FLOATS} - lacking
 
 
 def register_type(dtype: DType) -> str:
-    """A narrow float is computed in a wider one, and rounded after each step."""
-    return "i1" if kind_of(dtype) == "b" else memory_type(computed_in(dtype))
+    """A narrow float is computed in a wider one, and rounded after each step. One with no code is copied as bits."""
+    return "i1" if kind_of(dtype) == "b" else memory_type(computed_in(dtype) if dtype in _FLOATS else dtype)
 
 
 def memory_type(dtype: DType) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oploom import dtypes
-from oploom.dtypes import DType, is_float, is_integer, kind_of
+from oploom.dtypes import DType, is_float, is_integer, is_narrow, kind_of
 from oploom_compiler.kernels import REDUCERS
 
 DTYPES = {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in (np.float16, np.float32, np.float64)}
@@ -54,7 +54,7 @@ def register_type(dtype: DType) -> str:
 
 
 def memory_type(dtype: DType) -> str:
-    return f"{'u' if kind_of(dtype) == 'b' or dtype == np.float16 else kind_of(dtype)}{8 * dtype.itemsize}"
+    return f"{'u' if kind_of(dtype) == 'b' or is_narrow(dtype) else kind_of(dtype)}{8 * dtype.itemsize}"
 
 
 def wrapping_type(dtype: DType) -> str:

@@ -52,6 +52,8 @@ def blocks_gained(work, count):
         for number in itertools.islice(numbers, count):
             work(number)
         gc.collect()
+        # Python's cache of attributes keeps thousands of the names that NumPy's C code makes to look them up.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         totals.append(sys.getallocatedblocks())
     return totals[1] - totals[0]
 

@@ -48,7 +48,7 @@ def test_results_are_numpy_unless_an_argument_is_on_the_card(cuda, cupy):
 
 @shim_only
 def test_arrays_on_the_card_are_not_copied(cuda, cupy):
-    from host_shim.stand_in import Foreign
+    from plugins.cuda.tests.host_shim.stand_in import Foreign
 
     function, x = ol.jit(lambda x, y: (x + y, x * y), cuda, donate=0), cupy.asarray(X)
     cupy.counts.clear()
@@ -308,7 +308,7 @@ def test_tf32_is_opt_in(cuda, cupy, monkeypatch):
 
 
 def test_a_number_picks_the_card(shim, monkeypatch):
-    from host_shim.stand_in import Foreign
+    from plugins.cuda.tests.host_shim.stand_in import Foreign
 
     second = shim.install(monkeypatch, name="cuda:1")
     function, on_first = ol.jit(chain, second), shim.cupy.asarray(X)

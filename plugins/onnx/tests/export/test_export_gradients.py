@@ -105,8 +105,9 @@ def test_a_gradient_that_stops_is_kept(function, place, device):
         holds_a_spike,
         lambda x: with_gradient_of(xp.astype(x > 0, x.dtype), xp.tanh(x)),
         lambda x: ol.op("core.no_gradient")(x, reason="it was not saved"),
+        lambda x: ol.rewrite(ol.trace(lambda x: spike(x), x=x.spec), lambda *_: None, expand=True)(x)["out"],
     ],
-    ids=["surrogate", "reversal", "first order", "inside a composite", "unread input", "no gradient"],
+    ids=["surrogate", "reversal", "first order", "inside a composite", "unread input", "no gradient", "opened"],
 )
 def test_a_written_gradient_is_refused(function, place):
     for loaded in round_trips(lambda x: PLACES[place](function, x))[1:]:

@@ -22,6 +22,22 @@ EXAMPLES = {
 }
 
 
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+
+
+def anchors(page):
+    """As GitHub derives them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_anchors(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]*)\)", prose(page))
+    assert [(path, name) for path, name in links if name not in anchors(page.parent / (path or page.name))] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, run_python):
     text = page.read_text("utf-8")

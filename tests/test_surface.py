@@ -23,8 +23,8 @@ def test_every_package_has_a_record():
 
 def test_the_surface_is_the_recorded_one(record):
     recorded, now = record.read_text("utf-8").splitlines(), surface.lines(record.stem)
-    assert [line for line in recorded if line not in now] == [], "Programs and files that use these must keep working."
-    assert now == recorded, "If these are to be kept for good, record them with `python tools/surface.py`."
+    assert [line for line in recorded if line not in now] == [], "Removing these needs an upgrade step in CHANGELOG.md."
+    assert now == recorded, "If these are meant to be public, record them with `python tools/surface.py`."
 
 
 def test_everything_public_is_documented(record):

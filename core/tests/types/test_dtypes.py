@@ -12,7 +12,7 @@ from oploom import dtypes
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_the_table_agrees_with_numpy(dtype):
-    for holder in (dtype, np.zeros(1, dtype), ol.Spec((), dtype)):
+    for holder in (dtype, dtype.type, dtype.name, np.zeros(1, dtype), ol.Spec((), dtype)):
         assert dtypes.kind_of(holder) == dtype.kind
         assert dtypes.is_float(holder) == np.issubdtype(dtype, np.floating)
         assert dtypes.is_integer(holder) == np.issubdtype(dtype, np.integer)

@@ -47,10 +47,14 @@ def as_dtype(dtype: DTypeLike) -> DType:
         raise OploomError(f"the dtype {dtype} is not supported; use one of {', '.join(map(str, ALL))}") from None
 
 
+def _held(x: Any) -> DType:
+    return dtype if isinstance(dtype := getattr(x, "dtype", x), np.dtype) else as_dtype(x)
+
+
 def kind_of(x: Any) -> str:
     """`"b"` for bool, `"i"` and `"u"` for signed and unsigned integers, and `"f"` for floating point."""
-    row = ROWS.get(dtype := getattr(x, "dtype", x))
-    return row.kind if row else str(dtype.kind)
+    row = ROWS.get(dtype := _held(x))
+    return row.kind if row else dtype.kind
 
 
 def is_float(x: Any) -> bool:
@@ -65,18 +69,18 @@ def is_integer(x: Any) -> bool:
 
 def is_narrow(x: Any) -> bool:
     """Whether it is a float that is stored in fewer bits than it is computed in, as float16 is."""
-    return ROWS[getattr(x, "dtype", x)].computed_in is not None
+    return ROWS[as_dtype(_held(x))].computed_in is not None
 
 
 def computed_in(x: Any) -> DType:
     """The dtype to take its sums and formulas in: float32 for float16, and otherwise its own."""
-    dtype: DType = getattr(x, "dtype", x)
+    dtype = as_dtype(_held(x))
     return np.dtype(ROWS[dtype].computed_in or dtype)
 
 
 def limits_of(x: Any) -> Any:
     """As `np.finfo` or `np.iinfo` gives them."""
-    return ROWS[dtype := getattr(x, "dtype", x)].limits(dtype)
+    return ROWS[dtype := as_dtype(_held(x))].limits(dtype)
 
 
 def extremes(x: Any) -> tuple[float, float]:

@@ -60,13 +60,17 @@ def as_one_batch(source: ol.ProgramDesc, batch: ol.dims.Symbol, total: ol.dims.D
     return program
 
 
+def _seeds(block: ol.BlockDesc) -> list[ol.OpDesc]:
+    """The op that starts each backward pass."""
+    return [op for op in block.ops if op.type == "core.ones_like" and block.vars[op.output_vars[0]].gradient_of]
+
+
 def _by_seed(block: ol.BlockDesc, gradients: Sequence[str]) -> dict[ol.OpDesc, list[str]]:
     """The gradients, under the op that starts the last backward pass before each."""
-    seeds = [op for op in block.ops if op.type == "core.ones_like" and block.vars[op.output_vars[0]].gradient_of]
-    reached = {seed: downstream(block, seed.output_vars) for seed in seeds}
+    reached = {seed: downstream(block, seed.output_vars) for seed in _seeds(block)}
     found = defaultdict(list)
     for name in gradients:
-        if before := [seed for seed in seeds if name in reached[seed]]:
+        if before := [seed for seed in reached if name in reached[seed]]:
             found[before[-1]].append(name)
     return found
 
@@ -92,11 +96,7 @@ def _check_usual(block: ol.BlockDesc, seed: ol.OpDesc, gradients: list[str], tra
     program.block = block.prune(seed.input_vars)
     with program.edit():
         again = gradients_of(program.block, {seed.input_vars[0]: None}, trained)
-    start = next(
-        op
-        for op in reversed(program.block.ops)
-        if op.type == seed.type and program.block.vars[op.output_vars[0]].gradient_of
-    )
+    start = _seeds(program.block)[-1]
     usual = backward_ops(program.block, set(start.output_vars), [var.name for var in again.values()])
     if usual != backward_ops(block, set(seed.output_vars), gradients):
         raise ol.OploomError(

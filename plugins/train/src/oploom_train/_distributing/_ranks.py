@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import oploom as ol
 import oploom_math as xp
@@ -65,12 +65,7 @@ class Ranks:
 
     def share_of(self, program: ol.ProgramDesc, total: ol.dims.Dim) -> tuple[ol.dims.Dim, ol.dims.Dim]:
         """Where this rank's share of `total` examples starts, and its size. Batch norm is not given one alone."""
-        working: ol.dims.Dim = self.size
-        if normalised_by_the_batch(program.block):
-            working = ol.dims.minimum(self.size, ol.dims.maximum(total // 2, 1))
-        start = total // working * self.rank + ol.dims.minimum(total % working, self.rank)
-        has_any = ol.dims.minimum(ol.dims.maximum(working - self.rank, 0), 1)
-        return start, (total + working - 1 - self.rank) // working * has_any
+        return rank_share(self, total, normalised=bool(normalised_by_the_batch(program.block)))
 
     def as_one_batch(self, program: ol.ProgramDesc, batch: ol.dims.Symbol, total: ol.dims.Dim) -> ol.ProgramDesc:
         """A copy for a share of `total` examples, whose gradients and scalars average to the whole batch's."""
@@ -85,6 +80,14 @@ class Ranks:
         found = found or differences(theirs[1], mine[1], "on rank 0", f"on rank {self.rank}")[:1]
         for listed in filter(None, self.gathered(found, "the programs' differences")):
             raise ol.OploomError(f"the ranks must train the same model in the same way, but {'; '.join(listed)}")
+
+
+def rank_share(ranks: Ranks, total: ol.dims.Dim, *, normalised: bool) -> tuple[Any, Any]:
+    """Its start and its size, which are numbers if `total` is. No rank gets a lone example of a `normalised` batch."""
+    working = ol.dims.minimum(ranks.size, ol.dims.maximum(total // 2, 1)) if normalised else ranks.size
+    start = total // working * ranks.rank + ol.dims.minimum(total % working, ranks.rank)
+    has_any = ol.dims.minimum(ol.dims.maximum(working - ranks.rank, 0), 1)
+    return start, (total + working - 1 - ranks.rank) // working * has_any
 
 
 def current_ranks(distributed: bool = True) -> Ranks:

@@ -108,15 +108,11 @@ def _constraints(block: ol.BlockDesc, axes: Mapping[str, int]) -> dict[str, ol.d
     # A symbol such as the batch could be 0, at which every reshape fits.
     symbols = {name for arg in block.args for name in block.spec(arg).symbols}.difference(axes)
     others = next((given for size in (2, 64) if fits(given := dict.fromkeys(symbols, size), ())), {})
-
-    def can_change(changed: Collection[str]) -> bool:
-        return fits(others, changed)
-
     sizes: dict[str, ol.dims.Dim] = {axis: ol.dims.Symbol(axis) for axis in axes}
-    bound = [axis for axis in axes if not can_change([axis])]
+    bound = [axis for axis in axes if not fits(others, [axis])]
     for axis in bound:
         alike = [other for other in bound if axes[other] == axes[axis]]
         in_line = [other for other in alike if other.rpartition(_FREE)[2] == axis.rpartition(_FREE)[2]]
-        group = next((group for group in (in_line, alike) if len(group) > 1 and can_change(group)), None)
+        group = next((group for group in (in_line, alike) if len(group) > 1 and fits(others, group)), None)
         sizes[axis] = ol.dims.Symbol(group[0]) if group else axes[axis]
     return sizes

@@ -1,7 +1,6 @@
 """A data set as a program takes it: split, put in order, and read a batch at a time."""
 
 import copy
-import itertools
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
@@ -96,16 +95,11 @@ class Examples:
             warnings.warn(message, RuntimeWarning, stacklevel=5)
         self.count -= spare
 
-    def groups(
-        self, size: int, key: str = "", skip: int = 0, lent: Callable[[int], int] = lambda _: 0
-    ) -> Iterator[ol.Array]:
+    def groups(self, size: int, key: str = "", lent: Callable[[int], int] = lambda _: 0) -> Iterator[ol.Array]:
         """The examples' numbers, `size` at a time and shuffled if there is a `key`.
 
         The last group may be short. It takes `lent` of its size more from the one before.
         """
-        return itertools.islice(self._groups(size, key, lent), skip, None)
-
-    def _groups(self, size: int, key: str, lent: Callable[[int], int]) -> Iterator[ol.Array]:
         waiting, left = np.empty(0, np.int64), self.count
         for start in range(0, self._total, _ORDERED_AT_ONCE):
             numbers = np.arange(start, min(start + _ORDERED_AT_ONCE, self._total))

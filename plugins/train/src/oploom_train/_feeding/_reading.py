@@ -17,12 +17,8 @@ def parts(array: ol.Array, step: int = 1) -> Iterator[ol.Array]:
 def prefetched(items: Iterable[T]) -> Iterator[T]:
     """The same items, each made in another thread while the one before it is in use."""
     source = iter(items)
-
-    def following() -> T | None:
-        return next(source, None)
-
     with ThreadPoolExecutor(1, "oploom-data") as thread:
-        pending = thread.submit(following)
+        pending = thread.submit(next, source, None)
         while (item := pending.result()) is not None:
-            pending = thread.submit(following)
+            pending = thread.submit(next, source, None)
             yield item

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -89,6 +89,7 @@ class Optimizer:
         rate = ol.parameter(f"{prefix}learning_rate", np.float64(self.learning_rate), trainable=False)
         rate = rate if self.schedule is None else rate * self.schedule(taken)
         ol.update(taken, step := taken + 1)
+        shared = {"learning_rate": rate, "weight_decay": self.weight_decay}
         for name, gradient in zip(gradients, values, strict=True):
             param = ol.Var(block, name)
             wide = computed_in(param)  # float16 is too narrow for squared gradients
@@ -97,7 +98,7 @@ class Optimizer:
             exact, narrow = xp.astype(param, wide), param.dtype != wide
             if narrow:  # What rounding takes from a weight is kept, or small steps would never add up.
                 exact += (residue := ol.parameter(f"{prefix}residue.{name}", zeros, trainable=False))
-            new = self._step(exact, xp.astype(gradient, wide), state, step, rate)
+            new = self._step(exact, xp.astype(gradient, wide), *state, step=step, **shared)
             for var, value in zip([param, *state], new, strict=True):
                 ol.update(var, xp.astype(value, var.dtype))
             if narrow:
@@ -106,9 +107,8 @@ class Optimizer:
     def _slots(self) -> Sequence[str]:
         raise NotImplementedError
 
-    def _step(
-        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
-    ) -> Sequence[ol.Var]:
+    def _step(self, *arrays: ol.Var, step: ol.Var, **shared: Any) -> Sequence[ol.Var]:
+        """From a parameter, its gradient and its slots to their new values. Every update op takes `shared`."""
         raise NotImplementedError
 
 
@@ -122,20 +122,10 @@ class SGD(Optimizer):
     def _slots(self) -> Sequence[str]:
         return ["velocity"] if self.momentum else []
 
-    def _step(
-        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
-    ) -> Sequence[ol.Var]:
-        if not state:
-            return [_updates.sgd(param, gradient, rate, weight_decay=self.weight_decay)]
-        return _updates.sgd_momentum(
-            param,
-            gradient,
-            state[0],
-            rate,
-            momentum=self.momentum,
-            nesterov=self.nesterov,
-            weight_decay=self.weight_decay,
-        )
+    def _step(self, *arrays: ol.Var, step: ol.Var, **shared: Any) -> Sequence[ol.Var]:
+        if not self.momentum:
+            return [_updates.sgd(*arrays, **shared)]
+        return _updates.sgd_momentum(*arrays, momentum=self.momentum, nesterov=self.nesterov, **shared)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,18 +139,9 @@ class Adam(Optimizer):
     def _slots(self) -> Sequence[str]:
         return ["mean", "square"]
 
-    def _step(
-        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
-    ) -> Sequence[ol.Var]:
-        mean, square = state
-        return _updates.adam(
-            *(param, gradient, mean, square, step, rate),
-            beta1=self.beta1,
-            beta2=self.beta2,
-            eps=self.eps,
-            weight_decay=self.weight_decay,
-            decoupled=isinstance(self, AdamW),
-        )
+    def _step(self, *arrays: ol.Var, step: ol.Var, **shared: Any) -> Sequence[ol.Var]:
+        own: dict[str, Any] = {"step": step, "decoupled": isinstance(self, AdamW)}
+        return _updates.adam(*arrays, beta1=self.beta1, beta2=self.beta2, eps=self.eps, **own, **shared)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,9 +161,5 @@ class RMSprop(Optimizer):
     def _slots(self) -> Sequence[str]:
         return ["square"]
 
-    def _step(
-        self, param: ol.Var, gradient: ol.Var, state: list[ol.Var], step: ol.Var, rate: ol.Var
-    ) -> Sequence[ol.Var]:
-        return _updates.rmsprop(
-            param, gradient, state[0], rate, alpha=self.alpha, eps=self.eps, weight_decay=self.weight_decay
-        )
+    def _step(self, *arrays: ol.Var, step: ol.Var, **shared: Any) -> Sequence[ol.Var]:
+        return _updates.rmsprop(*arrays, alpha=self.alpha, eps=self.eps, **shared)

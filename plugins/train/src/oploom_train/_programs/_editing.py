@@ -1,6 +1,6 @@
 """Small edits to a block."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import oploom as ol
@@ -18,9 +18,9 @@ def added(block: ol.BlockDesc, op_type: str, attrs: Mapping[str, Any] | None = N
     return block.append(ol.OpDesc(op_type, inputs, {}, attrs)).output_vars[0]
 
 
-def repeated(block: ol.BlockDesc, op: ol.OpDesc, names: Mapping[str, str], **changes: Any) -> list[str]:
+def repeated(block: ol.BlockDesc, op: ol.OpDesc, names: Mapping[str, str]) -> list[str]:
     """Append the op again, reading `names` in place of its inputs. Returns its new outputs."""
-    return block.append(op.replace(outputs={}, **changes).renamed(names)).output_vars
+    return block.append(op.replace(outputs={}).renamed(names)).output_vars
 
 
 def expansion_if_known(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | None:
@@ -47,11 +47,8 @@ def redirect(block: ol.BlockDesc, names: Mapping[str, str]) -> None:
             raise ol.OploomError(f"{ops[0].type} would depend on its own result")
 
 
-def stepping_back(block: ol.BlockDesc, name: str, through: Sequence[str]) -> str:
+def stepping_back(made_by: Mapping[str, ol.OpDesc], name: str, through: Collection[str]) -> str:
     """The variable from which ops of the types in `through` make that one."""
-    for op in reversed(block.ops):
-        if name in op.output_vars:
-            if op.type not in through:
-                break
-            name = op.input_vars[0]
+    while (op := made_by.get(name)) is not None and op.type in through:
+        name = op.input_vars[0]
     return name

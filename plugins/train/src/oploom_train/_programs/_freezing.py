@@ -139,14 +139,15 @@ def _put_behind(block: ol.BlockDesc, state: Mapping[str, str], statistic: str, s
 
 def normalised_by_the_batch(block: ol.BlockDesc) -> list[ol.Spec]:
     """The input of each batch norm that takes the batch's statistics."""
-    ops = (op for op in block.ops if _can_train(op) and not _is_false(block, op.inputs["training"][0]))
+    made_by = makers(block)
+    ops = (op for op in block.ops if _can_train(op) and not _is_false(made_by, op.inputs["training"][0]))
     return [block.spec(op.inputs["x"][0]) for op in ops]
 
 
-def _is_false(block: ol.BlockDesc, name: str) -> bool:
-    op = makers(block).get(stepping_back(block, name, ["core.identity"]))
+def _is_false(made_by: Mapping[str, ol.OpDesc], name: str) -> bool:
+    op = made_by.get(stepping_back(made_by, name, ["core.identity"]))
     if op is not None and op.type == "math.logical_and":
-        return any(_is_false(block, operand) for operand in op.input_vars)
+        return any(_is_false(made_by, operand) for operand in op.input_vars)
     return op is not None and op.type == "core.constant" and not op.attrs["value"]
 
 
@@ -196,4 +197,4 @@ def _passed(block: ol.BlockDesc, op: ol.OpDesc, body: ol.BlockDesc, state: Mappi
 
 
 def _behind(block: ol.BlockDesc, name: str, state: Mapping[str, str]) -> str | None:
-    return state.get(name) or state.get(stepping_back(block, name, ["core.identity", "math.astype"]))
+    return state.get(name) or state.get(stepping_back(makers(block), name, ["core.identity", "math.astype"]))

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import oploom as ol
 import oploom_math as xp
-from oploom.internal import makers, rewrite, upstream
+from oploom.internal import downstream, makers, rewrite, upstream
 
+from ._editing import stepping_back
 from ._widening import widen
 
 _SAME_VALUE = ("core.identity", "math.astype", "math.reshape")
@@ -44,8 +45,7 @@ def guard_means(block: ol.BlockDesc, result: str) -> None:
     made_by, needed = makers(block), upstream(block, [result])
 
     def is_count(name: str) -> bool:
-        while (op := made_by.get(name)) is not None and op.type in _SAME_VALUE:
-            name = op.input_vars[0]
+        op = made_by.get(name := stepping_back(made_by, name, _SAME_VALUE))
         return op is not None and op.type in _SUMS and not block.spec(name).ndim
 
     def rule(block: ol.BlockDesc, op: ol.OpDesc) -> list[str] | None:
@@ -58,9 +58,6 @@ def guard_means(block: ol.BlockDesc, result: str) -> None:
 
 def backward_ops(block: ol.BlockDesc, seeds: set[str], results: Sequence[str]) -> list[str]:
     """The kinds of op between the seeds and the gradients, by which two backward passes can be told apart."""
-    needed, reached, kinds = upstream(block, results), set(seeds), []
-    for op in block.ops:
-        if not reached.isdisjoint(op.input_vars) and not needed.isdisjoint(op.output_vars):
-            reached.update(op.output_vars)
-            kinds += [op.type] * (op.type not in _SAME_VALUE)
-    return sorted(kinds)
+    reached, needed = downstream(block, seeds), upstream(block, results)
+    ops = (op for op in block.ops if not reached.isdisjoint(op.input_vars) and not needed.isdisjoint(op.output_vars))
+    return sorted(op.type for op in ops if op.type not in _SAME_VALUE)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import oploom as ol
 from oploom.internal import downstream, makers, upstream
 
-from ._editing import expansion_if_known, redirect, repeated
+from ._editing import expansion_if_known, redirect, repeated, stepping_back
 from ._logits import SELECTING, Activation, logits_behind
 from ._probing import Probe
 
@@ -79,11 +79,8 @@ def _spelt_by_hand(probe: Probe, made_by: dict[str, ol.OpDesc], difference: ol.O
 
 def _under_logsumexp(made_by: dict[str, ol.OpDesc], name: str) -> str | None:
     def back(name: str | None, wanted: str, through: Collection[str]) -> str | None:
-        while name is not None and (op := made_by.get(name)) is not None:
-            if op.type == wanted:
-                return op.input_vars[0]
-            name = op.input_vars[0] if op.type in through else None
-        return None
+        op = made_by.get(stepping_back(made_by, name, through)) if name else None
+        return op.input_vars[0] if op is not None and op.type == wanted else None
 
     added_up = back(back(name, "math.log", _GATHERING), "math.sum", ())
     return back(name, "math.logsumexp", _GATHERING) or back(added_up, "math.exp", ())

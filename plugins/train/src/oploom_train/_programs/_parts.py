@@ -13,9 +13,9 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, is_integer
-from oploom.internal import downstream, inlined, makers
+from oploom.internal import alone, downstream, inlined, makers
 
-from ._editing import expansion_if_known, repeated
+from ._editing import expansion_if_known, repeated, stepping_back
 from ._gradients import backward_ops, mean_of
 from ._probing import PRODUCTS
 
@@ -89,13 +89,8 @@ class _Splitter:
     def _has_examples(self, name: str) -> bool:
         """Whether it has an axis of examples, or of some that a mask picked."""
         spec = self._block.spec(name)
-        if (
-            self._fixed
-            and name in self._varies
-            and any(isinstance(n, int) and n % self._fixed == 0 for n in spec.shape)
-        ):
-            return True
-        return bool(spec.symbols - self._plain)
+        in_batches = self._fixed and any(isinstance(n, int) and n % self._fixed == 0 for n in spec.shape)
+        return bool(spec.symbols - self._plain or (in_batches and name in self._varies))
 
     def total(self, name: str) -> ol.Var:
         """The formula's variable for that value, over all the batches."""
@@ -134,9 +129,7 @@ class _Splitter:
             if op.type == "math.divide" and op.input_vars[1] in self._varies:
                 total = mean_of(*(inputs[held] for held in op.input_vars))
             else:
-                outputs = repeated(
-                    self.formula.block, op, {}, inputs=op.renamed({k: v.name for k, v in inputs.items()}).inputs
-                )
+                outputs = repeated(self.formula.block, op, {held: var.name for held, var in inputs.items()})
                 total = ol.Var(self.formula.block, outputs[op.output_vars.index(name)])
             return ol.stop_gradient(total) if self._block.vars[name].stop_gradient else total
 
@@ -274,11 +267,8 @@ class _Splitter:
         return (repeated(self._block, op, rests)[0] if factors else name), factors
 
     def _is_zero(self, name: str) -> bool:
-        if (op := self._made_by.get(name)) is None:
-            return False
-        if op.type in (*_SAME_VALUES, "math.broadcast_to"):
-            return self._is_zero(op.input_vars[0])
-        return op.type == "core.constant" and not op.attrs["value"].any()
+        op = self._made_by.get(stepping_back(self._made_by, name, (*_SAME_VALUES, "math.broadcast_to")))
+        return op is not None and op.type == "core.constant" and not op.attrs["value"].any()
 
 
 def _cast(value: ol.Var, dtype: np.dtype[np.generic]) -> ol.Var:
@@ -304,18 +294,10 @@ def _grows_evenly(size: ol.dims.Symbol, plain: set[str]) -> bool:
 def _has_a_written_gradient(block: ol.BlockDesc, op: ol.OpDesc, body: ol.BlockDesc) -> bool:
     """Whether the op's gradient is not that of its expansion, which then cannot stand for it."""
     found = []
-    for whole in (True, False):
-        trial = ol.BlockDesc()
-        args = [trial.add_arg(block.spec(name)) for name in op.input_vars]
-        names = dict(zip(op.input_vars, args, strict=True))
-        outputs = (
-            repeated(trial, op, {}, inputs=op.renamed(names).inputs)
-            if whole
-            else inlined(trial, body, list(map(names.__getitem__, op.input_vars)))
-        )
-        targets = [ol.Var(trial, name) for name in outputs if is_float(trial.spec(name))]
+    for trial in (alone(block, op), body.clone()):
+        floats = [name for name in trial.args if is_float(trial.spec(name))]
+        targets = [ol.Var(trial, name) for name in trial.results if is_float(trial.spec(name))]
         seeds = [ol.Var(trial, trial.add_arg(target.spec)) for target in targets]
-        floats = [name for name in names.values() if is_float(trial.spec(name))]
         try:
             gradients = ol.append_backward(targets, floats, seeds=seeds) if targets else {}
         except ol.OploomError:

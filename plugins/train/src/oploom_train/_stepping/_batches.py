@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import oploom as ol
 
-from .._distributing import Ranks
+from .._distributing import Ranks, rank_share
 from .._feeding import Examples, prefetched
 
 _ENOUGH_FOR_STATISTICS = 16
@@ -48,12 +48,12 @@ class Batches(NamedTuple):
         ) -> Iterator[Share]:
             ends = [end - self._lent(len(step) - end) for end in range(self.size, len(step), self.size)] + [len(step)]
             for turn, (first, end) in enumerate(itertools.pairwise([0, *ends])):
-                start, stop = self._span(end - first, turn, ranks)
-                feed = read(step[first + start : first + stop]) if start < stop else {}
+                start, size = self._span(end - first, turn, ranks)
+                feed = read(step[first + start :][:size]) if size else {}
                 yield Share(feed, start, end - first, step if end == len(step) else None, preview)
 
         def of_the_epoch() -> Iterator[Share]:
-            for step in examples.groups(self.size * self.in_a_step, key, skip, self._lent):
+            for step in itertools.islice(examples.groups(self.size * self.in_a_step, key, self._lent), skip, None):
                 if previewed is not None:
                     yield from of_a_step(step, functools.partial(examples.read_only, previewed), preview=True)
                 yield from of_a_step(step, examples.read, preview=False)
@@ -72,11 +72,7 @@ class Batches(NamedTuple):
         return (self.size - left) // 2 if too_few else 0
 
     def _span(self, count: int, turn: int, ranks: Ranks) -> tuple[int, int]:
+        """Where this rank's part of a batch starts, and its size."""
         if not self.divisible:
             return 0, count if turn % ranks.size == ranks.rank else 0
-        working = max(min(ranks.size, count // 2), 1) if self.normalised else ranks.size
-        if ranks.rank >= working:
-            return 0, 0
-        each, spare = divmod(count, working)
-        start = ranks.rank * each + min(ranks.rank, spare)
-        return start, start + each + (ranks.rank < spare)
+        return rank_share(ranks, count, normalised=self.normalised)

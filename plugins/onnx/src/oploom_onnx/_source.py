@@ -4,13 +4,15 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx
 
 import oploom as ol
+from oploom.internal import owned_blocks, with_blocks
 
 from ._files import External
 from ._reading import Flattener, store
+
+_ANY_BLOCK = ol.BlockDesc()
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Source:
         if (program.outputs, program.updates) != (ours.outputs, ours.updates):
             return False
         results = [*ours.outputs.values(), *ours.updates.values()]
-        return _same(program.block.prune(results), ours.block.prune(results))
+        return _outline(program.block.prune(results)) == _outline(ours.block.prune(results))
 
     def with_state(self, program: ol.ProgramDesc) -> onnx.ModelProto:
         """A copy of the model with the program's values for the state that they share."""
@@ -33,25 +35,16 @@ class Source:
         constants = Flattener(model).constants
         for name, old in self.imported.state.items():
             new = program.state.get(name, old)
-            if name not in constants or _same(new, old):
+            if name not in constants or new is old:
                 continue
             if ol.Spec.of(new) != ol.Spec.of(old):
                 raise ol.OploomError(f"{name!r} is {ol.Spec.of(new)}, but the model needs {ol.Spec.of(old)}")
-            store(constants[name], new)
+            if new.tobytes() != old.tobytes():
+                store(constants[name], new)
         return model
 
 
-def _same(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    match a:
-        case ol.BlockDesc():
-            return _same((a.results, a.ops), (b.results, b.ops))
-        case ol.OpDesc():
-            slots = (a.type, a.inputs, a.outputs, a.attrs.keys()) == (b.type, b.inputs, b.outputs, b.attrs.keys())
-            return slots and all(_same(value, b.attrs[name]) for name, value in a.attrs.items())
-        case tuple() | list():
-            return len(a) == len(b) and all(map(_same, a, b))
-        case np.ndarray():
-            return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
-    return repr(a) == repr(b)
+def _outline(block: ol.BlockDesc) -> list[Any]:
+    """Its results and ops. Ops compare their blocks by identity, so each block's own outline stands beside its op."""
+    ops = [(with_blocks(op, lambda _: _ANY_BLOCK), *map(_outline, owned_blocks(op))) for op in block.ops]
+    return [block.results, ops]

@@ -1,7 +1,5 @@
 """Noting where a gradient is not that of the nodes which compute the values, so that an importer need not guess."""
 
-import functools
-import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
 import oploom as ol
@@ -93,15 +91,14 @@ def _formulas(
 
     sources, targets, gradients = floats(block.args), floats(block.results), {}
     if targets:
-        var = functools.partial(ol.Var, block)
-        seeds = [var(block.add_arg(block.spec(name))) for name in targets]
-        gradients = ol.append_backward(list(map(var, targets)), sources, seeds=seeds)
+        seeds = [ol.Var(block, block.add_arg(block.spec(name))) for name in targets]
+        gradients = ol.append_backward([ol.Var(block, name) for name in targets], sources, seeds=seeds)
     numbers = {name: number(position) for position, name in enumerate(block.args)}
     numbers |= dict(zip(block.results, results or (), strict=False))
     for op in block.ops:
         slots = {slot: [str(numbers[name]) for name in held] for slot, held in op.inputs.items()}
         attrs = {key: str(value) if isinstance(value, ol.BlockDesc) else value for key, value in op.attrs.items()}
-        for position, name in zip(itertools.count(), op.output_vars):
+        for position, name in enumerate(op.output_vars):
             copied = op.type == "core.identity" and numbers[op.input_vars[0]]
             numbers.setdefault(name, copied or number(op.replace(inputs=slots, outputs={}, attrs=attrs), position))
     found = [numbers[gradients[name].name] if name in gradients else 0 for name in sources]

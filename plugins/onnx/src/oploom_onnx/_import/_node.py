@@ -61,10 +61,14 @@ class Node:
 
     def sizes(self, value: ol.Var) -> list[Dim]:
         """The elements of an input, none negative, as dimensions. They may depend on shapes, and even on the data."""
-        elements = _elements(self, xp.astype(value, np.int64))
-        return [
-            self._scope.folder.settled(element) if isinstance(element, Runtime) else element for element in elements
-        ]
+        elements = self._elements(xp.astype(value, np.int64))
+        return [self._scope.folder.settled(each) if isinstance(each, Runtime) else each for each in elements]
+
+    def _elements(self, value: ol.Var) -> list[Any]:
+        """Each as a number, a dimension, a `Ratio` or a `Runtime`."""
+        if (known := self._scope.folder.known(value)) is None:
+            raise NotConstant(self, value)
+        return list(known.ravel().tolist())
 
 
 def _python(attribute: AttributeProto) -> Any:
@@ -79,26 +83,14 @@ def _python(attribute: AttributeProto) -> Any:
     return value
 
 
-def _elements(node: Node, value: ol.Var) -> list[Any]:
-    if (known := node._scope.folder.known(value)) is None:
-        raise NotConstant(node, value)
-    return list(known.ravel().tolist())
-
-
 class BuiltInNode(Node):
     """With what only the built-in converters need."""
 
-    @property
-    def scope(self) -> Scope:
-        return self._scope
+    elements = Node._elements
 
-    @property
-    def step(self) -> Step:
-        return self._step
-
-    def elements(self, value: ol.Var) -> list[Any]:
-        """Each as a number, a dimension, a `Ratio` or a `Runtime`."""
-        return _elements(self, value)
+    def __init__(self, step: Step, scope: Scope) -> None:
+        super().__init__(step, scope)
+        self.step, self.scope = step, scope
 
     def known(self, value: ol.Var) -> ol.Array | None:
         """The value, if it is small and constant."""

@@ -9,9 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, kind_of
 
-from ..._import import converts
-from ..._reading import as_dtype
-from .._common import Node, Optional, choice, scalar
+from .._common import Node, Optional, as_dtype, choice, converts, scalar
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Round Sign"
 _UNARY: dict[str, Callable[..., ol.Var]] = {
@@ -24,6 +22,7 @@ _DIRECT: dict[str, Callable[..., ol.Var]] = {
     "Add": xp.add,
     "Sub": xp.subtract,
     "Mul": xp.multiply,
+    "MatMul": xp.matmul,
     "And": xp.logical_and,
     "Or": xp.logical_or,
     "Xor": xp.logical_xor,

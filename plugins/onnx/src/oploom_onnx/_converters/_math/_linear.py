@@ -3,13 +3,7 @@
 import oploom as ol
 import oploom_math as xp
 
-from ..._import import converts
-from .._common import Node, Optional, floats
-
-
-@converts("MatMul")
-def matmul(node: Node, a: ol.Var, b: ol.Var) -> ol.Var:
-    return a @ b
+from .._common import Node, Optional, converts, floats
 
 
 @converts("Gemm")

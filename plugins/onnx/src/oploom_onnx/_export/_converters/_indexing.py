@@ -68,15 +68,6 @@ def _count_up(op: ExportedOp, counts: ol.Var, size: Dim) -> Any:
     return op.node("Range", np.int64(0), xp.sum(counts, dtype=np.dtype(np.int64)), np.int64(1))
 
 
-def _check(op: ExportedOp, x: ol.Var, holds: ol.Var, reason: str) -> ol.Var:
-    """ONNX has no assertion, so where the condition fails an index is out of range."""
-    return xp.take(x[None], xp.astype(xp.logical_not(xp.all(holds)), np.int64), axis=0)
-
-
-def _require(op: ExportedOp, x: ol.Var, holds: Dim, reason: str) -> ol.Var:
-    return x if isinstance(holds, int) else _check(op, x, xp.asarray(holds), reason)
-
-
 CONVERTERS: dict[str, Converter] = {
     "math.take": _take,
     "math.gather": _gather,
@@ -84,6 +75,4 @@ CONVERTERS: dict[str, Converter] = {
     "math.scatter": _scatter,
     "math.true_positions": _true_positions,
     "math.count_up": _count_up,
-    "onnx.check": _check,
-    "onnx.require": _require,
 }

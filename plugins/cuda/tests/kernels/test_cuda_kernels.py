@@ -16,8 +16,7 @@ pytest.importorskip("cupy")
 pytest.importorskip("llvmlite")  # The cases come from the tests of `cpu`, which import it.
 from oploom_compiler.kernels import Access
 from oploom_cuda._driver import _compile
-from oploom_cuda._kernels import _elements, _lines, _loops, _products, _scatters, _tasks, _tiles, _waves
-from oploom_cuda._runtime import _assemble
+from oploom_cuda._kernels import _elements, _lines, _loops, _lowering, _products, _scatters, _tasks, _tiles, _waves
 from plugins.cpu.tests import test_random_programs as random_programs
 from plugins.cpu.tests.kernels import test_loops as loops
 from plugins.cpu.tests.kernels import test_products as products
@@ -195,7 +194,7 @@ def test_positions_past_32_bits_get_64_bit_indices(tmp_path, monkeypatch):
     monkeypatch.setenv("OPLOOM_CACHE_DIR", str(tmp_path))
     for size, stride, bits in [(1000, 1, 32), (2**31 + 8, 1, 64), (1000, 2**22, 64)]:
         kernel = _elements.copying([size], np.dtype("int8"), Access(0, 0, (stride,)), Access(1, 0, (1,)))
-        (code,) = _assemble.lowered(kernel, 2)
+        (code,) = _lowering.lowered(kernel, 2)
         assert f"typedef i{bits} I;" in code.body
         assert _compile.binaries([_waves.source([_waves.Job(code, [(0, 0)] * 2, [0] * 2)])], 90)[0][:4] == b"\x7fELF"
 

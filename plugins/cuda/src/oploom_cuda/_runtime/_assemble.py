@@ -1,50 +1,13 @@
 """From a schedule to a plan's commands and the source of their kernels. Nothing here needs a card."""
 
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 
 from oploom_compiler import Address, Placed, Placer, summary
-from oploom_compiler.kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, While
 
-from .._kernels import (
-    Gemm,
-    Job,
-    Operand,
-    Source,
-    Spare,
-    Tasks,
-    add_fold,
-    add_map,
-    add_product,
-    add_reduction,
-    add_running,
-    add_scatter,
-    add_sort,
-    aligned,
-    source,
-    waves,
-)
+from .._kernels import Gemm, Job, Source, Spare, aligned, lowered, source, waves
 from ._commands import ARENA, FIRST_FREE, STATUS, ZERO, Callback, Choice, Command, Kernel, Loop, Multiply, Repeat, Timed
-
-
-def lowered(kernel: object, buffers: int, guarded: Container[Operand] = ()) -> Tasks:
-    tasks, operands = Tasks(), range(buffers)
-    if isinstance(kernel, ProductKernel):
-        add_product(tasks, kernel, operands, guarded)
-    elif isinstance(kernel, RunningKernel):
-        add_running(tasks, kernel, operands)
-    elif isinstance(kernel, SortKernel):
-        add_sort(tasks, kernel, operands)
-    elif not isinstance(kernel, LoopKernel):
-        raise TypeError(f"{kernel} is another device's kernel")
-    elif any(store.reduces for store in kernel.stores):
-        add_reduction(tasks, kernel, operands)
-    elif all(size == 1 or loop in kernel.independent_loops() for loop, size in enumerate(kernel.sizes)):
-        add_map(tasks, kernel, operands)
-    else:
-        (add_scatter if kernel.stores[0].access.indices else add_fold)(tasks, kernel, operands)
-    return tasks
 
 
 class Assembly:

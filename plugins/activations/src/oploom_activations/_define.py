@@ -42,5 +42,5 @@ def gated(x: ol.Var, gate: ol.Var) -> ol.Var:
     return like(xp.where(gate == 0, 0, wide(x) * gate), x)
 
 
-def bounded(x: ol.Var, low: float = -SATURATED, high: float = SATURATED) -> ol.Var:
-    return xp.clip(wide(x), low, high)
+def bounded(x: ol.Var, high: float = SATURATED) -> ol.Var:
+    return xp.clip(wide(x), -SATURATED, high)

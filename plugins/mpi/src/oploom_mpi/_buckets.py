@@ -1,6 +1,5 @@
 """Averaging many arrays over the ranks in a few large collectives."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,7 +27,7 @@ def averaged(values: Sequence[ol.Var], weight: ol.Var) -> list[ol.Var]:
             total = broadcast(xp.concat(members))
         start = 0
         for place in places:
-            value, stop = values[place], start + _size(values[place])
+            value, stop = values[place], start + int(values[place].size)
             flat = total[start:stop] / total[-1] if is_float(dtype) else total[start:stop]
             results[place], start = xp.astype(xp.reshape(flat, value.shape), value.dtype), stop
     return results
@@ -42,14 +41,10 @@ def _buckets(values: Sequence[ol.Var]) -> Iterator[tuple[np.dtype[Any], list[int
     for dtype, places in by_dtype.items():
         bucket, filled = list[int](), 0
         for place in places:
-            nbytes = _size(values[place]) * dtype.itemsize
+            nbytes = int(values[place].size) * dtype.itemsize
             if bucket and filled + nbytes > _BUCKET_BYTES:
                 yield dtype, bucket
                 bucket, filled = [], 0
             bucket.append(place)
             filled += nbytes
         yield dtype, bucket
-
-
-def _size(value: ol.Var) -> int:
-    return math.prod(map(int, value.shape))

@@ -30,18 +30,15 @@ class Share:
 
         Gradients must have been added already, since ops that draw are replaced by their expansions.
         """
-        indices, changed = set[str](), False
+        indices = set[str]()
 
         def rule(block: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
-            nonlocal changed
             if op.type == "math.iota" or (op.input_vars and indices.issuperset(op.input_vars)):
                 indices.update(op.output_vars)
-            new = self._replacement(block, op, indices)
-            changed |= new is not None
-            return new
+            return self._replacement(block, op, indices)
 
         block = rewritten(source, rule)
-        return block if changed else source
+        return source if block.ops == source.ops else block
 
     def _replacement(self, block: ol.BlockDesc, op: ol.OpDesc, indices: Collection[str]) -> Replacement:
         if op.type == "math.random_bits" and (counter := op.inputs["counter"][0]) in indices:

@@ -20,7 +20,7 @@ def draw(rng: Rng, *shapes: Any) -> list[ol.Array]:
 
 def widened(x: ol.Var) -> ol.Var:
     """float16 as float32, which has room for sums and for pixel coordinates. Other dtypes stay."""
-    return xp.astype(x, computed_in(x)) if is_narrow(x) else x
+    return xp.astype(x, computed_in(x))
 
 
 def narrowed(out: ol.Var, *inputs: ol.Var | None) -> ol.Var:

@@ -27,10 +27,6 @@ def first_max(x: ol.Var) -> ol.Var:
     return xp.max(x, axis=-1)
 
 
-def _lowest(x: ol.Var) -> float:
-    return extremes(x)[0]
-
-
 def _windows(
     x: ol.Var, size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool, fills: Sequence[float]
 ) -> ol.Var:
@@ -85,7 +81,7 @@ def max_pool(
     x: ol.Var, *, size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False
 ) -> ol.Var:
     """The largest in each window. The stride defaults to the size, and the first of any ties gets the gradient."""
-    return first_max(_windows(x, size, stride, padding, dilation, ceil_mode, [_lowest(x)] * 2))
+    return first_max(_windows(x, size, stride, padding, dilation, ceil_mode, [extremes(x)[0]] * 2))
 
 
 @ol.composite(samples=_pool_samples, reference=functools.partial(_pool_reference, np.mean, 0))

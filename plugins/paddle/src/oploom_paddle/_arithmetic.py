@@ -16,12 +16,13 @@ from ._proto import dtype_of
 
 ELEMENTWISE = {"assign", "dropout", "scale"}
 """The ops that pay no heed to a rank, unless they are given an `axis`."""
+_SELU = {"scale": 1.0507009873554805, "alpha": 1.6732632423543772}
 
 
 def _unary(kind: str, function: Callable[..., ol.Var], **defaults: Any) -> None:
-    """`function` takes the input, then each of these attributes."""
+    """`function` takes the input, and each of these attributes by its name."""
     ELEMENTWISE.add(kind)
-    converts(kind)(lambda node: function(node["X"], *(node.attr(name, value) for name, value in defaults.items())))
+    converts(kind)(lambda node: function(node["X"], **{name: node.attr(name, defaults[name]) for name in defaults}))
 
 
 def _round(x: ol.Var) -> ol.Var:
@@ -35,6 +36,10 @@ def _hard_swish(x: ol.Var, threshold: float, scale: float, offset: float) -> ol.
         activations.hard_swish(x) if usual else x * activations.relu6(x + offset, threshold=threshold) / scale
     )
     return result
+
+
+def _gelu(x: ol.Var, approximate: bool) -> ol.Var:
+    return activations.gelu(x, approximate="tanh" if approximate else "none")
 
 
 def _softplus(x: ol.Var, beta: float, threshold: float) -> ol.Var:
@@ -52,27 +57,27 @@ for _name in ("logical_not", "reciprocal", "sign", "sin", "sinh", "sqrt", "squar
     _unary(_name, getattr(xp, _name))
 for _name in ("logsigmoid", "mish", "relu", "sigmoid", "silu", "softsign", "tanh_shrink"):
     _unary(_name, getattr(activations, _name))
-_unary("brelu", lambda x, low, high: activations.brelu(x, t_min=low, t_max=high), t_min=0.0, t_max=24.0)
-_unary("cast", lambda x, code: xp.astype(x, dtype_of(code)), out_dtype=-1)
-_unary("celu", lambda x, alpha: activations.celu(x, alpha=alpha), alpha=1.0)
-_unary("elu", lambda x, alpha: activations.elu(x, alpha=alpha), alpha=1.0)
-_unary("gelu", lambda x, tanh: activations.gelu(x, approximate="tanh" if tanh else "none"), approximate=False)
-_unary("hard_shrink", lambda x, t: activations.hard_shrink(x, threshold=t), threshold=0.5)
-_unary("hard_sigmoid", lambda x, a, b: activations.hard_sigmoid(x, slope=a, offset=b), slope=0.2, offset=0.5)
+_unary("brelu", activations.brelu, t_min=0.0, t_max=24.0)
+_unary("cast", lambda x, out_dtype: xp.astype(x, dtype_of(out_dtype)), out_dtype=-1)
+_unary("celu", activations.celu, alpha=1.0)
+_unary("elu", activations.elu, alpha=1.0)
+_unary("gelu", _gelu, approximate=False)
+_unary("hard_shrink", activations.hard_shrink, threshold=0.5)
+_unary("hard_sigmoid", activations.hard_sigmoid, slope=0.2, offset=0.5)
 _unary("hard_swish", _hard_swish, threshold=6.0, scale=6.0, offset=3.0)
-_unary("leaky_relu", lambda x, alpha: activations.leaky_relu(x, alpha=alpha), alpha=0.02)
-_unary("log_softmax", lambda x, axis: activations.log_softmax(x, axis=axis), axis=-1)
-_unary("relu6", lambda x, t: activations.relu6(x, threshold=t), threshold=6.0)
+_unary("leaky_relu", activations.leaky_relu, alpha=0.02)
+_unary("log_softmax", activations.log_softmax, axis=-1)
+_unary("relu6", activations.relu6, threshold=6.0)
 _unary("round", _round)
 _unary("rsqrt", lambda x: 1 / xp.sqrt(x))
-_unary("selu", lambda x, s, a: s * activations.elu(x, alpha=a), scale=1.0507009873554805, alpha=1.6732632423543772)
-_unary("soft_relu", lambda x, t: activations.soft_relu(x, threshold=t), threshold=40.0)
-_unary("softmax", lambda x, axis: activations.softmax(x, axis=axis), axis=-1)
+_unary("selu", lambda x, scale, alpha: scale * activations.elu(x, alpha=alpha), **_SELU)
+_unary("soft_relu", activations.soft_relu, threshold=40.0)
+_unary("softmax", activations.softmax, axis=-1)
 _unary("softplus", _softplus, beta=1.0, threshold=20.0)
-_unary("softshrink", lambda x, t: activations.softshrink(x, threshold=t), **{"lambda": 0.5})
-_unary("stanh", lambda x, a, b: activations.stanh(x, scale_a=a, scale_b=b), scale_a=0.67, scale_b=1.7159)
-_unary("swish", lambda x, beta: activations.swish(x, beta=beta), beta=1.0)
-_unary("thresholded_relu", lambda x, t: activations.thresholded_relu(x, threshold=t), threshold=1.0)
+_unary("softshrink", lambda x, **attrs: activations.softshrink(x, threshold=attrs["lambda"]), **{"lambda": 0.5})
+_unary("stanh", activations.stanh, scale_a=0.67, scale_b=1.7159)
+_unary("swish", activations.swish, beta=1.0)
+_unary("thresholded_relu", activations.thresholded_relu, threshold=1.0)
 _unary("mean", xp.mean)
 
 

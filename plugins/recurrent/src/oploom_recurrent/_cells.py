@@ -4,6 +4,7 @@ Gates are in PyTorch's order. Weights are `[inputs, gates * hidden]`, the transp
 `[time, batch, features]`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -33,7 +34,7 @@ def _hidden_size(gates: int, w_input: ol.Var, w_hidden: ol.Var, *biases: ol.Var 
 
 
 def _sequence(
-    step: Callable[..., tuple[ol.Var, ...]],
+    step: Callable[..., ol.Var | tuple[ol.Var, ...]],
     x: ol.Var,
     w_input: ol.Var,
     bias: ol.Var | None,
@@ -50,8 +51,8 @@ def _sequence(
     projected = _affine(x, w_input, bias)
     initial = [xp.zeros((x.shape[1], hidden), dtype=projected.dtype) if state is None else state for state in states]
 
-    def body(inputs: ol.Var, state: list[ol.Var]) -> tuple[ol.Var, tuple[ol.Var, ...]]:
-        new = step(inputs, *state)
+    def body(inputs: ol.Var, state: list[ol.Var]) -> tuple[ol.Var, list[ol.Var]]:
+        new, _ = ol.tree.flatten(step(inputs, *state))
         return new[0], new
 
     outputs, last = recurrent(body, projected, initial, lengths=lengths, reverse=reverse)
@@ -91,10 +92,7 @@ def rnn(
     reverse: bool = False,
 ) -> tuple[ol.Var, ol.Var]:
     """A plain RNN over `[time, batch, features]`. Returns every step's state, and the last."""
-
-    def step(projected: ol.Var, h: ol.Var) -> tuple[ol.Var]:
-        return (_rnn_step(projected, h, w_hidden, nonlinearity),)
-
+    step = functools.partial(_rnn_step, w_hidden=w_hidden, nonlinearity=nonlinearity)
     outputs, h = _sequence(step, x, w_input, bias, [h0], _hidden_size(1, w_input, w_hidden, bias), lengths, reverse)
     return outputs, h
 
@@ -142,13 +140,9 @@ def lstm(
     reverse: bool = False,
 ) -> tuple[ol.Var, ol.Var, ol.Var]:
     """An LSTM over `[time, batch, features]`, as `lstm_unit`. Returns every step's `h`, and the last `h` and `c`."""
-
-    def step(projected: ol.Var, h: ol.Var, c: ol.Var) -> tuple[ol.Var, ol.Var]:
-        return _lstm_step(projected, h, c, w_hidden, peepholes)
-
-    outputs, h, c = _sequence(
-        step, x, w_input, bias, [h0, c0], _hidden_size(4, w_input, w_hidden, bias), lengths, reverse
-    )
+    step = functools.partial(_lstm_step, w_hidden=w_hidden, peepholes=peepholes)
+    hidden = _hidden_size(4, w_input, w_hidden, bias)
+    outputs, h, c = _sequence(step, x, w_input, bias, [h0, c0], hidden, lengths, reverse)
     return outputs, h, c
 
 
@@ -200,11 +194,7 @@ def gru(
     reverse: bool = False,
 ) -> tuple[ol.Var, ol.Var]:
     """A GRU over `[time, batch, features]`, as `gru_unit`. Returns every step's state, and the last."""
-
-    def step(projected: ol.Var, h: ol.Var) -> tuple[ol.Var]:
-        return (_gru_step(projected, h, w_hidden, hidden_bias, reset_after),)
-
-    outputs, h = _sequence(
-        step, x, w_input, bias, [h0], _hidden_size(3, w_input, w_hidden, bias, hidden_bias), lengths, reverse
-    )
+    step = functools.partial(_gru_step, w_hidden=w_hidden, hidden_bias=hidden_bias, reset_after=reset_after)
+    hidden = _hidden_size(3, w_input, w_hidden, bias, hidden_bias)
+    outputs, h = _sequence(step, x, w_input, bias, [h0], hidden, lengths, reverse)
     return outputs, h

@@ -52,7 +52,7 @@ def test_gradients_match_a_finite_difference(name, model_file, recorded):
 
 
 def test_the_manual_lists_every_op():
-    from oploom_paddle._node import CONVERTERS
+    from oploom_paddle import _importer
 
     table = (Path(__file__).parents[3] / "docs/paddle.md").read_text("utf-8").partition("| Kind | Types |")[2]
-    assert set(re.findall(r"`(\w+)`", table.partition("\n\n")[0])) == CONVERTERS.keys()
+    assert set(re.findall(r"`(\w+)`", table.partition("\n\n")[0])) == _importer.CONVERTERS.keys()

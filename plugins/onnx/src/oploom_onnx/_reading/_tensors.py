@@ -12,8 +12,7 @@ import oploom as ol
 Stored: TypeAlias = TensorProto | SparseTensorProto | AttributeProto
 """Where a file keeps a constant: an initializer, or the attribute of a Constant node."""
 
-_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE"
-_SUPPORTED = {TensorProto.DataType.Value(name) for name in _NAMES.split()}
+_SUPPORTED = set(map(onnx.helper.np_dtype_to_tensor_dtype, ol.dtypes.ALL))
 _LARGEST_SPARSE, _SMALL_SPARSE, _SPARSEST = 2**28, 2**16, 1000
 
 
@@ -22,8 +21,7 @@ def as_dtype(element_type: int) -> np.dtype[Any]:
         known = element_type in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(element_type).lower() if known else element_type
         raise ol.OploomError(
-            f"the element type {name} is not supported: oploom has bool, integers of 8 to 64 bits, "
-            "float16, float32 and float64. Export the model in one of those."
+            f"the element type {name} is not supported. Export the model in {', '.join(map(str, ol.dtypes.ALL))}."
         )
     return onnx.helper.tensor_dtype_to_np_dtype(element_type)
 

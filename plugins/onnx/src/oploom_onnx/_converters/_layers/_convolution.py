@@ -6,7 +6,8 @@ import oploom_nn as nn
 from oploom import dims
 from oploom.dims import Dim
 
-from .._common import Node, Optional, along, converts, cropped
+from ..._import._table import converts
+from .._common import Node, Optional, along, cropped
 from ._windows import Window
 
 

@@ -8,7 +8,8 @@ import oploom_nn as nn
 from oploom import dims
 from oploom.dtypes import extremes
 
-from .._common import Node, Optional, converts, floats
+from ..._import._table import converts
+from .._common import Node, Optional, floats
 from ._windows import Window
 
 

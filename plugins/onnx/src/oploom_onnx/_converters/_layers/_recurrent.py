@@ -9,7 +9,8 @@ import oploom_activations as act
 import oploom_math as xp
 import oploom_recurrent as cells
 
-from .._common import Node, Optional, choice, converts
+from ..._import._table import converts
+from .._common import Node, Optional, choice
 
 Activation = Callable[[ol.Var], ol.Var]
 

@@ -8,7 +8,8 @@ import oploom_activations as act
 import oploom_math as xp
 from oploom import dims
 
-from .._common import Node, along, converts, one_axis
+from ..._import._table import converts
+from .._common import Node, along, one_axis
 
 _ACTIVATIONS: dict[str, Callable[..., ol.Var]] = {
     "Relu": act.relu,

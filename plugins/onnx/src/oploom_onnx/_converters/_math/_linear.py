@@ -3,7 +3,8 @@
 import oploom as ol
 import oploom_math as xp
 
-from .._common import Node, Optional, converts, floats
+from ..._import._table import converts
+from .._common import Node, Optional, floats
 
 
 @converts("Gemm")

@@ -5,7 +5,8 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from .._common import Node, choice, converts
+from ..._import._table import converts
+from .._common import Node, choice
 
 _MOST_SKIPPED = 256
 

@@ -10,7 +10,8 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom_math.folding import Arithmetic, Runtime
 
-from .._common import ENDLESS, Node, Optional, choice, converts, cropped, one_axis, region, scalar
+from ..._import._table import converts
+from .._common import ENDLESS, Node, Optional, choice, cropped, one_axis, region, scalar
 
 
 @converts("Slice")

@@ -1,5 +1,7 @@
 """Differentiable array programs whose operators all come from plugins."""
 
+from typing import TYPE_CHECKING
+
 from . import dims, dtypes, tree
 from ._autodiff._backward import append_backward
 from ._autodiff._grad_makers import DefaultGradOpDescMaker, EmptyGradOpMaker, GradOpDescMakerBase, SingleGradOpDescMaker
@@ -11,7 +13,6 @@ from ._ir._schema import Index, ShapeOnly
 from ._ops._core_ops import stop_gradient
 from ._ops._define import composite, kernel, structural
 from ._ops._op import Op, op
-from ._plugins._hooks import hookimpl
 from ._plugins._selection import select_plugins
 from ._runtime._device import Device, get_device
 from ._runtime._executor import Executor
@@ -29,6 +30,19 @@ from ._transforms._jit import jit
 from ._transforms._products import hvp, jvp, vjp
 from ._transforms._rewrite import rewrite
 from ._types._spec import Array, Spec
+
+if TYPE_CHECKING:
+    from ._plugins._hooks import hookimpl
+else:
+
+    def __getattr__(name: str) -> object:
+        """`hookimpl` is pluggy's, which loads with the first plugin."""
+        if name != "hookimpl":
+            raise AttributeError(f"module 'oploom' has no attribute {name!r}")
+        from ._plugins._hooks import hookimpl
+
+        return hookimpl
+
 
 __version__ = "0.1.0"
 

@@ -103,8 +103,10 @@ def key(value: Any) -> Hashable:
         return value
     if isinstance(value, (tuple, list)):
         return tuple(map(key, value))
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, types.MappingProxyType)):
         return tuple([(name, key(value[name])) for name in sorted(value)])
+    if isinstance(value, np.dtype):
+        return np.dtype, value
     if isinstance(value, np.ndarray):
         check_copy(value)
         return (value.dtype, value.shape, value.tobytes())

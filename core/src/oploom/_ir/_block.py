@@ -169,16 +169,12 @@ def value_inputs(op: OpDesc) -> list[str]:
 def needed_ops(ops: Sequence[OpDesc], targets: Iterable[str]) -> list[OpDesc]:
     """The ops that lead to `targets`, and those that settle a data-dependent size which these use."""
     needed, kept = set(targets), []
-    settled_by: dict[str, OpDesc] = {}
-    for op in ops:
-        for name in filter(is_data_size, _attr_symbols(op)):
-            settled_by.setdefault(name, op)
+    found = {id(op): list(filter(is_data_size, sizes)) for op in ops if op.attrs and (sizes := _attr_symbols(op))}
+    settled_by = {name: op for op in reversed(ops) for name in found.get(id(op), ())} if found else {}
     for op in reversed(ops):
         if not needed.isdisjoint(op.output_vars):
             kept.append(op)
-            needed.update(*op.inputs.values())
-            for name in filter(is_data_size, _attr_symbols(op)):
-                needed.update(settled_by[name].output_vars)
+            needed.update(*op.inputs.values(), *[settled_by[name].output_vars for name in found.get(id(op), ())])
     return kept[::-1]
 
 

@@ -18,6 +18,7 @@ Samples: TypeAlias = "Callable[[np.random.Generator], Iterable[tuple[Any, ...]]]
 Specs: TypeAlias = Mapping[str, Sequence[Spec]]
 Inferred: TypeAlias = dict[str, tuple[Spec, ...]]
 KEPT = 512
+_TOO_LARGE_TO_KEEP = (np.ndarray, _attrs.AttrValue)
 
 
 class OpDef(Watchable):
@@ -93,9 +94,7 @@ class OpDef(Watchable):
 
     def _checked(self, inputs: Specs, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], Inferred]:
         """The checked attributes and the outputs' specs. Each pass of a compiler asks again, so they are kept."""
-        plain = not attrs or not any(
-            isinstance(v, np.ndarray | _attrs.AttrValue) for v in _attrs.leaves([*attrs.values()])
-        )
+        plain = not attrs or not any(isinstance(v, _TOO_LARGE_TO_KEEP) for v in _attrs.leaves(attrs.values()))
         key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else ()) if plain else None
         self._revision()
         if (known := self._signatures.get(key)) is not None:

@@ -1,7 +1,7 @@
 """The few ops that tracing and backward construction need. All arithmetic besides `accumulate` is in plugins."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from .._autodiff import EmptyGradOpMaker
 from .._base import OploomError
 from .._ir import BlockDesc, ShapeOnly
-from .._plugins import hookimpl
 from .._runtime import NOP
 from .._tracing import Var, inline
 from .._types import Array, Dim, Spec
@@ -148,9 +147,3 @@ def ones_like(x: ShapeOnly[Array]) -> Array:
 def accumulate(*xs: Array) -> Array:
     """The sum of arrays of one shape and dtype, such as the contributions to a gradient."""
     return functools.reduce(np.add, xs)
-
-
-@hookimpl
-def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(nop, constant, dim_value, identity, stop_gradient, no_gradient, unknown_gradient)
-    register(with_gradient, narrow, zeros_like, ones_like, accumulate)

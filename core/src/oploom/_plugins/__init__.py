@@ -1,6 +1,5 @@
 """Finding, selecting and loading plugins."""
 
 from ._catalog import CORE, LOCAL, Plugin
-from ._hooks import hookimpl
 from ._selection import select_plugins
 from ._services import namespace

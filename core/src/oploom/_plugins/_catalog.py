@@ -14,10 +14,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import pluggy
-
 from .._base import OploomError, PerProcess, is_being_imported, loaded, once
-from . import _hooks
 
 if TYPE_CHECKING:
     from importlib_metadata import Distribution
@@ -59,8 +56,8 @@ class Plugin:
             packages.update(_requirements(_distribution("oploom")))
         return {name for name, other in plugins().items() if _canonical(other.package) in packages}
 
-    def table(self, hook: str, register: Callable[..., None], specs: Any = _hooks) -> dict[Any, Any]:
-        """What one of the hooks in `specs` registers, through `register(table, ...)`."""
+    def table(self, hook: str, register: Callable[..., None], specs: Any = None) -> dict[Any, Any]:
+        """What one of the core's hooks, or of those in `specs`, registers through `register(table, ...)`."""
         return self._once(hook, functools.partial(self._registered, specs, hook, register))  # type: ignore[no-any-return]
 
     def target(self) -> Any:
@@ -87,12 +84,16 @@ class Plugin:
         return self._tables[key]
 
     def _registered(self, specs: Any, hook: str, register: Callable[..., None], module: ModuleType) -> Any:
+        import pluggy  # slow to import, and `import oploom` does not need it
+
+        from . import _hooks
+
         project, staged = hook.partition("_register_")[0], dict[Any, Any]()
         for name, value in vars(module).items():
             if name.startswith(f"{project}_register_") and not hasattr(value, f"{project}_impl"):
                 raise OploomError(f"{name} lacks the decorator @{project}.hookimpl")
         manager = pluggy.PluginManager(project)
-        manager.add_hookspecs(specs)
+        manager.add_hookspecs(specs or _hooks)
         manager.register(module, self.name)
         manager.check_pending()
         getattr(manager.hook, hook)(register=functools.partial(register, staged))
@@ -155,7 +156,7 @@ def plugins() -> dict[str, Plugin]:
         for plugin in listed:
             if plugin.module == point.module:
                 plugin.offers[kind].add(point.name)
-    found = {CORE: Plugin(CORE, "oploom._ops._core_ops")}
+    found = {CORE: Plugin(CORE, "oploom._ops._plugin")}
     claims = Counter(plugin.name for plugin in listed)
 
     def precedence(plugin: Plugin) -> tuple[object, ...]:

@@ -30,7 +30,7 @@ def checked_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> Blo
 def traced_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> tuple[BlockDesc, Inferred]:
     if op.expansion is None:
         raise OploomError(f"{op.type} has no expansion")
-    key = tuple(tuple(inputs[slot.name]) for slot in op.inputs), _attrs.key(attrs), _selection.current()
+    key = tuple(tuple(inputs[slot.name]) for slot in op.inputs), _attrs.key(dict(attrs)), _selection.current()
     op._revision()
     if (known := op._expansions.get(key)) is not None:
         return known  # type: ignore[no-any-return]

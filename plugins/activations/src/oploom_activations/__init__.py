@@ -1,38 +1,18 @@
 """Activation functions. Those that are plain mathematics, such as `tanh`, are in `oploom_math`."""
 
+# ruff: noqa: I001 - Long lists of names stay in rows.
+
 from collections.abc import Callable
 
 import oploom as ol
 
 from ._along_axis import glu, log_softmax, softmax
 from ._piecewise import (
-    brelu,
-    hard_shrink,
-    hard_sigmoid,
-    hard_swish,
-    leaky_relu,
-    prelu,
-    relu,
-    relu6,
-    softshrink,
-    thresholded_relu,
-)
+    brelu, hard_shrink, hard_sigmoid, hard_swish, leaky_relu, prelu, relu, relu6, softshrink, thresholded_relu,
+)  # fmt: skip
 from ._smooth import (
-    celu,
-    elu,
-    gelu,
-    logsigmoid,
-    mish,
-    selu,
-    sigmoid,
-    silu,
-    soft_relu,
-    softplus,
-    softsign,
-    stanh,
-    swish,
-    tanh_shrink,
-)
+    celu, elu, gelu, logsigmoid, mish, selu, sigmoid, silu, soft_relu, softplus, softsign, stanh, swish, tanh_shrink,
+)  # fmt: skip
 
 __all__ = [
     "brelu", "celu", "elu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_swish", "leaky_relu", "log_softmax",

@@ -1,25 +1,11 @@
 """oploom's primitives, and on top of them an array namespace with the Array API's names and NumPy's rules."""
 
+# ruff: noqa: I001 - Long lists of names stay in rows.
+
 from numpy import (
-    bool,
-    e,
-    float16,
-    float32,
-    float64,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+    bool, e, float16, float32, float64, inf, int8, int16, int32, int64, isdtype, nan, newaxis, pi, uint8, uint16,
+    uint32, uint64,
+)  # fmt: skip
 
 from . import linalg, random
 from ._base._common import sum_to
@@ -27,77 +13,15 @@ from ._control._cond import cond
 from ._control._scan import scan
 from ._control._while import while_loop
 from ._elementwise._composed import (
-    clip,
-    greater,
-    greater_equal,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    logistic,
-    positive,
-    reciprocal,
-    round,
-    signbit,
-    square,
-    trunc,
-)
+    clip, greater, greater_equal, hypot, isfinite, isinf, isnan, logaddexp, logical_and, logical_not, logical_or,
+    logical_xor, logistic, positive, reciprocal, round, signbit, square, trunc,
+)  # fmt: skip
 from ._elementwise._scalar import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    astype,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    pow,
-    remainder,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-    where,
-)
+    abs, acos, acosh, add, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_left_shift,
+    bitwise_or, bitwise_right_shift, bitwise_xor, ceil, copysign, cos, cosh, divide, equal, erf, exp, expm1, floor,
+    floor_divide, less, less_equal, log, log1p, log2, log10, maximum, minimum, multiply, negative, nextafter, not_equal,
+    pow, remainder, sign, sin, sinh, sqrt, subtract, tan, tanh, where,
+)  # fmt: skip
 from ._indices._gather import gather, scatter, take, take_along_axis
 from ._indices._indexing import at, getitem
 from ._indices._repeating import diff, pad, repeat, roll, tile
@@ -111,46 +35,16 @@ from ._products._einsum import einsum, tensordot, vecdot
 from ._reductions._cumulative import cumulative_prod, cumulative_sum
 from ._reductions._reduce import all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var
 from ._shapes._creation import (
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
+    arange, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace, meshgrid, ones, ones_like, tril,
+    triu, zeros, zeros_like,
+)  # fmt: skip
 from ._shapes._inspection import (
-    __array_api_version__,
-    __array_namespace_info__,
-    broadcast_shapes,
-    can_cast,
-    conj,
-    finfo,
-    iinfo,
-    imag,
-    real,
+    __array_api_version__, __array_namespace_info__, broadcast_shapes, can_cast, conj, finfo, iinfo, imag, real,
     result_type,
-)
+)  # fmt: skip
 from ._shapes._manipulation import (
-    broadcast_arrays,
-    concat,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    split,
-    squeeze,
-    stack,
-    unstack,
-)
+    broadcast_arrays, concat, expand_dims, matrix_transpose, moveaxis, split, squeeze, stack, unstack,
+)  # fmt: skip
 from ._shapes._views import broadcast_to, flip, permute_dims, reshape
 from ._shapes._windows import fold, windows
 

@@ -16,7 +16,7 @@ _LARGEST_FOLDED = 256
 
 def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     constants: dict[str, ol.Array] = {}
-    seen: dict[ol.OpDesc, Sequence[str]] = {}
+    seen: dict[ol.OpDesc, list[str]] = {}
 
     def constant(new: ol.BlockDesc, value: ol.Array) -> str:
         op = ol.OpDesc("core.constant", attrs={"value": value})
@@ -25,9 +25,9 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
         return name
 
     def shared(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
-        if op not in seen or not ol.op(op.type).pure:
-            seen[op] = new.append(inside(op, lambda body: simplify(body, device))).output_vars
-        return seen[op]
+        if not (outputs := seen.setdefault(op, [])) or not ol.op(op.type).pure:
+            outputs[:] = new.append(inside(op, lambda body: simplify(body, device))).output_vars
+        return list(outputs)
 
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
         if op.type == "core.constant":

@@ -1,0 +1,12 @@
+"""The core's own ops come through the same hook as any plugin's."""
+
+from collections.abc import Callable
+
+from .._plugins._hooks import hookimpl
+from . import _core_ops
+from ._op import Op
+
+
+@hookimpl
+def oploom_register_ops(register: Callable[..., None]) -> None:
+    register(*(value for value in vars(_core_ops).values() if isinstance(value, Op)))

@@ -117,11 +117,45 @@ def test_attributes_keep_their_meaning():
     assert torch.autograd.grad(op(x, axis=None), x)[0].sum() == 6
 
 
-def test_each_op_has_a_name_of_its_own_and_forward_mode_is_refused():
+def test_each_op_has_a_name_of_its_own():
     first, second = (custom_op(lambda x: x * 2) for _ in range(2))
     assert re.search(r"oploom::lambda_\w{8}", first.name())[0] not in second.name()
-    with pytest.raises(ol.OploomError, match="forward mode"):
-        torch.func.jvp(first, (torch.ones(2),), (torch.ones(2),))
+
+
+def dual(x):
+    return torch.autograd.forward_ad.make_dual(x.clone(), torch.ones_like(x))
+
+
+def dual_cotangent(op, x):
+    y = op(x.requires_grad_()) + x
+    with torch.autograd.forward_ad.dual_level():
+        torch.autograd.grad(y, x, dual(torch.ones(2)))
+
+
+def dual_into_a_compiled_call(op, x):
+    (compiled := torch.compile(lambda x: op(x) + x, backend="aot_eager"))(x)
+    with torch.autograd.forward_ad.dual_level():
+        compiled(dual(x))
+
+
+def jvp(function, x):
+    return torch.func.jvp(function, (x,), (x,))[1]
+
+
+FORWARD_MODES = {
+    "plain": jvp,
+    "outer of two": lambda op, x: jvp(lambda a: jvp(lambda b: op(a) * b, x), x),
+    "around grad": lambda op, x: jvp(lambda a: torch.func.grad(lambda b: (op(a) * b).sum())(x), x),
+    "compiled": lambda op, x: torch.compile(lambda x: jvp(op, x), backend="aot_eager")(x),
+    "cotangent": dual_cotangent,
+    "compiled before": dual_into_a_compiled_call,
+}
+
+
+@pytest.mark.parametrize("way", FORWARD_MODES)
+def test_forward_mode_is_refused(way):
+    with pytest.raises(Exception, match="forward mode does not reach"):
+        FORWARD_MODES[way](custom_op(lambda x: x * 2), torch.ones(2))
 
 
 NOISY = {

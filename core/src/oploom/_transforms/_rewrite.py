@@ -8,7 +8,8 @@ from .._base import OploomError, isolated, located
 from .._ir import BlockDesc, OpDesc, Replacement, _registry, _rewriter, alone, owned_blocks, rewritten, with_blocks
 from .._plugins import namespace
 from .._tracing import ProgramDesc, Trace, Var, active_trace
-from .._types import Spec
+from .._types import Spec, Symbol, is_data_size
+from .._types._symbol import same
 from ..tree import flatten
 
 
@@ -17,28 +18,63 @@ def rewrite(program: ProgramDesc, rule: Callable[..., Any], *, expand: bool = Fa
     """A copy in which `rule(op, *inputs)` has replaced some ops, in loops and branches too.
 
     The rule is given an `OpDesc`, and variables as that op's own function takes them. It returns what the op would, in
-    the same shapes and dtypes, or None to keep the op. With `expand`, a composite that it keeps is opened, and the rule
-    sees the ops inside; a `grad=` that it has still decides its gradient. Variables keep their names.
+    the same shapes and dtypes, or None to keep the op. With `expand`, it also sees the ops inside a composite that it
+    keeps; a `grad=` of that composite still decides its gradient. Variables keep their names.
     """
     if not isinstance(program, ProgramDesc) or not callable(rule):
         raise OploomError(f"rewrite takes a ProgramDesc and a function, got {type(program).__name__} and {rule!r}")
+    replaced: list[OpDesc] = []
 
-    def applied(block: BlockDesc, op: OpDesc) -> Replacement:
+    def applied_in(source: BlockDesc) -> _rewriter.Rule[BlockDesc]:
+        differentiated = {var.gradient_of for var in source.vars.values()}
+
+        def applied(block: BlockDesc, op: OpDesc) -> Replacement:
+            before, ops = len(replaced), len(block.ops)
+            new = asked(block, op) or opened(block, op, applied)
+            if len(replaced) == before:  # `fit` and the exporters know an op by its type, so it stays whole.
+                while len(block.ops) > ops:
+                    for name in block.ops.pop().output_vars:
+                        del block.vars[name]
+                return None
+            if not differentiated.isdisjoint(op.output_vars):
+                reason = "the program holds its gradient already. Rewrite before `append_backward` or `minimize`."
+                raise OploomError(f"cannot replace {replaced[-1].type}: {reason}")
+            return new
+
+        return applied
+
+    def asked(block: BlockDesc, op: OpDesc) -> list[str] | None:
         if op.type == "core.with_gradient":
             return None
-        definition = _registry.op(op.type)
-        inputs = definition.arguments({slot: [Var(block, name) for name in held] for slot, held in op.inputs.items()})
-        # Only the main block can declare state, or draw without a key.
-        with active_trace("rewrite") if block is copy.block else Trace(block, "op") as trace:
-            if (returned := rule(op, *inputs)) is not None:
+        inputs = {slot: [Var(block, name) for name in held] for slot, held in op.inputs.items()}
+        is_main = block is copy.block
+        try:
+            with active_trace("rewrite") if is_main else Trace(block, "op") as trace:
+                returned = rule(op, *_registry.op(op.type).arguments(inputs))
+                if returned is None or returned is op:
+                    return None
+                replaced.append(op)
                 return _fitted(trace, op, flatten(returned)[0])
-        if expand and _can_open(block, op):
-            return expanded(block, op, applied)
-        return with_blocks(op, lambda inner: rewritten(inner, applied).prune()) if owned_blocks(op) else None
+        except Exception as error:
+            where = "" if is_main else ", inside a loop or a branch, where it can use only that op's inputs"
+            raise located(error, f"the rule for {block.describe(op)}{where}", op.origin)  # noqa: B904
+
+    def opened(block: BlockDesc, op: OpDesc, applied: _rewriter.Rule[BlockDesc]) -> Replacement:
+        if not expand or not _can_open(block, op):
+            is_owner = owned_blocks(op) and op.type != "core.with_gradient"
+            return with_blocks(op, lambda inner: rewritten(inner, applied_in(inner)).prune()) if is_owner else None
+        start = len(block.ops)
+        values = expanded(block, op, applied)
+        read = {name for added in block.ops[start:] for name in added.input_vars}.difference(op.input_vars)
+        if _registry.grad_maker(op.type) and block is copy.block and (hidden := read.intersection(copy.parameters)):
+            raise OploomError(f"{min(hidden)!r} would not train inside {op.type}, which has a `grad=`; replace that op")
+        return values
 
     copy = program.clone()
     with copy.edit():
-        _rewriter.rewrite(copy.block, applied)
+        _rewriter.rewrite(copy.block, applied_in(program.block))
+    if replaced:
+        copy.source = None  # It is no longer the model of the file that it came from.
     return copy
 
 
@@ -50,12 +86,19 @@ def _can_open(block: BlockDesc, op: OpDesc) -> bool:
 
 
 def _fitted(trace: Trace, op: OpDesc, returned: Sequence[Any]) -> list[str]:
-    block, values = trace.block, list(map(trace.lift, returned))
-    source = block if op.outputs else alone(block, op)
+    source = trace.block if op.outputs else alone(trace.block, op)
     specs = list(map(source.spec, op.output_vars or source.results))
-    try:
-        Spec.check_all(specs, [value.spec for value in values], "what the rule returns")
-    except ValueError as error:
-        raise located(error, block.describe(op), op.origin) from None
+    if len(returned) == len(specs):
+        returned = [
+            trace._lift_weak(x, [spec.dtype]) if isinstance(x, int | float) else x
+            for x, spec in zip(returned, specs, strict=True)
+        ]
+    values = list(map(trace.lift, returned))
+    Spec.check_all(specs, [value.spec for value in values], "what the rule returns")
+    for value, spec in zip(values, specs, strict=True):
+        # A size that the data decide has another name in each op that finds it.
+        for size, found in zip(spec.shape, value.shape, strict=True):
+            if not same(size, found) and not (isinstance(size, Symbol) and any(map(is_data_size, size.names))):
+                raise OploomError(f"what the rule returns must be {spec}, got {value.spec}")
     pairs = zip(values, specs, strict=True)
     return [(x if x.spec == spec else namespace().reshape(x, spec.shape)).name for x, spec in pairs]

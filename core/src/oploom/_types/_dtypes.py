@@ -85,10 +85,6 @@ def limits_of(x: Any) -> Any:
 
 def extremes(x: Any) -> tuple[float, float]:
     """The lowest value and the highest, which for a float are infinite."""
-    return (
-        (-math.inf, math.inf)
-        if is_float(x)
-        else (limits_of(x).min, limits_of(x).max)
-        if is_integer(x)
-        else (False, True)
-    )
+    if is_float(x):
+        return -math.inf, math.inf
+    return (False, True) if kind_of(x) == "b" else (limits_of(x).min, limits_of(x).max)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
 
 import oploom as ol
 
@@ -45,6 +44,7 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
         return results[0] if outputs == 1 else tuple(results)
 
     def forward(*args: Any, **attrs: Any) -> Any:
+        _refuse_forward_mode()
         which, tensors = flat_call(args, attrs)
         return packed(run(derivatives, which, tensors))
 
@@ -62,9 +62,7 @@ def define(function: Callable[..., Any], name: str | None, outputs: int, device:
 
     def called(*args: Any, **attrs: Any) -> Any:
         which, tensors = flat_call([_ANY_KEY, *args], attrs)
-        duals: Any = map(unpack_dual, tensors)
-        if any(dual.tangent is not None for dual in duals):  # torch.library would silently drop it
-            raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
+        _refuse_forward_mode()
         key = torch.randint(2**63 - 1, (), device="cpu") if draws(derivatives, which, tensors) else None
         return pure(key, *args, **attrs)
 
@@ -93,6 +91,12 @@ def _gradient_op(qualified: str, derivatives: Derivatives) -> Any:
     return op
 
 
+def _refuse_forward_mode() -> None:
+    """torch.library drops tangents silently, and no public call sees those of an outer `jvp` or of a compiled call."""
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise ol.OploomError("PyTorch's forward mode does not reach into custom ops; wrap `oploom.jvp(f)` instead")
+
+
 def _remember(ctx: Any, which: str, tensors: Tensors) -> None:
     """Only the inputs are kept: a fused gradient recomputes faster than it could read stored values."""
     ctx.which = which
@@ -103,6 +107,7 @@ def _remember(ctx: Any, which: str, tensors: Tensors) -> None:
 def _pull_back(
     gradient: Any, ctx: Any, wanted: Sequence[bool], cotangents: Sequence[torch.Tensor | None]
 ) -> list[torch.Tensor | None]:
+    _refuse_forward_mode()
     given = [cotangent for cotangent in cotangents if cotangent is not None]
     if not given:
         return [None] * len(wanted)

@@ -16,7 +16,7 @@ from oploom._ir import _definition
 from oploom._runtime import _plan_cache
 from oploom._tracing import _expansion
 from oploom_activations import relu
-from oploom_cpu import _plan
+from oploom_cpu._runtime import _running
 from oploom_cpu._kernels import _codegen
 from oploom_cpu._llvm import _library
 
@@ -97,14 +97,14 @@ def test_the_library_code_of_old_plans_is_freed(kind, small_caches, monkeypatch)
         "function": lambda x: ol.jit(lambda x: relu(x) * 3, "cpu")(x),
     }[kind]
     run(X)
-    workspaces = len(_plan._idle_workspaces)
+    workspaces = len(_running._idle_workspaces)
     monkeypatch.setattr(_library, "_linked", noting)
     monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
     for size in range(5, 305 if FULL else 17):
         assert run(np.ones(size, "float32")).sum() == 3 * size
     assert len(engines) >= 12
     assert sum(engine() is not None for engine in engines) <= 3
-    assert len(_plan._idle_workspaces) == workspaces
+    assert len(_running._idle_workspaces) == workspaces
 
 
 def test_new_shapes_leave_nothing_behind(small_caches):

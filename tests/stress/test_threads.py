@@ -12,7 +12,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom._runtime import _plan_cache
 from oploom_activations import relu
-from oploom_cpu import _plan
+from oploom_cpu import _variants
 
 from .amount import FULL
 
@@ -47,8 +47,8 @@ def test_racing_first_calls_load_and_compile_once(run_python, tmp_path, attempt)
 
 
 def test_racing_first_runs_compile_a_models_weights_in_once(monkeypatch):
-    made, schedule = [], _plan.schedule
-    monkeypatch.setattr(_plan, "schedule", lambda *args: made.append(1) or schedule(*args))
+    made, schedule = [], _variants.schedule_primitives
+    monkeypatch.setattr(_variants, "schedule_primitives", lambda *args: made.append(1) or schedule(*args))
     program = ol.trace(lambda x: x @ ol.parameter("w", np.ones((40, 40))), x="float64[n,40]")
     executor = ol.Executor("cpu")
     sums = in_threads(lambda thread, turn: executor.run(program, {"x": np.full((3, 40), thread)})["out"][0, 0], 1)

@@ -1,16 +1,23 @@
 """What this project's own plugins share with the core. It may change in any release."""
 
 from ._base._atomic import remove_leftovers, written_atomically
+from ._base._errors import debug
 from ._base._forking import PerProcess
+from ._base._limits import MAX_ELEMENTS
 from ._data._rows import Rows
 from ._ir._block import owned_blocks
 from ._ir._flow import downstream, every_op, makers, upstream
 from ._ir._rewriter import Replacement, alone, inlined, rebuilt, replay, rewrite, rewritten, with_blocks
 from ._plugins._catalog import extensions
+from ._runtime._cases import ByShapes, Cases
+from ._runtime._plan_cache import Tally
+from ._runtime._staging import Plan, Planner
 from ._tracing._expansion import expansion
+from ._types._assumptions import Assumptions
 
 __all__ = [
-    "PerProcess", "Replacement", "Rows", "alone", "downstream", "every_op", "expansion", "extensions", "inlined",
-    "makers", "owned_blocks", "rebuilt", "remove_leftovers", "replay", "rewrite", "rewritten", "upstream",
-    "with_blocks", "written_atomically",
+    "MAX_ELEMENTS",
+    "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement", "Rows", "Tally", "alone",
+    "debug", "downstream", "every_op", "expansion", "extensions", "inlined", "makers", "owned_blocks", "rebuilt",
+    "remove_leftovers", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
 ]  # fmt: skip

@@ -18,18 +18,19 @@ import numpy as np
 import pytest
 
 from oploom_compiler import summary
+from oploom_compiler.sizes import Evaluator
 from oploom_compiler.steps import HostCall, Launch, inner_schedules
-from oploom_cpu import _plan
+from oploom_cpu import _variants
 from oploom_cpu._kernels import _frame
 from oploom_cpu._kernels._product import _product
-from oploom_cpu._runtime import _threads
+from oploom_cpu._runtime import _running, _threads
 
 AVAILABLE = os.name == "posix"
 _PAGE, _ZONE = mmap.PAGESIZE, 256 << 10
 _CLOSED, _READABLE, _OPEN = 0, 1, 3
 _REHEARSALS = [(True, 0xFF), (False, 0x5A)]  # whether buffers lie against the upper zone, and the poison
 _SA_SIGINFO, _SI_ADDR = 4, 16
-_Assembly, _real_run = _plan.Assembly, _plan._run
+_Assembly, _real_run = _variants.Assembly, _running.run
 _libc = ctypes.CDLL(None) if AVAILABLE else None
 _idle_workspaces = []
 
@@ -145,10 +146,19 @@ class _Remembering(_Assembly):
         super().__init__(schedule, device, **options)
         self.made_from = schedule, device
 
+    def bound(self, values):
+        if instructions := super().bound(values):
+            instructions.values = values
+        return instructions
 
-def _rehearse(schedule, device, arrays, at_top, poison):
+
+def _rehearse(schedule, device, values, compiled, arrays, at_top, poison):
     """The bytes of the results."""
     outside, owned = {}, {}
+    sizes = [schedule.arena_bytes, *{buffer.nbytes for _, step in steps_of(schedule) for buffer in step.buffers}]
+    nbytes = dict(
+        zip(sizes, Evaluator(schedule.space, sizes)(values)[0].tolist() if schedule.space else sizes, strict=True)
+    )
     for position, (buffer, array) in enumerate(zip([*schedule.args, *schedule.results], arrays, strict=True)):
         if position < len(schedule.args):
             access = _OPEN if buffer in schedule.results else _READABLE
@@ -161,27 +171,29 @@ def _rehearse(schedule, device, arrays, at_top, poison):
                 constant = _Guarded("a constant", buffer.array.nbytes, at_top, poison, step)
                 owned[buffer] = constant.holding(buffer.array, _READABLE)
             elif buffer.offset is not None:
-                owned[buffer] = _Guarded("a temporary", buffer.nbytes, at_top, poison, step)
+                owned[buffer] = _Guarded("a temporary", nbytes[buffer.nbytes], at_top, poison, step)
     with _workspace(poison) as workspace, pytest.MonkeyPatch.context() as patch:
         with pytest.MonkeyPatch.context() as while_assembling:  # A buffer with an array is addressed directly.
             for buffer, memory in owned.items():
                 while_assembling.setattr(buffer, "array", memory.bytes)
-            assembly = _Assembly(schedule, device)
-        assembly.workspace_bytes -= schedule.arena_bytes
-        patch.setattr(_plan, "_idle_workspaces", [(workspace.bytes, workspace.bytes.ctypes.data)])
+            instructions = _Assembly(schedule, device, compiled=compiled).bound(values)
+        instructions.workspace_bytes -= nbytes[schedule.arena_bytes]
+        patch.setattr(_running, "_idle_workspaces", [(workspace.bytes, workspace.bytes.ctypes.data)])
         patch.setattr(_threads, "pool", lambda: 0)
         with _watching([*outside.values(), *owned.values(), workspace]):
-            _real_run(assembly, tuple(outside[buffer].bytes for buffer in [*schedule.args, *schedule.results]))
+            _real_run(instructions, tuple(outside[buffer].bytes for buffer in [*schedule.args, *schedule.results]))
     return [outside[buffer].bytes for buffer in schedule.results]
 
 
-def _guarded_run(assembly, arrays):
-    if not isinstance(assembly, _Remembering):  # planned before the guards were put up
-        _real_run(assembly, arrays)
+def _guarded_run(instructions, arrays):
+    if not isinstance(assembly := instructions.assembly, _Remembering):  # planned before the guards were put up
+        _real_run(instructions, arrays)
         return
     schedule, device = assembly.made_from
-    upper, lower = (_rehearse(schedule, device, arrays, *rehearsal) for rehearsal in _REHEARSALS)
-    _real_run(assembly, arrays)
+    upper, lower = (
+        _rehearse(schedule, device, instructions.values, assembly.compiled, arrays, *how) for how in _REHEARSALS
+    )
+    _real_run(instructions, arrays)
     for position, (first, second, real) in enumerate(zip(upper, lower, arrays[len(schedule.args) :], strict=True)):
         if not np.array_equal(first, second):
             raise GuardError(f"result {position} depends on memory that nothing had written")
@@ -192,15 +204,15 @@ def _guarded_run(assembly, arrays):
 def _guarded_setup(device, schedule, results):
     """A packed weight has padding that is never written. It stays poisoned, for the runs that read the weight."""
     for rehearsal in _REHEARSALS:
-        _rehearse(schedule, device, results, *rehearsal)
+        _rehearse(schedule, device, {}, None, results, *rehearsal)
     for result in results:
         result.fill(0xFF)
-    _real_run(_Assembly(schedule, device), tuple(results))
+    _real_run(_Assembly(schedule, device).bound({}), tuple(results))
 
 
 def put_up_guards(monkeypatch):
     """For the plans that are made from now on, on systems that can protect pages."""
     if AVAILABLE:
-        monkeypatch.setattr(_plan, "Assembly", _Remembering)
-        monkeypatch.setattr(_plan, "_run", _guarded_run)
-        monkeypatch.setattr(_plan, "_run_once", _guarded_setup)
+        monkeypatch.setattr(_variants, "Assembly", _Remembering)
+        monkeypatch.setattr(_running, "run", _guarded_run)
+        monkeypatch.setattr(_variants, "_run_once", _guarded_setup)

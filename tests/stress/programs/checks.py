@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import oploom as ol
-from oploom_compiler import schedule
-from oploom_cpu import _plan
+from oploom_compiler import schedule_primitives
+from oploom_cpu import _variants
 from plugins.cpu.tests import guards, variants
 
 HAS_ONNX = all(map(importlib.util.find_spec, ["oploom_onnx", "onnxruntime"]))
@@ -94,7 +94,7 @@ class Trial:
         rng = np.random.default_rng([seed, len(self.case.steps)])
         with pytest.MonkeyPatch.context() as patch:
             guards.put_up_guards(patch)
-            patch.setattr(_plan, "schedule", self._noted_schedule)
+            patch.setattr(_variants, "schedule_primitives", self._noted_schedule)
             if rng.random() < 0.25:
                 variants.resize_vectors(patch, list(variants.VECTORS.values())[rng.integers(1, 4)])
             if rng.random() < 0.4:
@@ -102,7 +102,7 @@ class Trial:
             self._assert_agree(self._runs(self.program, ol.Executor("cpu")), self.expected)
 
     def _noted_schedule(self, *args):
-        made = schedule(*args)
+        made = schedule_primitives(*args)
         for part in filter(None, [made, made.setup]):
             self.steps |= {type(getattr(step, "kernel", step)).__name__ for _, step in guards.steps_of(part)}
         return made

@@ -1,10 +1,12 @@
 """The one error type, and the helpers that make its messages useful."""
 
 import inspect
+import os
 import re
+import sys
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 
@@ -67,6 +69,18 @@ def user_line() -> str:
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def called_by_user() -> bool:
+    """Whether the caller's caller was reached from users' code, perhaps through another library."""
+    frame: FrameType | None = sys._getframe(3)
+    while frame is not None and (package := _package(frame)) in sys.stdlib_module_names:
+        frame = frame.f_back
+    return package != "oploom" and not package.startswith("oploom_")
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
 def warn_at_user_line(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=_user_frame()[1])
 
@@ -75,7 +89,7 @@ def _user_frame() -> tuple[FrameType | None, int]:
     """With its level, where this function's caller is 1."""
     frame, level = inspect.currentframe(), 0
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        package = _package(frame)
         if package not in _NOT_THE_USER and not package.startswith("oploom_"):
             is_launcher = package == "__main__" and Path(frame.f_code.co_filename).stem == "oploom"
             return None if is_launcher else frame, level
@@ -93,3 +107,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not names:
         return "There are none."
     return f"Choose from: {listed(names[:20])}{', ...' if len(names) > 20 else '.'}"
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
+
+
+def debug(text: Callable[[], str]) -> None:
+    """Prints it under `OPLOOM_DEBUG`."""
+    if is_set("OPLOOM_DEBUG"):
+        print(text(), file=sys.stderr)

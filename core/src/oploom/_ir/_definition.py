@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._base import OploomError
-from .._types import UNKNOWN, DType, Spec, Symbol, check_spec
+from .._types import UNKNOWN, DType, Spec, Symbol, check_spec, decision_key
 from .._watching import Search, Watch, Watchable
 from . import _attrs
 from ._schema import Schema
@@ -95,7 +95,7 @@ class OpDef(Watchable):
     def _checked(self, inputs: Specs, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], Inferred]:
         """The checked attributes and the outputs' specs. Each pass of a compiler asks again, so they are kept."""
         plain = not attrs or not any(isinstance(v, _TOO_LARGE_TO_KEEP) for v in _attrs.leaves(attrs.values()))
-        key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else ()) if plain else None
+        key = (*map(tuple, inputs.values()), _attrs.key(attrs) if attrs else (), decision_key()) if plain else None
         self._revision()
         if (known := self._signatures.get(key)) is not None:
             return known

@@ -11,7 +11,7 @@ from .._base import OploomError
 from .._ir import BlockDesc, ShapeOnly
 from .._runtime import NOP
 from .._tracing import Var, inline
-from .._types import Array, Dim, Spec
+from .._types import Array, Dim, Spec, is_known
 from ._define import composite, kernel, structural
 
 
@@ -40,7 +40,7 @@ def constant(*, value: np.ndarray) -> Array:
 
 
 def _int64_scalar(*, value: Dim) -> Spec:
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+    if is_known(value) and not -(2**63) <= value < 2**63:
         raise ValueError("the size does not fit int64")
     return Spec((), "int64")
 

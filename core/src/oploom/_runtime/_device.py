@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import functools
-import os
-import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._base import OploomError, once, setting, suggest
+from .._base import OploomError, debug, is_set, once, setting, suggest
 from .._ir import BlockDesc, OpDesc, _registry
 from .._plugins import _selection, _services
 from .._types import Array, DType, as_array, is_frozen
 from ._interpreter import Interpreter
 from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase
-from ._staging import Plan, staged_plan
+from ._plan_cache import Tally
+from ._staging import Plan, Planner, staged_planner
 
 
 class Device:
@@ -26,6 +25,9 @@ class Device:
 
     on_host = True
     """False if the device has memory of its own. Its plans then take and give NumPy's arrays or those of `place`."""
+
+    takes_sizes = False
+    """True if it has a `compile_general`. Otherwise `compile` is called for each combination of sizes."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -50,6 +52,10 @@ class Device:
         buffer it may take over, provided that a run which fails leaves that argument as it was.
         """
         return self.interpret(block)
+
+    def compile_general(self, block: BlockDesc, donate: Mapping[int, int], tally: Tally) -> Planner:
+        """For a block with symbolic sizes: a quick function from their values to a plan. It compiles in `tally`."""
+        raise NotImplementedError
 
     def interpret(self, block: BlockDesc) -> Plan:
         """A plan that runs each op's operator in turn, and frees each value after its last use."""
@@ -109,19 +115,37 @@ class Device:
 
 
 def make_plan(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
-    return staged_plan(block, functools.partial(_compiled, device), device.interpret) or _compiled(
-        device, block, donate
-    )
+    """For a block whose arguments' shapes are known."""
+    staged = _staged(device, block, ())
+    return staged({}) if staged else _compiled(device, block, donate)
+
+
+def make_planner(
+    device: Device, block: BlockDesc, donate: Mapping[int, int], names: Collection[str], tally: Tally
+) -> Planner:
+    """For a block whose shapes follow from the sizes with these names."""
+
+    def exact(sizes: Mapping[str, int]) -> Plan:
+        return tally.counted(lambda: make_plan(device, block.specialize(sizes), donate))
+
+    used = block.symbols().union(*(block.spec(name).symbols for name in block.args)).intersection(names)
+    if not used or not device.takes_sizes or is_set("OPLOOM_CHECK_NAN"):
+        return exact
+    general = _staged(device, block, used) or device.compile_general(block, donate, tally)
+    return lambda sizes: general({name: sizes[name] for name in sorted(used)})
+
+
+def _staged(device: Device, block: BlockDesc, names: Collection[str]) -> Planner | None:
+    def planner(stage: BlockDesc, known: Collection[str]) -> Planner:
+        owner = "what follows an op whose output size depends on the data"
+        return make_planner(device, stage, {}, known, Tally(owner, "`where` keeps the sizes fixed, and is faster."))
+
+    return staged_planner(block, names, planner, device.interpret)
 
 
 def _compiled(device: Device, block: BlockDesc, donate: Mapping[int, int] | None = None) -> Plan:
-    if _is_set("OPLOOM_DEBUG"):
-        print(f"plan for {device.name}:\n{device.explain(block, donate)}", file=sys.stderr)
-    return Interpreter(block, device, check_nan=True) if _is_set("OPLOOM_CHECK_NAN") else device.compile(block, donate)
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "0") not in ("", "0")
+    debug(lambda: f"plan for {device.name}:\n{device.explain(block, donate)}")
+    return Interpreter(block, device, check_nan=True) if is_set("OPLOOM_CHECK_NAN") else device.compile(block, donate)
 
 
 def _claim(op_type: str, device: str, dtype: DType | None) -> _registry.Claim | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from .._base import OploomError
 from .._ir import BlockDesc, OpDesc
@@ -13,9 +13,9 @@ from .._scopes import Scope
 from .._tracing import SEED, ProgramDesc, Var, as_seed, reseeded
 from .._types import Array, Spec, as_array
 from .._watching import Watch
-from ._device import Device, get_device, make_plan
+from ._device import Device, get_device, make_planner
 from ._feeds import bind_sizes, checked_feed
-from ._plan_cache import PlanCache
+from ._plan_cache import PlanCache, Tally
 from ._staging import Plan
 from ._state import run_with_state
 
@@ -27,19 +27,24 @@ class _Step(NamedTuple):
     updated: dict[str, str]
 
 
+_Stepper: TypeAlias = Callable[[Mapping[str, int]], _Step]
+
+
 class _Plans:
     """Those of one program, for as long as its ops, and what its local ops close over, stay as they are."""
 
     def __init__(self, block: BlockDesc) -> None:
-        self.steps: PlanCache[_Step] = PlanCache("a program")
+        self.steps: PlanCache[_Step] = PlanCache()
+        self.steppers: PlanCache[_Stepper] = PlanCache()
         self._block, self.watch = block, Watch(block)
+        self.tally = Tally("a program", watch=self.watch)
 
     def fit(self, block: BlockDesc) -> bool:
         return block is self._block and not self.watch.revision()
 
 
 class Executor:
-    """Runs programs on one device. It makes a plan for each combination of fed shapes, and keeps the recent ones.
+    """Runs programs on one device. It makes a plan when it first needs one, and keeps the recent ones.
 
     State lives in `scope` unless a run is given another. It starts as the program's initial value. Programs draw
     from their own `random.seed`, differently in each worker process; with `seed`, from that, alike in every process.
@@ -86,8 +91,14 @@ class Executor:
             plans = self._plans[program] = _Plans(program.block)
 
         def prepare() -> _Step:
-            with plans.watch.reading():
-                return self._prepare(program, arrays, list(fetched.values()), updates)
+            sizes, wanted = bind_sizes(program.inputs, arrays), list(fetched.values())
+            any_shapes = tuple((name, switch) for name, _, switch in key[0]), *key[1:]
+
+            def stepper() -> _Stepper:
+                with plans.watch.reading():
+                    return self._prepare(program, arrays, sizes, wanted, updates, plans.tally)
+
+            return plans.steppers.get(any_shapes, stepper)(sizes)
 
         step = plans.steps.get(key, prepare)
         if scope._unchecked or scope.parent is not None:
@@ -102,15 +113,23 @@ class Executor:
     def __reduce__(self) -> Any:
         return type(self), (self.device,), {"scope": self.scope, "_seed": self._seed}
 
-    def _prepare(self, program: ProgramDesc, arrays: Mapping[str, Array], fetch: list[str], updating: bool) -> _Step:
+    def _prepare(
+        self,
+        program: ProgramDesc,
+        arrays: Mapping[str, Array],
+        sizes: Collection[str],
+        fetch: list[str],
+        updating: bool,
+        tally: Tally,
+    ) -> _Stepper:
+        """The work that does not depend on the fed shapes."""
         updates = dict(program.updates) if updating else {}
         block = program.block.prune([*fetch, *updates.values()])
         for part in block._with_inner_blocks():
             part._check_gradients_are_current()
         block = block.clone() if block._nesting else block  # Much is cached by the identity of an inner block.
         used = block.reads().union(updates)
-        sizes = bind_sizes(program.inputs, arrays)
-        unsized = block.symbols() - sizes.keys()
+        unsized = block.symbols().difference(sizes)
         missing = [name for name in program.inputs if name in used and name not in arrays]
         missing = missing or [name for name, spec in program.inputs.items() if unsized & spec.symbols][:1]
         if missing:
@@ -127,10 +146,14 @@ class Executor:
         for name, new in updates.items():
             program._check_update(name, block.spec(new))
         donate = {len(fetch) + index: position[name] for index, name in enumerate(updates)}
-        plan = make_plan(self.device, block.specialize(sizes), donate)
-        if SEED in state and SEED not in updates and block.spec(SEED) == Spec((), "uint64"):
-            plan = reseeded(plan, position[SEED], self._seed, self.device.place)
-        return _Step(plan, inputs, state, updates)
+        planner, seed, place = make_planner(self.device, block, donate, sizes, tally), self._seed, self.device.place
+        draws = SEED in state and SEED not in updates and block.spec(SEED) == Spec((), "uint64")
+
+        def step(sizes: Mapping[str, int]) -> _Step:
+            plan = planner(sizes)
+            return _Step(reseeded(plan, position[SEED], seed, place) if draws else plan, inputs, state, updates)
+
+        return step
 
 
 def _is_switch(array: Array) -> bool:

@@ -1,5 +1,7 @@
-"""A bounded cache of plans that warns when they are made again and again."""
+"""A bounded cache of plans, and a warning for when they are made again and again."""
 
+import contextlib
+import itertools
 import threading
 import weakref
 from collections import OrderedDict
@@ -7,11 +9,15 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from .._base import PerProcess, isolated, warn_at_user_line
+from .._watching import Watch
 
 T = TypeVar("T")
-_KEPT = 64
+KEPT = 64
 _WARN_AT = 32
-_ADVICE = "It is faster to pad the inputs to a few sizes, and to pass the values that change as inputs."
+_ADVICE = (
+    "It is faster to pass the values that change as inputs, and to use sizes in ops and not as Python's integers. "
+    "A device that needs fixed sizes is faster with the inputs padded to a few."
+)
 
 
 class _Locks:
@@ -22,12 +28,26 @@ class _Locks:
         self.making: weakref.WeakValueDictionary[Hashable, threading.RLock] = weakref.WeakValueDictionary()
 
 
+class Tally:
+    """Counts how often something is compiled, and warns once that is often. Compiling reads what `watch` is over."""
+
+    def __init__(self, owner: str, advice: str = _ADVICE, watch: Watch | None = None) -> None:
+        self._owner, self._advice, self._watch, self._counts = owner, advice, watch, itertools.count(1)
+
+    def counted(self, compile: Callable[[], T]) -> T:
+        with self._watch.reading() if self._watch else contextlib.nullcontext():
+            made = compile()
+        if next(self._counts) == _WARN_AT:
+            warn_at_user_line(
+                f"{self._owner} has been compiled {_WARN_AT} times, for new shapes or values. {self._advice}"
+            )
+        return made
+
+
 class PlanCache(Generic[T]):
-    def __init__(self, owner: str, advice: str = _ADVICE) -> None:
-        self._owner, self._advice = owner, advice
+    def __init__(self) -> None:
         self._plans: OrderedDict[Hashable, T] = OrderedDict()
         self.last: tuple[Hashable, T | None] = None, None
-        self._made = 0
         self._locks = PerProcess(_Locks)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -49,15 +69,11 @@ class PlanCache(Generic[T]):
             self.put(key, plan)
         return plan
 
-    def put(self, key: Hashable, plan: T, *, new: bool = True) -> None:
-        """`new` is false if it took no compiling."""
+    def kept(self, key: Hashable) -> T | None:
+        return self._plans.get(key)
+
+    def put(self, key: Hashable, plan: T) -> None:
         with self._locks.get().table:
             self._plans[key], self.last = plan, (key, plan)
-            while len(self._plans) > _KEPT:
+            while len(self._plans) > KEPT:
                 self._plans.popitem(last=False)
-            self._made += new
-            warn = new and self._made == _WARN_AT
-        if warn:
-            warn_at_user_line(
-                f"{self._owner} has been compiled {_WARN_AT} times, for new shapes or values. {self._advice}"
-            )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from .._base import OploomError
@@ -11,14 +12,22 @@ from .._types import Array
 from ._plan_cache import PlanCache
 
 Plan: TypeAlias = Callable[[Sequence[Array]], list[Array]]
-_Planner: TypeAlias = Callable[[BlockDesc], Plan]
+Planner: TypeAlias = Callable[[Mapping[str, int]], Plan]
+"""Gives the plan for some values of a block's symbols."""
+_MakePlanner: TypeAlias = Callable[[BlockDesc, Collection[str]], Planner]
 _Axes: TypeAlias = Mapping[str, tuple[str, int]]
 
 
-def staged_plan(block: BlockDesc, compiled: _Planner, interpreted: _Planner) -> Plan | None:
-    """None if every size is known."""
-    if not (settling := _settling_ops(block)):
+def staged_planner(
+    block: BlockDesc, given: Collection[str], compiled: _MakePlanner, interpret: Callable[[BlockDesc], Plan]
+) -> Planner | None:
+    """None if every size follows from the `given` ones."""
+    if not (settling := _settling_ops(block, given)):
         return None
+
+    def interpreted(stage: BlockDesc, _: Collection[str]) -> Planner:
+        return lambda sizes: interpret(stage.specialize(sizes))
+
     stages: list[_Stage] = []  # from the last to the first
     live, end, results = set(block.results), len(block.ops), block.results
     for split, axes in [*reversed(settling.items()), (-1, {})]:
@@ -32,18 +41,18 @@ def staged_plan(block: BlockDesc, compiled: _Planner, interpreted: _Planner) -> 
         end = split
     args = list(block.args)
 
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        values, sizes = dict(zip(args, arrays, strict=True)), dict[str, int]()
+    def run(fed: Mapping[str, int], arrays: Sequence[Array]) -> list[Array]:
+        values, sizes = dict(zip(args, arrays, strict=True)), dict(fed)
         for stage in stages[:0:-1]:
             stage.run(values, sizes)
         return stages[0].run(values, sizes)
 
-    return run
+    return lambda sizes: functools.partial(run, sizes)
 
 
-def _settling_ops(block: BlockDesc) -> dict[int, _Axes]:
+def _settling_ops(block: BlockDesc, given: Collection[str]) -> dict[int, _Axes]:
     """By position, the ops that are the first to give a size, and where in their outputs to find it."""
-    settling, known = dict[int, _Axes](), set[str]()
+    settling, known = dict[int, _Axes](), set(given)
     for position, op in enumerate(block.ops):
         if unknown := {size for name in op.output_vars for size in block.spec(name).symbols} - known:
             axes = {str(size): (n, axis) for n in op.output_vars for axis, size in enumerate(block.spec(n).shape)}
@@ -64,7 +73,7 @@ class _Stage:
         results: Sequence[str],
         settles: _Axes,
         live: set[str],
-        make: _Planner,
+        make: _MakePlanner,
     ) -> None:
         """`live` has the variables that later stages read, and is given those that this one does."""
         ops = needed_ops(ops, results)
@@ -76,14 +85,14 @@ class _Stage:
         self._symbols = sorted(block.symbols().union(*(block.spec(name).symbols for name in block.args)))
         self._settles, self._make = settles, make
         self._dead_after = {*block.args, *results} - live
-        self._plans: PlanCache[Plan] = PlanCache(
-            "what follows an op whose output size depends on the data", "`where` keeps the sizes fixed, and is faster."
-        )
+        self._plans: PlanCache[Plan] = PlanCache()
+        self._planner: Planner | None = None
         live.update(block.args)
 
     def run(self, values: dict[str, Array], sizes: dict[str, int]) -> list[Array]:
         block, own = self._block, {size: sizes[size] for size in self._symbols if size in sizes}
-        plan = self._plans.get(tuple(own.values()), lambda: self._make(block.specialize(own)))
+        planner = self._planner = self._planner or self._make(block, own)
+        plan = self._plans.get(tuple(own.values()), lambda: planner(own))
         results = plan([values[name] for name in block.args])
         values.update(zip(block.results, results, strict=True))
         sizes.update((size, values[name].shape[axis]) for size, (name, axis) in self._settles.items())

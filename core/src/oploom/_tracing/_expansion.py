@@ -6,7 +6,7 @@ from typing import Any
 from .._base import OploomError, _limits
 from .._ir import KEPT, BlockDesc, Inferred, OpDef, OpDesc, Specs, _attrs, _registry, given_symbols
 from .._plugins import _selection
-from .._types import is_data_size
+from .._types import decision_key, is_data_size, is_known
 from ._trace import Trace
 from ._var import Var
 
@@ -20,9 +20,9 @@ def expansion(block: BlockDesc, op: OpDesc) -> BlockDesc:
 def checked_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> BlockDesc:
     _limits.check_stack()
     block, outputs = traced_expansion(op, inputs, attrs)
-    if op._shape_rule is not None and not any(block.spec(name).symbols for name in block.results):
+    if op._shape_rule is not None and all(is_known(dim) for name in block.results for dim in block.spec(name).shape):
         declared = op._infer(inputs, attrs)
-        if declared != outputs and not any(spec.symbols for specs in declared.values() for spec in specs):
+        if declared != outputs and all(is_known(dim) for specs in declared.values() for s in specs for dim in s.shape):
             raise OploomError(f"the shape rule of {op.type} gives {declared}, but its expansion gives {outputs}")
     return block
 
@@ -30,7 +30,8 @@ def checked_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> Blo
 def traced_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> tuple[BlockDesc, Inferred]:
     if op.expansion is None:
         raise OploomError(f"{op.type} has no expansion")
-    key = tuple(tuple(inputs[slot.name]) for slot in op.inputs), _attrs.key(dict(attrs)), _selection.current()
+    specs = tuple(tuple(inputs[slot.name]) for slot in op.inputs)
+    key = specs, _attrs.key(dict(attrs)), _selection.current(), decision_key()
     op._revision()
     if (known := op._expansions.get(key)) is not None:
         return known  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from .._base import OploomError, isolated, picklable
 from .._ir import BlockDesc, _registry, local_ops
 from .._plugins import _selection
-from .._runtime import Device, Plan, PlanCache, make_plan, resolve_device
+from .._runtime import ByShapes, Device, Plan, PlanCache, Planner, Tally, make_plan, make_planner, resolve_device
 from .._tracing import Trace, Var, current_trace, foreign, is_weak, next_step
-from .._types import Array, Spec, as_array, is_remote
+from .._types import Array, Shape, Spec, as_array, is_remote
 from .._watching import Watch
 from ..tree import Structure, flatten, unflatten
 from ._retracing import changed_constants, constants_at, taking_constants
@@ -28,20 +28,39 @@ class _Traced(NamedTuple):
     local_ops: dict[str, int]
 
 
+class _Version(NamedTuple):
+    """A trace, perhaps with symbolic sizes, and its plans."""
+
+    traced: _Traced
+    planner: Planner
+    varying: set[int]
+    """The positions in the block of the constants that have been seen to change. A plan takes them last."""
+    constants: list[Array]
+
+
 class _Compiled(NamedTuple):
     plan: Plan
     traced: _Traced
     revision: int
-    varying: set[int]
-    """The positions in the block of the constants that have been seen to change. The plan takes them last."""
     constants: list[Array]
+
+
+class _Family:
+    """The calls that differ only in their shapes."""
+
+    def __init__(self) -> None:
+        self.by_shapes: ByShapes[_Version] = ByShapes()
+        self.revision = 0
+        self.results: Hashable = None
+        self.versions: PlanCache[_Version] = PlanCache()
+        """The last for each list of shapes, whose plans a later trace may keep."""
 
 
 @picklable
 def jit(
     function: Callable[..., Any], device: str | Device | None = None, *, donate: int | Sequence[int] = ()
 ) -> Callable[..., Any]:
-    """`function`, traced and compiled once for each combination of argument shapes and dtypes.
+    """`function`, traced and compiled for its arguments' shapes and dtypes, and again for any size once one varies.
 
     Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
     are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
@@ -50,20 +69,37 @@ def jit(
     """
     if not callable(function):
         raise OploomError(f"expected a function, got {type(function).__name__}")
-    plans: PlanCache[_Compiled] = PlanCache(getattr(function, "__name__", "a function"))
+    plans: PlanCache[_Compiled] = PlanCache()
+    families: PlanCache[_Family] = PlanCache()
     donated = (donate,) if isinstance(donate, int) else tuple(donate)
-    watch = Watch(function)
+    watch, tally = Watch(function), Tally(getattr(function, "__name__", "a function"))
 
-    def planned(key: Hashable, revision: int, args: Any, kwargs: Any, target: Device) -> _Compiled:
-        def make(old: _Compiled | None = None) -> _Compiled:
+    def planned(key: Hashable, revision: int, args: Any, kwargs: Any, arrays: list[Array], target: Device) -> _Compiled:
+        def version(family: _Family, shapes: list[Shape]) -> _Version:
             with watch.reading():
-                traced = _trace(function, args, kwargs, donated, target)
+                traced = _trace(function, args, kwargs, shapes, donated, target)
                 watch.add(map(_registry.op, traced.local_ops))
-            return _compile(traced, revision, old, target)
+            specs, kinds = tuple(map(traced.block.spec, traced.block.args)), _result_kinds(traced)
+            if not any(spec.symbols for spec in specs):
+                family.results = kinds
+            elif kinds != family.results:  # `np.prod(x.shape)`, for one, is a NumPy integer only if the sizes are.
+                raise OploomError("the function gives other dtypes with symbolic sizes")
+            family.versions.put(specs, made := _version(traced, family.versions.kept(specs), target, tally))
+            return made
+
+        def make() -> _Compiled:
+            leaves, structure = flatten((args, kwargs))
+            kinds = tuple((array.ndim, array.dtype, is_weak(leaf)) for array, leaf in zip(arrays, leaves, strict=True))
+            family = families.get((structure, kinds, _selection.current(), target), _Family)
+            if family.revision != revision:
+                family.by_shapes.forget()
+                family.revision = revision
+            shapes, tracing = [array.shape for array in arrays], functools.partial(version, family)
+            made, sizes = family.by_shapes.get(shapes, tracing) if target.takes_sizes else (tracing(shapes), {})
+            return _Compiled(made.planner(sizes), made.traced, revision, made.constants)
 
         if (made := plans.get(key, make)).revision != revision:
-            old, made = made, isolated(make)(made)
-            plans.put(key, made, new=made.plan is not old.plan)
+            plans.put(key, made := isolated(make)())
         return made
 
     @functools.wraps(function, updated=())
@@ -76,7 +112,7 @@ def jit(
         key, revision = (types, selection, target), watch.revision()
         last_key, made = plans.last
         if made is None or key != last_key or made.revision != revision:
-            made = planned(key, revision, args, kwargs, target)
+            made = planned(key, revision, args, kwargs, arrays, target)
         hidden = next_step() + made.constants if made.traced.draws else made.constants
         if not target.on_host:  # Its plans see to donated arguments that share memory.
             return unflatten(made.traced.results, target._returned(made.plan(arrays + hidden), arrays))
@@ -116,14 +152,19 @@ def _array(leaf: Any, device: Device) -> Array:
 
 
 def _trace(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], donate: Sequence[int], device: Device
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    shapes: Sequence[Shape],
+    donate: Sequence[int],
+    device: Device,
 ) -> _Traced:
     block = BlockDesc()
 
     def declared(tree: Any) -> Any:
         leaves, structure = flatten(tree)
-        traced = (Var(block, block.add_arg(Spec.of(_array(leaf, device))), weak=is_weak(leaf)) for leaf in leaves)
-        return unflatten(structure, traced)
+        names = [block.add_arg(Spec(shapes[len(block.args)], _array(leaf, device).dtype)) for leaf in leaves]
+        return unflatten(structure, (Var(block, name, weak=is_weak(x)) for name, x in zip(names, leaves, strict=True)))
 
     if any(not 0 <= position < len(args) for position in donate):
         raise OploomError(f"donate={tuple(donate)}, but the call has {len(args)} positional argument(s)")
@@ -140,15 +181,26 @@ def _trace(
     return _Traced(block.prune(), structure, reuse, bool(trace.draws), local_ops(block.ops))
 
 
-def _compile(traced: _Traced, revision: int, old: _Compiled | None, device: Device) -> _Compiled:
+def _version(traced: _Traced, old: _Version | None, device: Device, tally: Tally) -> _Version:
     """A constant that has changed once becomes an argument, so that its next change costs a trace and no more."""
     changed = changed_constants(old.traced.block, traced.block) if old and old.traced[1:] == traced[1:] else None
     varying = set() if old is None or changed is None else old.varying | changed
     if old is not None and changed is not None and varying == old.varying:
-        plan = old.plan
+        return _Version(traced, old.planner, varying, constants_at(traced.block, varying))
+    block = taking_constants(traced.block, varying) if varying else traced.block
+    if names := set[str]().union(*(block.spec(name).symbols for name in block.args)):
+        planner = make_planner(device, block, traced.donated, names, tally)
     else:
-        plan = make_plan(device, taking_constants(traced.block, varying) if varying else traced.block, traced.donated)
-    return _Compiled(plan, traced, revision, varying, constants_at(traced.block, varying))
+        planner = functools.partial(_the_same, tally.counted(lambda: make_plan(device, block, traced.donated)))
+    return _Version(traced, planner, varying, constants_at(traced.block, varying))
+
+
+def _result_kinds(traced: _Traced) -> Hashable:
+    return tuple(traced.block.spec(name).dtype for name in traced.block.results)
+
+
+def _the_same(plan: Plan, _: Mapping[str, int]) -> Plan:
+    return plan
 
 
 def _copy_unless_exclusive(arrays: list[Array], donated: Iterable[int]) -> None:

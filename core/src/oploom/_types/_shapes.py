@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import zip_longest
 from typing import TypeAlias
 
-from ._symbol import Dim, broadcast
+from ._symbol import Dim, broadcast, is_known
 
 Shape: TypeAlias = tuple[Dim, ...]
 
@@ -24,7 +24,7 @@ def size(shape: Iterable[Dim]) -> Dim:
 
 def unify(a: Dim, b: Dim, what: str = "sizes") -> Dim:
     """The better known of two dimensions that must be equal. If that is in doubt, it is checked when a plan is made."""
-    if isinstance(gap := operator.sub(a, b), int) and gap:
+    if a is not b and is_known(gap := operator.sub(a, b)) and gap:
         raise ValueError(f"{what} must be equal, got {a} and {b}")
     return b if isinstance(b, int) else a
 

@@ -8,12 +8,13 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._base import OploomError, check_size
+from .._base import OploomError, called_by_user, check_size
 from .._plugins import namespace
+from ._deciding import Decider, decider_of, deciding
 
 _Bounds: TypeAlias = tuple[float, float]
 
@@ -34,29 +35,52 @@ _PRODUCTS_PER_TERM = 10  # Like terms merge, so a product may have far fewer tha
 
 
 class Symbol:
-    """A dimension that is known only when a plan is made, such as `batch` or `2*batch + 1`.
+    """A dimension that is known only when a program runs, such as `batch` or `2*batch + 1`.
 
-    It supports integer arithmetic. A comparison whose answer depends on its value raises.
+    It supports integer arithmetic. A comparison whose answer depends on its value raises, except while a plan is made.
+    It is then answered, and the plan serves the sizes that give the same answer.
     """
 
-    __slots__ = ("_terms", "_text")
+    __slots__ = ("_names", "_terms", "_text")
     __array_ufunc__ = None
     _terms: _Terms
     _text: str
+    _names: set[str]
 
     def __init__(self, name: str) -> None:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise OploomError(f"a dimension's name must be an identifier such as 'batch', got {name!r}")
-        self._terms, self._text = {(_Atom(name),): 1}, name
+        self._terms, self._text, self._names = {(_Atom(name),): 1}, name, {name}
 
     @property
     def names(self) -> set[str]:
         """The named dimensions that this one depends on."""
-        if self._text.isidentifier():
-            return {self._text}
-        atoms = {atom for monomial in self._terms for atom in monomial}
-        nested = (arg.names for atom in atoms for arg in atom.args if isinstance(arg, Symbol))
-        return {atom.text for atom in atoms if atom.function is None}.union(*nested)
+        if not hasattr(self, "_names"):
+            atoms = {atom for monomial in self._terms for atom in monomial}
+            nested = (arg.names for atom in atoms for arg in atom.args if isinstance(arg, Symbol))
+            self._names = {atom.text for atom in atoms if atom.function is None}.union(*nested)
+        return set(self._names)
+
+    def divisors(self) -> list[int]:
+        """For each division by a number that it holds, that number times those inside it."""
+        found = []
+        for atom in {atom for monomial in self._terms for atom in monomial if atom.function is _floor_divide}:
+            if isinstance(top := atom.args[0], Symbol) and isinstance(bottom := atom.args[1], int):
+                found.append(abs(bottom) * math.lcm(*top.divisors()))
+        return found
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        """Its value, given one for each name. It checks nothing, and so is quicker than `substitute`."""
+        result = 0
+        for monomial, term in self._terms.items():
+            for atom in monomial:
+                if atom.function is None:
+                    term = term * values[atom.text]
+                else:
+                    a, b = (arg if type(arg) is int else arg.evaluate(values) for arg in atom.args)  # type: ignore[union-attr]
+                    term = term * _ON_NUMBERS[atom.function](a, b)
+            result = result + term
+        return result
 
     def substitute(self, values: Mapping[str, Dim]) -> Dim:
         """This dimension with the given names replaced."""
@@ -75,31 +99,65 @@ class Symbol:
         return total(factor * math.prod(map(value, monomial)) for monomial, factor in self._terms.items())
 
     def __repr__(self) -> str:
+        self._fix_for_users()
         return self._text
 
     def __hash__(self) -> int:
+        self._fix_for_users()
         return hash(self._text)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance(size, int)` asks this before it says no."""
+        self._fix_for_users()
+        return Symbol
+
+    def _fix_for_users(self) -> None:
+        """Their code may have been written for numbers, and would take a symbol for another key, text or type."""
+        if (decider := deciding.get()) is not None and called_by_user() and decider.knows(self):
+            decider.fixed(self)
+
+    def _decider(self, gap: Symbol | None = None) -> Decider:
+        if (decider := decider_of(self if gap is None else gap)) is None:
+            raise OploomError(
+                f"Python needs the value of the dimension '{self}', which is known only when the program runs. "
+                "Use ops such as `where` instead of branching, or give this axis a fixed size."
+            )
+        return decider
 
     def __eq__(self, other: object) -> bool:
         if not _is_dim(other):
-            return NotImplemented
-        difference = self - other
-        return difference == 0 if isinstance(difference, int) else self._undecidable()
+            return int(self) == other if isinstance(other, float) and is_known(self) else NotImplemented
+        gap = self - other
+        return gap == 0 if type(gap) is int else self._decider(gap).is_zero(gap)
 
-    def _undecidable(self, *_: object) -> NoReturn:
-        raise OploomError(
-            f"Python needs the value of the dimension '{self}', which is known only when the program runs. "
-            "Use ops such as `where` instead of branching, or give this axis a fixed size."
-        )
+    def _is_negative(self, gap: Dim) -> bool:
+        return self._decider(gap).is_negative(gap) if isinstance(gap, Symbol) else gap < 0
 
-    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _undecidable
+    def __lt__(self, other: Any) -> Any:
+        return self._is_negative(self - other) if _is_dim(other) else int(self) < other
+
+    def __le__(self, other: Any) -> Any:
+        return self._is_negative(self - other - 1) if _is_dim(other) else int(self) <= other
+
+    def __gt__(self, other: Any) -> Any:
+        return not self._is_negative(self - other - 1) if _is_dim(other) else int(self) > other
+
+    def __ge__(self, other: Any) -> Any:
+        return not self._is_negative(self - other) if _is_dim(other) else int(self) >= other
+
+    def __bool__(self) -> bool:
+        return not self._decider().is_zero(self)
+
+    def __index__(self) -> int:
+        return self._decider().fixed(self)
 
     def __add__(self, other: Any) -> Any:
         return total((self, other)) if _is_dim(other) else self._as_var() + other
 
     def __mul__(self, other: Any) -> Any:
-        if not _is_dim(other):
-            return self._as_var() * other
+        if not _is_dim(other):  # A list is repeated, through `__index__`.
+            return NotImplemented if isinstance(other, list | tuple | str) else self._as_var() * other
         check_size(terms=len(self._terms) * len(_terms(other)) // _PRODUCTS_PER_TERM)
         terms: _Terms = {}
         for left, a in self._terms.items():
@@ -174,7 +232,12 @@ def is_stand_in(name: str) -> bool:
 
 
 def _is_dim(value: object) -> bool:
-    return isinstance(value, int | np.integer | Symbol)
+    return isinstance(value, (Symbol, int, np.integer))
+
+
+def is_known(dim: Dim) -> bool:
+    """Whether a dimension can be compared: it is a number, or a plan is being made. Checks on sizes ask this first."""
+    return not isinstance(dim, Symbol) or decider_of(dim) is not None
 
 
 def _terms(dim: Dim) -> _Terms:
@@ -239,7 +302,7 @@ def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     scale = _terms(b)[divisor]
     quotient: _Terms = {}
     rest: _Terms = {}
-    while not same(a, 0):
+    while isinstance(a, Symbol) or a:
         check_size(terms=len(quotient) + len(rest))
         monomial = leading(_terms(a))
         factor, left = _terms(a)[monomial], Counter(monomial)
@@ -279,6 +342,8 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
 
 def same(a: Dim | tuple[Dim, ...], b: Dim | tuple[Dim, ...]) -> bool:
     """Whether two dimensions, or two shapes, are certain to be equal."""
+    if isinstance(a, Symbol) and type(b) is int and not b and is_known(a):  # An empty axis changes what ops do.
+        return not a
     return repr(a) == repr(b)
 
 
@@ -304,6 +369,8 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return a if gap >= 0 else b
     if _at_least(a, b) or _at_least(b, a):
         return a if _at_least(a, b) else b
+    if is_known(gap):  # A tie goes to a number.
+        return (a if gap >= 0 else b) if type(a) is int else (a if gap > 0 else b)
     least, most = map(max, _bounds(a), _bounds(b))
     return _commutative("max", maximum, a, b, (least, most))
 
@@ -314,6 +381,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return b if gap >= 0 else a
     if _at_least(a, b) or _at_least(b, a):
         return b if _at_least(a, b) else a
+    if is_known(gap):
+        return (a if gap <= 0 else b) if type(a) is int else (a if gap < 0 else b)
     least, most = map(min, _bounds(a), _bounds(b))
     return _commutative("min", minimum, a, b, (least, most))
 
@@ -323,7 +392,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if same(a, 1):
         return b
-    if isinstance(a, int) and isinstance(b, int):
+    if is_known(a) and is_known(b):
+        if a == b or b == 1 or a == 1:
+            return b if a == 1 else a
         raise ValueError(f"sizes {a} and {b} do not broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
@@ -332,3 +403,11 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if len(limits) == 1 and _at_least(limits[0], 1):
             return whole
     return _commutative("broadcast", broadcast, a, b, (0, math.inf))
+
+
+_ON_NUMBERS: dict[Any, Callable[[Any, Any], Any]] = {
+    _floor_divide: lambda a, b: a // b if b else 0,
+    maximum: max,
+    minimum: min,
+    broadcast: lambda a, b: b if a == 1 else a,
+}

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 import oploom as ol
+from oploom.internal import Assumptions
 
 from ._fusion import assign_buffers
-from ._lowering import Target
+from ._lowering import Dims, Target
 from ._passes import expand, optimize_scans, simplify
 from ._scheduling import form_slabs, hoist_invariants, needed_bytes, plan_memory
 from .steps import Schedule
@@ -22,10 +23,25 @@ def schedule(
     Each result in `donate` ends up in that argument's buffer, which is written only after every step that can fail.
     `constants` has the arguments that will be the same arrays, unchanged, in every run.
     """
+    planned = schedule_primitives(expand(block, target.device), target, donate or {}, constants or {})
+    target.device.check_memory(needed_bytes(planned), block)
+    return planned
+
+
+def schedule_primitives(
+    block: ol.BlockDesc,
+    target: Target,
+    donate: Mapping[int, int],
+    constants: Mapping[int, ol.Array],
+    assumptions: Assumptions | None = None,
+) -> Schedule:
+    """For a block that has been expanded. Under `assumptions`, its sizes may be symbolic."""
     with ol.Profile():  # Folding constants is no part of a run that is being profiled.
-        block = simplify(expand(block, target.device), target.device)
-        result = assign_buffers(optimize_scans(block, target.device), target, donate or {})
-    for position, array in (constants or {}).items():
+        block = optimize_scans(simplify(block, target.device), target.device)
+    dims = Dims(block, assumptions)
+    result = assign_buffers(block, target, donate, dims)
+    result.space = dims.space
+    for position, array in constants.items():
         result.args[position].array = array
     hoist_invariants(result, sets_up=target.sets_up)
     if target.slab_bytes:
@@ -33,5 +49,4 @@ def schedule(
     if target.refine:
         hoist_invariants(result, target.refine, sets_up=target.sets_up)
     plan_memory(result)
-    target.device.check_memory(needed_bytes(result), block)
     return result

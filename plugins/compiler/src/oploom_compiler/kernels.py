@@ -11,7 +11,7 @@ import numpy as np
 
 from oploom.dtypes import DType, extremes, is_float
 
-from ._base import Layout, function_cost
+from ._base import Layout, function_cost, hint, surely
 
 __all__ = [
     "REDUCERS", "Access", "DeviceKernel", "Instruction", "Kernel", "LoopKernel", "Matrix", "ProductKernel",
@@ -89,10 +89,13 @@ class LoopKernel(NamedTuple):
         """The loops whose iterations never store to the same element, and so may run in any order or at once."""
         store = next((store for store in self.stores if store.reduces), self.stores[0])
         strides = store.access.strides
-        loops = sorted((loop for loop, stride in enumerate(strides) if stride), key=lambda loop: -abs(strides[loop]))
-        for rank, loop in enumerate(loops if store.mode == "add" else ()):
-            if sum((self.sizes[inner] - 1) * abs(strides[inner]) for inner in loops[rank + 1 :]) >= abs(strides[loop]):
-                return sorted(loops[:rank])
+        loops = sorted(
+            (loop for loop, stride in enumerate(strides) if stride), key=lambda loop: -hint(abs(strides[loop]))
+        )
+        for place, loop in enumerate(loops if store.mode == "add" else ()):
+            reach = sum((self.sizes[inner] - 1) * abs(strides[inner]) for inner in loops[place + 1 :])
+            if not surely(reach + 1, abs(strides[loop])):
+                return sorted(loops[:place])
         return sorted(loops)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import oploom as ol
 
+from ._base import Space
 from .kernels import DeviceKernel, Kernel, LoopKernel
 
 __all__ = ["Branch", "Buffer", "HostCall", "Launch", "Scan", "Schedule", "Slabs", "Step", "While"]
@@ -50,6 +52,8 @@ class HostCall:
     block: ol.BlockDesc
     inputs: list[Buffer | None]
     outputs: list[Buffer]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """In a general plan, what the symbols stand for."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -131,6 +135,8 @@ class Slabs:
     captured: list[Buffer]
     outputs: list[Buffer]
     """Those of the parts that it writes."""
+    units: int | None = None
+    """In a general plan, the strides of all the slabs together. Those that do not divide evenly go to the first."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -150,6 +156,8 @@ class Schedule:
     arena_bytes: int = 0
     setup: Schedule | None = None
     """Work on constants alone, to run once. Its results are the arrays of some of this schedule's constants."""
+    space: Space | None = None
+    """Of the sizes in a general plan."""
 
 
 def inner_schedules(step: Step) -> list[Schedule]:
@@ -161,3 +169,11 @@ def inner_schedules(step: Step) -> list[Schedule]:
         case Branch():
             return [step.then, step.otherwise]
     return []
+
+
+def every_step(schedule: Schedule) -> Iterator[Step]:
+    """At any depth, but for those of the setup."""
+    for step in schedule.steps:
+        yield step
+        for inner in inner_schedules(step):
+            yield from every_step(inner)

@@ -6,15 +6,19 @@ from typing import Any
 
 import oploom as ol
 import oploom_compiler
+from oploom.internal import Planner, Tally
 
 from ._kernels import SLAB_BYTES, refine
 from ._llvm import Machine, host
 from ._plan import NativePlan
 from ._runtime import _arrays
 from ._scalar import FUNCTIONS, generated_dtypes
+from ._variants import Variants
 
 
 class CpuDevice(ol.Device):
+    takes_sizes = True
+
     def __init__(self, name: str) -> None:
         if name != "cpu":
             raise ol.OploomError(f"there is one CPU device, named 'cpu'; got {name!r}")
@@ -42,4 +46,7 @@ class CpuDevice(ol.Device):
     def compile(
         self, block: ol.BlockDesc, donate: Mapping[int, int] | None = None
     ) -> Callable[[Sequence[ol.Array]], list[ol.Array]]:
-        return NativePlan(block, self.target(host()), donate or {})
+        return NativePlan(Variants(block, self.target(host()), donate or {}), {})
+
+    def compile_general(self, block: ol.BlockDesc, donate: Mapping[int, int], tally: Tally) -> Planner:
+        return functools.partial(NativePlan, Variants(block, self.target(host()), donate, tally))

@@ -66,4 +66,4 @@ def test_compiling_while_python_shuts_down(run_python):
 def test_code_that_needs_a_missing_helper_is_refused():
     text = "declare void @__truncnothing()\ndefine void @needy() {\n  call void @__truncnothing()\n  ret void\n}"
     with pytest.raises(ol.OploomError, match="needs __truncnothing"):
-        _library.Library([text], ["needy"])
+        _library.Library(_library.object_codes([("needy", text)]).values(), ["needy"])

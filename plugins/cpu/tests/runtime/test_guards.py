@@ -8,7 +8,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom_compiler.steps import Launch, Slabs
-from oploom_cpu import _plan
+from oploom_cpu import _variants
 from oploom_cpu._kernels._product import _product
 from oploom_cpu._kernels._product._blocked import Packing
 from plugins.cpu.tests.guards import GuardError, steps_of
@@ -19,14 +19,14 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a str
 @pytest.fixture
 def planted(guard_zones, monkeypatch):
     """Runs a function with its schedule changed by `fault`."""
-    schedule = _plan.schedule
+    schedule = _variants.schedule_primitives
 
     def run(fault, function, *args):
         def faulty(*given):
             fault(planned := schedule(*given))
             return planned
 
-        monkeypatch.setattr(_plan, "schedule", faulty)
+        monkeypatch.setattr(_variants, "schedule_primitives", faulty)
         return ol.jit(function, "cpu")(*args)
 
     return run

@@ -32,7 +32,7 @@ def narrowed(out: ol.Var, *inputs: ol.Var | None) -> ol.Var:
 def fitted(values: ol.Var, x: ol.Var, name: str) -> ol.Var:
     """`values`, which may broadcast against `x` but not enlarge it."""
     pairs = zip(reversed(values.shape), reversed(x.shape), strict=False)
-    if values.ndim > x.ndim or any(isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs):
+    if values.ndim > x.ndim or any(ol.dims.is_known(a) and ol.dims.is_known(b) and a not in (b, 1) for a, b in pairs):
         raise ValueError(f"{name} must broadcast to {ol.dims.format_shape(x.shape)}, got {values.spec}")
     return values
 

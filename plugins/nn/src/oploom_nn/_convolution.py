@@ -19,7 +19,7 @@ _POSITIONS, _OFFSETS = "ABCDEFGH", "abdehijk"
 
 def _groups_of(x: ol.Var, axis: int, groups: int, what: str) -> ol.Var:
     size = x.shape[axis]
-    if groups < 1 or (isinstance(size, int) and size % groups):
+    if groups < 1 or (dims.is_known(size) and size % groups):
         raise ValueError(f"{size} {what} do not divide into {groups} groups")
     return xp.reshape(x, (*x.shape[:axis], groups, size // groups, *x.shape[axis + 1 :]))
 
@@ -184,7 +184,7 @@ def conv_transpose(
     lengths = tuple((n - 1) * step + (size - 1) * gap + 1 for n, size, step, gap in geometry)
     out = xp.fold(windows, axes=tuple(range(2, x.ndim)), lengths=lengths, steps=strides, dilations=dilations)
     out = xp.pad(out, [(0, 0), (0, 0), *((0, extra) for extra in extras)])
-    if any(isinstance(n, int) and n <= 2 * cut for n, cut in zip(out.shape[2:], cuts, strict=True)):
+    if any(dims.is_known(n) and n <= 2 * cut for n, cut in zip(out.shape[2:], cuts, strict=True)):
         raise ValueError(f"a padding of {padding} leaves nothing of an output of {dims.format_shape(out.shape)}")
     out = out[(..., *(slice(cut, -cut or None) for cut in cuts))]
     return out if bias is None else out + per_channel(bias, out, "the bias")

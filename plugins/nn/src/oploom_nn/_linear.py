@@ -27,7 +27,7 @@ def embedding(indices: ol.Index[ol.Var], weight: ol.Var, *, padding_index: int |
     rows = xp.take(weight, strict_index(indices, "indices"), axis=0)
     if padding_index is None:
         return rows
-    if isinstance(count := weight.shape[0], int) and not -count <= padding_index < count:
+    if ol.dims.is_known(count := weight.shape[0]) and not -count <= padding_index < count:
         raise ValueError(f"the padding index {padding_index} is out of range for {count} rows")
     padding = xp.astype(indices, xp.int64) == (padding_index if padding_index >= 0 else count + padding_index)
     return xp.where(padding[(..., *[None] * (weight.ndim - 1))], ol.stop_gradient(rows), rows)

@@ -80,7 +80,7 @@ def group_norm(
     x: ol.Var, weight: ol.Var | None = None, bias: ol.Var | None = None, *, groups: int, eps: float = 1e-5
 ) -> ol.Var:
     """Standardise each example of `[batch, channels, ...]` over each group of channels."""
-    if x.ndim < 2 or groups < 1 or (isinstance(x.shape[1], int) and x.shape[1] % groups):
+    if x.ndim < 2 or groups < 1 or (ol.dims.is_known(x.shape[1]) and x.shape[1] % groups):
         raise ValueError(f"the input must be [batch, channels, ...], with channels that divide into {groups} groups")
     grouped = xp.reshape(x, (x.shape[0], groups, ol.dims.size(x.shape[1:]) // groups))
     return _scaled_by_channel(xp.reshape(_standardized(grouped, (2,), eps), x.shape), weight, bias)

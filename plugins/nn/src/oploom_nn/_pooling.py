@@ -107,7 +107,7 @@ def _bins(x: ol.Var, axis: int, count: int) -> tuple[ol.Var, ol.Var | None]:
     """The elements of each of `count` bins, in a new last axis, and which are real if the bins differ in length."""
     if dims.same(n := x.shape[axis], 0):
         raise ValueError(f"axis {axis} is empty, so there is nothing to pool")
-    if isinstance(n, int) and n % count == 0:
+    if dims.is_known(rest := n % count) and rest == 0:
         return xp.moveaxis(
             xp.reshape(x, (*x.shape[:axis], count, n // count, *x.shape[axis + 1 :])), axis + 1, -1
         ), None

@@ -74,7 +74,7 @@ def resize(
         n = x.shape[axis]
         above, below = (value, n) if scale is None else _ratio(value)
         count = value if scale is None else n * above // below
-        if isinstance(count, int) and count < 1:
+        if dims.is_known(count) and count < 1:
             raise ValueError(f"axis {axis} would have the size {count}")
         steps = xp.arange(count)
         if mode == "nearest":

@@ -98,7 +98,7 @@ def branch_op(
     if it depends on sizes alone.
     """
     blocks, fault = dict[bool, ol.BlockDesc](), None
-    for side in [bool(taken)] if isinstance(taken, int) else [True, False]:
+    for side in [bool(taken)] if taken is not None and dims.is_known(taken) else [True, False]:
         try:
             blocks[side] = _revealed(then if side else otherwise, names, sizes)
         except (ol.OploomError, ZeroDivisionError) as error:

@@ -19,7 +19,7 @@ from ._proto import attr_value
 def squeeze(x: ol.Var, *, dropped: tuple[int, ...], kept: tuple[int, ...]) -> ol.Var:
     """`x` without the axes `dropped`. It is an error unless their sizes are 1, and those of the axes `kept` are not."""
     for axis in (*dropped, *kept):
-        if isinstance(size := x.shape[axis], int) and (size == 1) != (axis in dropped):
+        if dims.is_known(size := x.shape[axis]) and (size == 1) != (axis in dropped):
             raise ValueError(
                 f"Paddle's squeeze gives another rank where axis {axis} has the size {size}, and a program's ranks are "
                 "fixed. Export the model again with that size fixed, or squeeze only axes whose size is always 1."

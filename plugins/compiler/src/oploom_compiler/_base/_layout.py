@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ._sizes import quotient, rank, split, surely
+
 
 class Layout(NamedTuple):
     """`(size, stride)` for each axis, outermost first. Axes are merged where possible, so equal maps are equal."""
@@ -47,9 +49,11 @@ class Layout(NamedTuple):
         places = row_major([size for size, _ in self.axes])
 
         def stride(inside: int) -> int:
-            return next(s * inside // p for (_, s), p in zip(self.axes, places, strict=True) if p <= inside)
+            return next(s * n for (_, s), p in zip(self.axes, places, strict=True) if (n := quotient(inside, p)))
 
-        return tuple(stride(inside) if size > 1 else 0 for size, inside in zip(sizes, row_major(sizes), strict=True))
+        return tuple(
+            stride(inside) if size not in (0, 1) else 0 for size, inside in zip(sizes, row_major(sizes), strict=True)
+        )
 
     def split(self, sizes: Sequence[int]) -> list[Layout] | None:
         """One layout for each axis of the shape `sizes`, leaving out the offset; None if the axes are entangled."""
@@ -58,7 +62,8 @@ class Layout(NamedTuple):
         if nest is None:
             return None
         loops = list(zip(nest, self.strides_over(nest), row_major(nest), strict=True))
-        parts = ([loop for loop in loops if p <= loop[2] < p * size] for size, p in zip(sizes, places, strict=True))
+        bounds = [(rank(place), rank(place * size)) for size, place in zip(sizes, places, strict=True)]
+        parts = ([loop for loop in loops if low <= rank(loop[2]) < high] for low, high in bounds)
         return [Layout.of([n for n, _, _ in part], [stride for _, stride, _ in part]) for part in parts]
 
     def then(self, view: Layout) -> Layout | None:
@@ -68,18 +73,18 @@ class Layout(NamedTuple):
         sizes = [size for size, _ in view.axes]
         places = row_major(sizes)
         lowest = self.offset + sum((size - 1) * stride for size, stride in self.axes if stride < 0)
-        digits = [lowest // place % size for size, place in zip(sizes, places, strict=True)]
+        if (digits := _digits(lowest, places)) is None:
+            return None
         offset = view.offset + sum(digit * stride for digit, (_, stride) in zip(digits, view.axes, strict=True))
         result: list[tuple[int, int]] = []
         for size, stride in reversed(self.axes):
             step, sign = abs(stride), -1 if stride < 0 else 1
-            while size > 1 and step:
-                axis = next(axis for axis, place in enumerate(places) if place <= step)
-                stepped, misaligned = divmod(step, places[axis])
-                count = size if (size - 1) * stepped < sizes[axis] else sizes[axis] // stepped
+            while size not in (0, 1) and step:
+                axis, stepped = next((axis, n) for axis, place in enumerate(places) if (n := quotient(step, place)))
+                count = quotient(sizes[axis], stepped) or 1  # If it fills this axis, the rest goes on in the next.
+                count = size if count == 1 or quotient(size, count) is None else count
                 digits[axis] += (count - 1) * stepped
-                spills = count < size and (count < 2 or size % count or sizes[axis] % stepped)
-                if misaligned or spills or digits[axis] >= sizes[axis]:
+                if not surely(digits[axis] + 1, sizes[axis]):
                     return None
                 result.append((count, sign * stepped * view.axes[axis][1]))
                 offset -= (count - 1) * result[-1][1] * (sign < 0)
@@ -90,7 +95,7 @@ class Layout(NamedTuple):
     def inverse(self) -> Layout | None:
         """The map back, if this one only permutes axes."""
         sizes = [size for size, _ in self.axes]
-        order = sorted(range(len(sizes)), key=lambda axis: -self.axes[axis][1])
+        order = sorted(range(len(sizes)), key=lambda axis: rank(self.axes[axis][1]), reverse=True)
         if self.offset or [self.axes[axis][1] for axis in order] != list(row_major([sizes[axis] for axis in order])):
             return None
         return permutation(sizes, order)
@@ -119,5 +124,19 @@ def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
 
 def loop_nest(size: int, cuts: Iterable[int]) -> tuple[int, ...] | None:
     """The sizes of the fewest loops over `size` elements that have all these cuts, or None if they conflict."""
-    steps = list(itertools.pairwise(sorted({1, size, *cuts}, reverse=True)))
-    return None if any(outer % inner for outer, inner in steps) else tuple(outer // inner for outer, inner in steps)
+    steps = list(itertools.pairwise(sorted({1, size, *cuts}, key=rank, reverse=True)))
+    nest = tuple(quotient(outer, inner) or 0 for outer, inner in steps)
+    return nest if all(nest) else None
+
+
+def _digits(position: int, places: Sequence[int]) -> list[int] | None:
+    """Its index along each axis, unless that has no formula."""
+    digits = []
+    for place in places:
+        digit, position = split(position, place)
+        if not surely(0, position):
+            digit, position = digit - 1, position + place
+        if not (surely(0, position) and surely(position + 1, place)):
+            return None
+        digits.append(digit)
+    return digits

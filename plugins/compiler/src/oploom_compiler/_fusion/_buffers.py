@@ -7,7 +7,7 @@ import oploom as ol
 
 from .._base import Layout
 from .._graph import Argument, Assembly, Graph, Map, Node, Output, Table
-from .._lowering import Target, lower
+from .._lowering import Dims, Target, lower
 from ..steps import Buffer, Launch, Schedule, Step
 from ._calls import call_steps
 from ._emit import copy_kernel, group_kernel
@@ -16,9 +16,9 @@ from ._fuse import Group, fuse
 from ._storage import choose_stored, live_nodes
 
 
-def assign_buffers(block: ol.BlockDesc, target: Target, donate: Mapping[int, int]) -> Schedule:
+def assign_buffers(block: ol.BlockDesc, target: Target, donate: Mapping[int, int], dims: Dims) -> Schedule:
     """A block of primitives as steps, with no offsets in the arena yet."""
-    graph, args, results = lower(block, target)
+    graph, args, results = lower(block, target, dims)
     results = _distinct(graph, args, results, donate)
     overwrites = {results[i]: args[j] for i, j in donate.items() if results[i] is not args[j] and args[j].size}
     nodes = live_nodes(graph.nodes, [node for node in results if node.size])
@@ -40,14 +40,14 @@ def assign_buffers(block: ol.BlockDesc, target: Target, donate: Mapping[int, int
         return buffers.setdefault(node, Buffer(node.nbytes))
 
     def inner(owned: ol.BlockDesc, carries: int) -> Schedule:
-        return assign_buffers(owned, target, {i: i for i in range(carries)})
+        return assign_buffers(owned, target, {i: i for i in range(carries)}, dims)
 
     needed = {*results, *(place.node for places in reads for place in places)}
     steps: list[Step] = []
     for group in groups:
         if group.call is not None:
             given = {position: buffer(node) for position, node in outputs[group.call].items()}
-            steps += call_steps(group.call, list(map(buffer, group.call.inputs)), given, inner)
+            steps += call_steps(group.call, list(map(buffer, group.call.inputs)), given, inner, dims)
         elif any(write.place.node in needed for write in group.writes):
             kernel, operands = group_kernel(group, needed)
             origins = {origin: None for write in group.writes for origin in write.origins if origin}

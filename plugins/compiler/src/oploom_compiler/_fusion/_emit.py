@@ -14,7 +14,8 @@ from ._fuse import Group
 def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[Node]]:
     """The kernel, and the node behind each of its buffers. Of the values that it computes, it stores the `needed`."""
     first = group.writes[0]
-    sizes = loop_nest(first.size, group.cuts) or (1,)
+    sizes = (1,) if first.size == 1 else loop_nest(first.size, group.cuts)
+    assert sizes, "a group's cuts never conflict"
     buffers: dict[Node, int] = {}
     numbers: dict[Term, int] = {}
     instructions: list[Instruction] = []

@@ -13,7 +13,7 @@ import numpy as np
 
 from oploom.dtypes import DType, is_float
 
-from .._base import Layout, loop_nest, row_major
+from .._base import Layout, Size, hint, loop_nest, row_major
 from .._graph import Assembly, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
 from ..kernels import REDUCERS
 
@@ -124,11 +124,15 @@ class _Builder:
         """A sum over a small window, written out. It is then elementwise, and what follows can join its loop."""
         source, (*_, (run, innermost)) = node.inputs[0], node.layout.axes
         taps = source.size // node.size
-        if not innermost or run < 4 or source in self._stored or taps > min(_MOST_TAPS, _MOST_UNROLLED_TERMS // terms):
+        if not innermost or hint(run) < 4 or source in self._stored or isinstance(taps, Size):
+            return None
+        if taps > min(_MOST_TAPS, _MOST_UNROLLED_TERMS // terms):
             return None
         axes = list(zip(node.layout.axes, row_major([size for size, _ in node.layout.axes]), strict=True))
         kept = [(size, place) for (size, stride), place in axes if stride]
-        offsets = itertools.product(*(range(0, size * place, place) for (size, stride), place in axes if not stride))
+        offsets = itertools.product(
+            *([tap * place for tap in range(size)] for (size, stride), place in axes if not stride)
+        )
         layouts = [Layout.along(kept, sum(offset)) for offset in offsets]
         write = self._start(node.size, node, Layout.identity(node.size))
         write.cuts = layouts[0].cuts
@@ -175,7 +179,7 @@ class _Builder:
         if isinstance(node, Scalar):
             return self._term("constant", node.dtype, (), node.data)
         if isinstance(node, Iota):
-            return self._term("position", node.dtype, (), layout)
+            return self._term("position", node.dtype, (), layout._replace(offset=layout.offset + node.start))
         if isinstance(node, Map):
             self._write.origins[node.origin] = None
             args = [self._element(used, layout) for used in node.inputs]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._base import Layout, loop_nest
+from .._base import Layout, loop_nest, rank
 from .._graph import Assembly, Call, Node, Output, Product
 from ._formulas import Term, Write
 
@@ -41,7 +41,9 @@ class Group:
             return False
         if loop_nest(write.size, self.cuts | write.cuts) is None:
             return False
-        if isinstance(first, Product) and (write.mode != "set" or min(write.cuts, default=write.size) < first.columns):
+        if isinstance(first, Product) and (
+            write.mode != "set" or any(rank(cut) < rank(first.columns) for cut in write.cuts)
+        ):
             return False
         if write.mode != "set" and any(w.mode != "set" and w.place.layout != write.place.layout for w in self.writes):
             return False
@@ -75,7 +77,7 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
             before += readers[overwrites[node]] + last_fallible
         group = None
         if write is not None and _may_share(node) and not isinstance(node, Product):
-            sharing = [g for source in sources if source.size >= min(write.size, 2) for g in readers[source][-2:]]
+            sharing = [g for source in sources if source.size != 1 or write.size == 1 for g in readers[source][-2:]]
             group = _host(write, before, sharing + last_scalar)
         if group is None:
             groups.append(group := Group(next(turns), call=node if isinstance(node, Call) else None))

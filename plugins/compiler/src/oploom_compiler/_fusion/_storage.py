@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .._base import function_cost
+from .._base import function_cost, hint
 from .._graph import Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View
 
 _CHEAP = 2
@@ -12,7 +12,7 @@ _LONGEST_FORMULA = 100
 
 def _access_cost(node: Node) -> float:
     """Of one read or write, which depends on the level of cache that the array fits."""
-    nbytes = max(node.nbytes, 4 * node.size)  # A mask is no cheaper to keep than the floats that it is made from.
+    nbytes = hint(node.size) * max(node.dtype.itemsize, 4)  # A mask is no cheaper than the floats that it comes from.
     return 1.5 if nbytes <= 128 << 10 else 5 if nbytes <= 2 << 20 else 20
 
 
@@ -32,7 +32,7 @@ def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
     for node in reversed(nodes):
         for position, used in enumerate(node.inputs):
             users[used].update(users[node] if isinstance(node, View) and node not in stored else [node])
-            if isinstance(node, View) and (node.size > used.size or node in repeated):
+            if isinstance(node, View) and (hint(node.size) > hint(used.size) or node in repeated):
                 repeated.add(used)
             if isinstance(node, Call):
                 stored.add(used)
@@ -45,7 +45,9 @@ def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
             continue
         formula = frozenset([node]).union(*(formulas.get(used, [used]) for used in node.inputs))
         work = sum(function_cost(part.function) for part in formula if isinstance(part, Map) and part not in stored)
-        reads = sum(_access_cost(part) * min(part.size / node.size, 1) for part in formula if part in stored)
+        reads = sum(
+            _access_cost(part) * min(hint(part.size) / hint(node.size), 1) for part in formula if part in stored
+        )
         wasteful = (node in repeated and work > _CHEAP) or (
             len(users[node]) > 1 and work + reads > 3 * _access_cost(node)
         )

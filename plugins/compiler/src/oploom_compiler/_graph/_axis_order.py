@@ -6,29 +6,30 @@ computed with channels last too, so that a whole network runs without a transpos
 
 from collections.abc import Collection, Sequence
 
-from .._base import Layout, permutation, row_major
+from .._base import Layout, hint, permutation, row_major
 from ._nodes import Node, View
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
     """Axes, from the widest stride to the narrowest. Broadcast ones stay out of the last place, which vectors take."""
     real = [axis for axis, stride in enumerate(strides) if stride]
-    order = sorted(real, key=lambda axis: -abs(strides[axis]))
+    order = sorted(real, key=lambda axis: -abs(hint(strides[axis])))
     if order == real:
         return list(range(len(strides)))
     return [*order[:-1], *(axis for axis, stride in enumerate(strides) if not stride), order[-1]]
 
 
 def axis_strides(node: Node, shape: Sequence[int]) -> list[int]:
-    """For each axis of `shape`, the distance in memory between neighbours along it."""
+    """For each axis of `shape`, the typical distance in memory between neighbours along it."""
     if isinstance(node, View) and (parts := node.layout.split(shape)) is not None:
-        return [min((abs(stride) for stride in part.strides if stride), default=0) for part in parts]
-    return [stride * (size > 1) for size, stride in zip(shape, row_major(shape), strict=True)]
+        return [min((abs(hint(stride)) for stride in part.strides if stride), default=0) for part in parts]
+    return [hint(stride) * (size not in (0, 1)) for size, stride in zip(shape, row_major(shape), strict=True)]
 
 
 def extent(node: Node) -> int:
     """About how many different elements are behind a node."""
-    return min(node.layout.densely()[1].size, node.inputs[0].size) if isinstance(node, View) else node.size
+    sizes = [node.layout.densely()[1].size, node.inputs[0].size] if isinstance(node, View) else [node.size]
+    return min(map(hint, sizes))
 
 
 def own_order(node: Node) -> Layout | None:

@@ -8,9 +8,9 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import DType
 
-from .._base import Layout
+from .._base import Layout, Size, hint
 from ._axis_order import common_order, extent, own_order
-from ._nodes import Argument, Assembly, Copy, Map, Node, Output, Piece, Product, Reduction, Scalar, Table, View
+from ._nodes import Argument, Assembly, Copy, Iota, Map, Node, Output, Piece, Product, Reduction, Scalar, Table, View
 
 N = TypeVar("N", bound=Node)
 _READS_WORTH_A_COPY = 8
@@ -45,6 +45,10 @@ class Graph:
     def fill(self, value: Any, size: int, dtype: DType) -> Node:
         if size == 0:
             return self.constant(np.empty(0, dtype))
+        if isinstance(value, Size):
+            return self.view(
+                self.cast(self.shared(Iota, 1, np.dtype(np.int64), (), value), dtype), Layout.of([size], [0])
+            )
         with np.errstate(over="ignore"):
             return self.view(self.constant(np.array(value, dtype)), Layout.of([size], [0]))
 
@@ -97,10 +101,10 @@ class Graph:
 
     def _compact(self, node: Node) -> Node:
         """A small operand that is read many times against its grain, as a depthwise filter is, is transposed first."""
-        if not isinstance(node, View) or not node.layout.axes or abs(node.layout.strides[-1]) <= 1:
+        if not isinstance(node, View) or not node.layout.axes or node.layout.strides[-1] in (-1, 0, 1):
             return node
         onto, dense = node.layout.densely()
-        if dense.size * _READS_WORTH_A_COPY > node.size or dense.size > extent(node):
+        if hint(dense.size) * _READS_WORTH_A_COPY > hint(node.size) or hint(dense.size) > extent(node):
             return node
         return self.view(self.shared(Copy, dense.size, node.dtype, (self.view(node.inputs[0], dense),), "copy"), onto)
 
@@ -122,8 +126,8 @@ class Graph:
         views = [node for node in inputs if isinstance(node, View)]
         if len(views) < len(inputs):
             return None
-        lead = max(views, key=lambda view: view.inputs[0].size)
-        if (size := lead.inputs[0].size) >= lead.size:
+        lead = max(views, key=lambda view: hint(view.inputs[0].size))
+        if hint(size := lead.inputs[0].size) >= hint(lead.size):
             return None
         moved = []
         for view in views:

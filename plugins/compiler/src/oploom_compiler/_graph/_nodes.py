@@ -50,7 +50,7 @@ class Scalar(Node):
 
 @dataclass(eq=False)
 class Iota(Node):
-    pass
+    start: int = 0
 
 
 @dataclass(eq=False)

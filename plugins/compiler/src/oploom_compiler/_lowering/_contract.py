@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from oploom.dtypes import kind_of
 
-from .._base import Layout, row_major, split_subscripts
+from .._base import Layout, hint, row_major, split_subscripts
 from .._graph import Node, Product, axis_strides, extent
 from ._use import Use
 
@@ -23,7 +23,7 @@ class _Operand(NamedTuple):
 
     @property
     def overlaps(self) -> bool:
-        return self.node.size > 2 * extent(self.node)
+        return hint(self.node.size) > 2 * extent(self.node)
 
     @property
     def free_is_contiguous(self) -> bool:
@@ -49,10 +49,10 @@ def contract(use: Use, subscripts: str) -> Node:
         operands.append(_Operand(use.widened(node), labels, strides, free, count(free)))
     batch = [label for label in out if label in terms[0] and label in terms[1]]
     summed = [label for label in terms[0] if label not in out]
-    left, right = _oriented(operands, [label for label in out if sizes[label] > 1], count(summed))
+    left, right = _oriented(operands, [label for label in out if sizes[label] != 1], hint(count(summed)))
     summed = _in_memory_order(summed, max(left, right, key=lambda operand: extent(operand.node)))
 
-    vector = min(left.width, right.width) == 1 and (count(batch) > 1 or not right.free_is_contiguous or left.width > 1)
+    vector = 1 in (left.width, right.width) and (count(batch) != 1 or not right.free_is_contiguous or left.width != 1)
     if count(summed) == 1 or vector or kind_of(use) == "b":
         factors = (ordered(operand.node, operand.labels, [*out, *summed]) for operand in operands)
         product = graph.map("multiply", left.node.dtype, *factors)
@@ -63,8 +63,9 @@ def contract(use: Use, subscripts: str) -> Node:
         _in_memory_order(left.free, left),
         right.free if right.overlaps else _in_memory_order(right.free, right),
     )
-    if not right.overlaps and any(1 < sizes[label] < _NARROW for label in columns[-1:]):
-        columns.sort(key=lambda label: sizes[label] >= _NARROW)  # What follows, such as a fold, wants a long last axis.
+    if not right.overlaps and any(1 < hint(sizes[label]) < _NARROW for label in columns[-1:]):
+        # What follows, such as a fold, wants a long last axis.
+        columns.sort(key=lambda label: hint(sizes[label]) >= _NARROW)
     inputs = (
         ordered(left.node, left.labels, batch + rows + summed),
         ordered(right.node, right.labels, batch + summed + columns),
@@ -78,10 +79,10 @@ def _oriented(operands: Sequence[_Operand], out: Sequence[str], depth: int) -> t
     a, b = operands
     last = next((label for label in reversed(out) if label in a.free + b.free), None)
     left, right = (b, a) if last in a.free else (a, b)  # The result is then usually in the order that is asked for.
-    if right.width < _NARROW <= left.width // 2 and left.free_is_contiguous:
+    if hint(right.width) < _NARROW <= hint(left.width) // 2 and left.free_is_contiguous:
         return right, left
     # Packing windows is slow, but so is transposing the result. For a weight's gradient, the sizes decide.
-    if right.overlaps and not left.overlaps and _NARROW <= left.width <= depth // 6:
+    if right.overlaps and not left.overlaps and _NARROW <= hint(left.width) <= depth // 6:
         return right, left
     return left, right
 

@@ -5,18 +5,22 @@ import math
 import numpy as np
 
 import oploom as ol
+from oploom.internal import MAX_ELEMENTS
 
 from .._graph import Argument, Call, Graph, Node, Output
 from .._passes import CONTROL_FLOW, is_control_flow
+from ._dims import Dims
 from ._rules import ALONG_LINES, primitive
 from ._target import Target
 from ._use import Use, Value
 
 
-def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[Node]]:
+def lower(block: ol.BlockDesc, target: Target, dims: Dims) -> tuple[Graph, list[Node], list[Node]]:
     """The graph, its arguments and its results."""
     graph = Graph()
-    shapes = {name: tuple(map(int, var.spec.shape)) for name, var in block.vars.items()}
+    shapes = {name: dims.shape(var.spec) for name, var in block.vars.items()}
+    if dims.space and not all(math.prod(shape) <= MAX_ELEMENTS for shape in set(shapes.values())):
+        raise ol.OploomError("a value is too large")
     nodes: dict[str, Node] = {
         name: graph.add(Argument(math.prod(shapes[name]), block.spec(name).dtype, ())) for name in block.args
     }
@@ -29,7 +33,8 @@ def lower(block: ol.BlockDesc, target: Target) -> tuple[Graph, list[Node], list[
             inputs = [Value(nodes[name], shapes[name]) for name in op.input_vars]
             source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "")
             use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source)
-            if (node := primitive(use, op)) is not None:
+            attrs = {name: dims.size(value) for name, value in op.attrs.items()} if dims.space else op.attrs
+            if (node := primitive(use, op.type, attrs)) is not None:
                 nodes[names[0]] = node
                 continue
         slots = ol.op(op.type).inputs

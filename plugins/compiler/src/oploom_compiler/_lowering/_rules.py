@@ -2,11 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-import oploom as ol
 from oploom.dtypes import is_float, is_narrow
 
 from .._base import Layout, row_major
@@ -21,13 +21,13 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _LARGEST_UNROLLED_POWER = 4
 
 
-def primitive(use: Use, op: ol.OpDesc) -> Node | None:
-    name = op.type.partition(".")[2]
+def primitive(use: Use, op_type: str, attrs: Mapping[str, Any]) -> Node | None:
+    name = op_type.partition(".")[2]
     if name in ("gather", "scatter") and not use.inputs[0].node.size:
         return None  # Any index is out of range, and the kernel says so.
     if use.size == 0:
         return use.fill(0)
-    return _RULES[op.type](use, **op.attrs) if op.type in _RULES else _scalar(use, name)
+    return _RULES[op_type](use, **attrs) if op_type in _RULES else _scalar(use, name)
 
 
 def _scalar(use: Use, function: str) -> Node | None:

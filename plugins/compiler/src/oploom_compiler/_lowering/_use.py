@@ -31,7 +31,9 @@ class Use(NamedTuple):
 
     def broadcast(self, value: Value, shape: Sequence[int] | None = None) -> Node:
         shape = self.shape if shape is None else shape
-        strides = [stride * (size > 1) for size, stride in zip(value.shape, row_major(value.shape), strict=True)]
+        strides = [
+            stride * (size not in (0, 1)) for size, stride in zip(value.shape, row_major(value.shape), strict=True)
+        ]
         return self.graph.view(value.node, Layout.of(shape, [0] * (len(shape) - len(strides)) + strides))
 
     def fill(self, value: Any) -> Node:

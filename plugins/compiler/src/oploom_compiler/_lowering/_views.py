@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._base import Layout, row_major
+from .._base import Layout, has_sizes, hint, row_major
 from .._graph import Node, Piece, axis_strides, memory_order
 from ._use import Use
 
@@ -35,14 +35,14 @@ def pad(use: Use, low: Sequence[int], high: Sequence[int], steps: Sequence[int],
         return x.node if x.node.size else use.fill(value)
     strides = _strides_like(use, x.node, x.shape)
     inside = Piece(x.node, _region(strides, x.shape, low, steps))
-    if max(steps) > 1 or use.size <= _LARGEST_FILLED_WHOLE:
+    if max(steps) > 1 or hint(use.size) <= _LARGEST_FILLED_WHOLE or has_sizes((*low, *high)):  # which may be 0
         return _assembled(use, strides, [use.whole(use.fill(value)), inside])
     borders = [Piece(use.graph.fill(value, b.size, use.dtype), b) for b in _borders(use.shape, strides, low, high)]
     return _assembled(use, strides, [inside, *borders], disjoint=True)
 
 
 def concat(use: Use, axis: int) -> Node:
-    pieces, start, strides = [], 0, _strides_like(use, *max(use.inputs, key=lambda x: x.node.size))
+    pieces, start, strides = [], 0, _strides_like(use, *max(use.inputs, key=lambda x: hint(x.node.size)))
     for x in use.inputs:
         if x.node.size:
             pieces.append(Piece(x.node, Layout.of(x.shape, strides, start * strides[axis])))
@@ -86,13 +86,13 @@ def _assembled(use: Use, strides: Sequence[int], pieces: Sequence[Piece], *, dis
 
 def _borders(shape: Sequence[int], strides: Sequence[int], low: Sequence[int], high: Sequence[int]) -> Iterator[Layout]:
     """The padding as boxes that do not overlap. Two that face each other and are alike are given as one."""
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    order = sorted(range(len(shape)), key=lambda axis: -hint(strides[axis]))
     sizes, offset = list(shape), 0
     for axis in order:
         far = (shape[axis] - high[axis]) * strides[axis]
         ends = [(2, low[axis], 0)] if low[axis] == high[axis] else [(1, low[axis], 0), (1, high[axis], far)]
         for count, sizes[axis], start in ends:
             if math.prod(sizes):
-                axes = sorted([(count, far), *zip(sizes, strides, strict=True)], key=lambda axis: -axis[1])
+                axes = sorted([(count, far), *zip(sizes, strides, strict=True)], key=lambda axis: -hint(axis[1]))
                 yield Layout.along(axes, offset + start)
         sizes[axis], offset = shape[axis] - low[axis] - high[axis], offset + low[axis] * strides[axis]

@@ -3,14 +3,14 @@
 import oploom as ol
 from oploom.internal import Replacement, expansion, inlined, rebuilt
 
-from ._control import inside
+from ._control import inside, is_sized
 
 
 def expand(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
         if ol.op(op.type).expansion is None or device.has_kernel(op, new):
             return inside(op, lambda body: expand(body, device))
-        if (body := expansion(new, op)).symbols():  # A size depends on the data, so the op makes plans as it runs.
+        if not is_sized(body := expansion(new, op)):  # A size depends on the data, so the op makes plans as it runs.
             return None
         return inlined(new, body, op.input_vars, rule, op.origin)
 

@@ -135,7 +135,7 @@ class _Scan:
 
     def _fits(self, name: str) -> bool:
         spec, length = self._body.spec(name), self._op.attrs["length"]
-        return bool(length * math.prod(map(int, spec.shape)) * spec.dtype.itemsize <= _MOST_STACKED_BYTES)
+        return bool(length * math.prod(spec.shape) * spec.dtype.itemsize <= _MOST_STACKED_BYTES)
 
     def _source(self, name: str) -> str:
         """The value that `name` is a view of."""
@@ -163,7 +163,7 @@ class _Scan:
             return False
         left, _, out = split_subscripts(maker.attrs["subscripts"])
         sizes = zip(left, self._body.spec(maker.input_vars[0]).shape, strict=True)
-        return math.prod(int(size) for label, size in sizes if label not in out) < _DEEP_ENOUGH
+        return bool(math.prod(size for label, size in sizes if label not in out) < _DEEP_ENOUGH)
 
     def _is_sum_of(self, name: str, at_hand: set[str]) -> bool:
         maker = self._makers.get(name)

@@ -1,29 +1,31 @@
 """What every native device needs to run a schedule: its signature, its host calls and its errors."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 import oploom as ol
 from oploom.dtypes import DType
+from oploom.internal import Plan
 
 from ..steps import HostCall
 
 
-def _type(spec: ol.Spec) -> tuple[tuple[int, ...], DType]:
-    return tuple(map(int, spec.shape)), spec.dtype
+def _type(spec: ol.Spec, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], DType]:
+    return tuple([size if isinstance(size, int) else size.evaluate(sizes) for size in spec.shape]), spec.dtype
 
 
 class Signature:
-    """What a block's plan takes and gives.
+    """What a block's plan takes and gives, with these values for any symbols.
 
     Each of `results` is the position of the argument that it takes over or None, its shape and its dtype.
     """
 
-    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int]) -> None:
-        self._args = [_type(block.spec(name)) for name in block.args]
-        self.results = [(donate.get(i), *_type(block.spec(name))) for i, name in enumerate(block.results)]
+    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int], sizes: Mapping[str, int] | None = None) -> None:
+        self._args = [_type(block.spec(name), sizes or {}) for name in block.args]
+        self.results = [(donate.get(i), *_type(block.spec(name), sizes or {})) for i, name in enumerate(block.results)]
 
     def check(self, args: Sequence[ol.Array]) -> None:
         """Raise unless the shapes and dtypes are the block's. Kernels trust those."""
@@ -38,14 +40,22 @@ def host_function(
     view: Callable[[int, tuple[int, ...], DType], ol.Array],
     write: Callable[[int, ol.Array], None],
 ) -> Callable[[Sequence[int]], None]:
-    """Runs the op, given the address of each of `step.buffers`.
+    """Runs the op, given the address of each of `step.buffers`, and then the value of each of `step.sizes`.
 
     `view(address, shape, dtype)` sees a buffer as an array, and `write(address, array)` fills one from a C-ordered one.
     """
-    plan, types = device.interpret(step.block), [_type(step.block.spec(name)) for name in step.block.args]
+    count = len(step.buffers)
+
+    @functools.lru_cache(maxsize=8)
+    def prepared(*values: int) -> tuple[Plan, list[tuple[tuple[int, ...], DType]]]:
+        block = step.block.specialize(dict(zip(step.sizes, values, strict=True))) if values else step.block
+        return device.interpret(block), [_type(block.spec(name), {}) for name in block.args]
+
+    if not step.sizes:
+        prepared()  # A missing kernel is reported before anything runs.
 
     def run(addresses: Sequence[int]) -> None:
-        given, inputs = iter(addresses), []
+        (plan, types), given, inputs = prepared(*addresses[count:]), iter(addresses[:count]), []
         for buffer, (shape, dtype) in zip(step.inputs, types, strict=True):
             address = None if buffer is None else next(given)
             unread = address is None or 0 in shape

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from .._base import has_sizes, hint
 from .._lowering import Refine
 from ..steps import Buffer, Launch, Scan, Schedule, Slabs, Step, While, inner_schedules
 
@@ -42,7 +43,7 @@ def _taken_out(schedule: Schedule, fixed: Sequence[Buffer] | None, refine: Refin
 
 def _out_of(step: Step, steady: Collection[Buffer], refine: Refine | None, serial: bool) -> list[Launch]:
     """The launches to run ahead of a step instead of inside it."""
-    repeats = isinstance(step, While | Slabs) or (isinstance(step, Scan) and step.length > 1)
+    repeats = isinstance(step, While | Slabs) or (isinstance(step, Scan) and step.length not in (0, 1))
     for inner in inner_schedules(step)[: -1 if repeats else None]:
         _taken_out(inner, None, refine, serial)
     if not repeats:
@@ -67,6 +68,9 @@ def _steady(schedule: Schedule, fixed: Sequence[Buffer] | None) -> set[Buffer]:
     if fixed is None:
         return set()
     varying = {*schedule.results, *(arg for arg in schedule.args if arg.array is None)}.difference(fixed)
+    if schedule.space:  # The setup serves every size.
+        sized = (step for step in schedule.steps if isinstance(step, Launch) and has_sizes(step.kernel))
+        varying.update(buffer for step in sized for buffer in step.outputs)
     before = -1
     while before < len(varying):  # A buffer that is written in pieces may turn out to vary only at the last.
         before = len(varying)
@@ -80,8 +84,8 @@ def _movable(step: Step) -> bool:
     """What is moved is kept for long, so it must not be much larger than what it is made from."""
     if not isinstance(step, Launch) or step.fallible:
         return False
-    written = sum(buffer.nbytes for buffer in step.outputs)
-    return written <= 4 * (sum(buffer.nbytes for buffer in step.buffers) - written) + _FREE_TO_KEEP
+    written = sum(hint(buffer.nbytes) for buffer in step.outputs)
+    return written <= 4 * (sum(hint(buffer.nbytes) for buffer in step.buffers) - written) + _FREE_TO_KEEP
 
 
 def _still_used(moved: Iterable[Step], schedule: Schedule) -> list[Buffer]:

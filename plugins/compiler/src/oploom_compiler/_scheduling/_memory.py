@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
+from .._base import Size, ceil_div, greatest, hint
 from ..steps import Branch, Buffer, Scan, Schedule, Step, While, inner_schedules
 
 ALIGNMENT = 64
@@ -14,7 +15,7 @@ def plan_memory(schedule: Schedule) -> None:
         for inner in inner_schedules(step):
             plan_memory(inner)
         if isinstance(step, Scan | While | Branch):
-            step.workspace.nbytes = max(inner.arena_bytes for inner in inner_schedules(step))
+            step.workspace.nbytes = greatest(*(inner.arena_bytes for inner in inner_schedules(step)))
     schedule.arena_bytes = plan_arena(schedule.steps, schedule.args + schedule.results)
     if schedule.setup:
         plan_memory(schedule.setup)
@@ -31,21 +32,31 @@ def plan_arena(steps: Sequence[Step], outside: Iterable[Buffer]) -> int:
     fixed = set(outside)
     uses = [[b for b in dict.fromkeys(step.buffers) if b not in fixed and b.array is None] for step in steps]
     last_use = {buffer: turn for turn, buffers in enumerate(uses) for buffer in buffers}
-    arena = _Arena()
+    arena, first_use = _Arena(), dict[Buffer, int]()
     for turn, buffers in enumerate(uses):
         for buffer in buffers:
-            if buffer.offset is None:
-                buffer.offset = arena.take(_padded(buffer))
+            if first_use.setdefault(buffer, turn) == turn:
+                buffer.offset = arena.take(hint(_padded(buffer)))
         for buffer in buffers:
             if last_use[buffer] == turn and buffer.offset is not None:
-                arena.give_back(buffer.offset, buffer.offset + _padded(buffer))
-    return arena.size
+                arena.give_back(buffer.offset, buffer.offset + hint(_padded(buffer)))
+    if not any(isinstance(buffer.nbytes, Size) for buffer in last_use):
+        return arena.size
+
+    # That order suits typical sizes. At any others, each buffer rests on those that lay below it during its life.
+    tops = [0] * len(steps)
+    for buffer in sorted(last_use, key=lambda buffer: buffer.offset or 0):
+        first, end = first_use[buffer], last_use[buffer] + 1
+        buffer.offset = greatest(*dict.fromkeys(tops[first:end]))
+        tops[first:end] = [buffer.offset + _padded(buffer)] * (end - first)
+    return greatest(*dict.fromkeys(tops))
 
 
 def _padded(buffer: Buffer) -> int:
     """Large buffers of round sizes are staggered, or they would compete for the same sets of the cache."""
-    stagger = 5 * ALIGNMENT if buffer.nbytes >= 16384 and buffer.nbytes % 2048 == 0 else 0
-    return max(-(-buffer.nbytes // ALIGNMENT), 1) * ALIGNMENT + stagger
+    typical = hint(buffer.nbytes)
+    stagger = 5 * ALIGNMENT if typical >= 16384 and (typical % 2048 == 0 or isinstance(buffer.nbytes, Size)) else 0
+    return (ceil_div(buffer.nbytes, ALIGNMENT) or 1) * ALIGNMENT + stagger
 
 
 class _Arena:

@@ -8,7 +8,9 @@ import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from .._base import Size, ceil_div, common_divisor, greatest, hint, least
 from ..steps import Buffer, Launch, Scan, Schedule, Slabs, Step
 from ._memory import plan_arena
 from ._slicing import Cut, Reach, cut_of, first_slab, joined
@@ -21,6 +23,16 @@ _LEAST_WORK = 100_000  # element instructions in a slab
 _MOST_WORK_IN_A_STEP = 1_000_000  # Past this, the kernels of one step of a loop can keep the cores busy by themselves.
 _STEPS_THAT_COUNT = 20  # towards a slab's work. However long a loop is, each of its steps must not be tiny.
 _CACHED_BYTES = 128 << 10
+
+
+class _Division(NamedTuple):
+    count: int
+    units: int
+    own: int
+    """The units in one slab."""
+
+    def share(self, size: int) -> int:
+        return size // self.units * self.own
 
 
 @dataclass
@@ -47,7 +59,8 @@ class _Series(_Launches):
     cuts: list[Cut] = field(default_factory=list)
     reaches: dict[Buffer, Reach] = field(default_factory=dict)
     counts: list[int] = field(default_factory=list)
-    """The numbers of slabs that are possible."""
+    """The numbers of slabs that are possible, at typical sizes."""
+    units: int = 0
 
     def add(self, launch: Launch, cut: Cut | None) -> bool:
         if cut is None:
@@ -57,19 +70,29 @@ class _Series(_Launches):
             return False
         if not all(reaches[b].confined for b in shared if b in self.written or b in launch.outputs):
             return False
-        most = cut.rows // self.fewest_rows if cut.rows else _MOST_SLABS
+        units = common_divisor(self.units or cut.units, cut.units)
+        most = min(hint(cut.rows) // self.fewest_rows if cut.rows else _MOST_SLABS, hint(units))
         counts = self.counts or range(self.fewest_slabs, _MOST_SLABS + 1)
-        if not (counts := [count for count in counts if count <= most and cut.units % count == 0]):
+        if not (counts := [n for n in counts if n <= most and (isinstance(units, Size) or units % n == 0)]):
             return False
         self.append(launch)
         self.cuts.append(cut)
         self.reaches |= reaches
-        self.counts = counts
+        self.counts, self.units = counts, units
         return True
 
     @property
     def work(self) -> int:
         return sum(cut.work for cut in self.cuts)
+
+    def division(self, count: int, work: int) -> _Division:
+        """Into `count` slabs. Units that are not a number are shared out when the plan runs, as evenly as they go."""
+        if not isinstance(units := self.units, Size):
+            return _Division(count, count, 1)
+        rows = [cut.rows * 4 // self.fewest_rows for cut in self.cuts if cut.rows]
+        fewer = greatest(least(count, work // max(_LEAST_WORK, 1), *rows), 1)
+        slabs = least(fewer * greatest(work // hint(work), 1), units)
+        return _Division(slabs, units, least(units // slabs + units.space.longer, ceil_div(units, slabs)))
 
 
 def form_slabs(schedule: Schedule, most_bytes: int) -> None:
@@ -89,7 +112,7 @@ def form_slabs(schedule: Schedule, most_bytes: int) -> None:
             steps.append((isinstance(step, Scan) and _scan_in_slabs(step, most_bytes)) or step)
             continue
         cut, tied, held = cut_of(step), series.must_precede(step), postponed.must_precede(step)
-        small = cut is None or cut.work < _LEAST_WORK
+        small = cut is None or hint(cut.work) < _LEAST_WORK
         if series.launches and not held and (tied or not small) and series.add(step, cut):
             continue
         # A small launch that cannot join goes ahead of the series or after it, and does not end it.
@@ -106,33 +129,36 @@ def form_slabs(schedule: Schedule, most_bytes: int) -> None:
 
 
 def _as_slabs(series: _Series, uses: Counter[Buffer], most_bytes: int) -> Sequence[Step]:
-    work = series.work
+    work = hint(series.work)
     counts = [count for count in series.counts if work >= count * _LEAST_WORK]
     if len(series.launches) < 2 or not counts:
         return series.launches
-    widest = max(sum(abs(reach.span) for reach in cut.reaches.values()) for cut in series.cuts)
+    widest = max(sum(abs(hint(reach.span)) for reach in cut.reaches.values()) for cut in series.cuts)
     enough = (count for count in counts if widest <= count * _CACHED_BYTES and count >= 4 * _FEWEST_SLABS)
-    count = next(enough, counts[-1])
+    division = series.division(_even(counts, next(enough, counts[-1]), series.units), series.work)
     inside = Counter(buffer for launch in series.launches for buffer in set(launch.buffers))
     private = {b for b in series.written if inside[b] == uses[b] and series.reaches[b] == Reach(b.nbytes, True)}
     for kept_private in (private, set()):
-        names = {b: Buffer(b.nbytes // count if b in kept_private else b.nbytes) for b in series.reaches}
-        body = [_sliced(launch, count, names) for launch in series.launches]
+        names = {b: Buffer(division.share(b.nbytes) if b in kept_private else b.nbytes) for b in series.reaches}
+        body = [_sliced(launch, division, names) for launch in series.launches]
         outside = {b: reach.span for b, reach in series.reaches.items() if b not in kept_private}
-        if _arena_bytes(body, [names[buffer] for buffer in outside]) <= most_bytes:
+        if _fits(body, [names[buffer] for buffer in outside], most_bytes):
             break
-    return [_slabs(body, count, outside, names, series.written)]
+    return [_slabs(body, division, outside, names, series.written)]
 
 
 def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
     series, body = _Series(fewest_slabs=2, fewest_rows=_FEWEST_ROWS_IN_A_LOOP), scan.body
     if not all(isinstance(step, Launch) and series.add(step, cut_of(step)) for step in body.steps):
         return None
-    work = series.work
-    counts = [count for count in series.counts if work * min(scan.length, _STEPS_THAT_COUNT) >= count * _LEAST_WORK]
+    work = hint(series.work)
+    counts = [
+        count for count in series.counts if work * min(hint(scan.length), _STEPS_THAT_COUNT) >= count * _LEAST_WORK
+    ]
     if not counts or (work > _MOST_WORK_IN_A_STEP and counts[-1] < _FEWEST_SLABS):
         return None
     count = max(count for count in counts if count <= 4 * _FEWEST_SLABS or count == counts[0])
+    division = series.division(_even(counts, count, series.units), series.work * _STEPS_THAT_COUNT)
     inner = [*body.args, *body.results[len(scan.carries) :]]
     pairs = list(zip([*scan.carries, *scan.xs, *scan.captured, *scan.ys], inner, strict=True))
     reaches = joined((outer, series.reaches.get(buffer, Reach(0, False))) for outer, buffer in pairs)
@@ -142,33 +168,39 @@ def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
         return None
     if any(buffer.array is not None and series.reaches[buffer].span for buffer in temporaries):
         return None
-    smaller = {buffer: Buffer(buffer.nbytes // count) for buffer in temporaries if buffer.array is None}
-    launches = [_sliced(launch, count, smaller) for launch in series.launches]
-    if _arena_bytes(launches, inner) > most_bytes // 2:
+    smaller = {buffer: Buffer(division.share(buffer.nbytes)) for buffer in temporaries if buffer.array is None}
+    launches = [_sliced(launch, division, smaller) for launch in series.launches]
+    if not _fits(launches, inner, most_bytes // 2):
         return None
     names = {buffer: Buffer(buffer.nbytes) for buffer in reaches}
     lists = {key: [names[buffer] for buffer in getattr(scan, key)] for key in ("carries", "xs", "captured", "ys")}
     sliced = dataclasses.replace(scan, body=Schedule(body.args, body.results, list(launches)), **lists)  # type: ignore[arg-type]
-    return _slabs([sliced], count, {buffer: reach.span for buffer, reach in reaches.items()}, names, scan.outputs)
+    return _slabs([sliced], division, {buffer: reach.span for buffer, reach in reaches.items()}, names, scan.outputs)
 
 
-def _sliced(launch: Launch, count: int, names: dict[Buffer, Buffer]) -> Launch:
+def _even(counts: Sequence[int], count: int, units: int) -> int:
+    """Where any count would do, a power of two shares out best among cores, and divides the usual sizes."""
+    power = 1 << count.bit_length() - 1
+    return power if isinstance(units, Size) and power in counts else count
+
+
+def _sliced(launch: Launch, division: _Division, names: dict[Buffer, Buffer]) -> Launch:
     buffers = [names.get(buffer, buffer) for buffer in launch.buffers]
-    return Launch(first_slab(launch.kernel, count), buffers, launch.source, launch.origins)
+    return Launch(first_slab(launch.kernel, division.share), buffers, launch.source, launch.origins)
 
 
-def _arena_bytes(steps: Sequence[Launch], outside: Collection[Buffer]) -> int:
+def _fits(steps: Sequence[Launch], outside: Collection[Buffer], most_bytes: int) -> bool:
     """A trial, which leaves the buffers without offsets."""
     nbytes = plan_arena(steps, outside)
     for step in steps:
         for buffer in step.buffers:
             buffer.offset = None
-    return nbytes
+    return hint(nbytes) <= most_bytes and nbytes <= most_bytes
 
 
 def _slabs(
     steps: Sequence[Step],
-    count: int,
+    division: _Division,
     spans: dict[Buffer, int],
     names: dict[Buffer, Buffer],
     written: Collection[Buffer],
@@ -176,4 +208,5 @@ def _slabs(
     parts, captured = ([buffer for buffer, span in spans.items() if bool(span) == moves] for moves in (True, False))
     body = Schedule([names[buffer] for buffer in parts + captured], [], list(steps))
     outputs = [buffer for buffer in spans if buffer in written]
-    return Slabs(body, count, parts, [spans[buffer] // count for buffer in parts], captured, outputs)
+    strides, ragged = [spans[buffer] // division.units for buffer in parts], isinstance(division.units, Size)
+    return Slabs(body, division.count, parts, strides, captured, outputs, division.units if ragged else None)

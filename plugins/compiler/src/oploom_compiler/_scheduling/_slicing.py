@@ -1,10 +1,11 @@
-"""Cutting a kernel into equal slabs along its outermost loop."""
+"""Cutting a kernel into slabs along its outermost loop."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .._base import Layout
+from .._base import Layout, common_divisor, greatest, hint, surely
 from ..kernels import LoopKernel, Matrix, ProductKernel, Span
 from ..steps import Buffer, Launch
 
@@ -20,7 +21,7 @@ class Reach(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """The number of slabs must divide `units`. `rows` are those of a product whose right operand they all share.
+    """Slabs share out `units`. `rows` are those of a product whose right operand they all share.
 
     One that is too large for the cache costs more to pass over, which counts as fewer rows.
     """
@@ -44,11 +45,11 @@ def cut_of(launch: Launch) -> Cut | None:
         leading = [left.batch, right.batch] if left.batch.axes else [left.rows]
         if not leading[0].axes:
             return None
-        units = math.gcd(units, *(span.axes[0][0] for span in leading))
+        units = functools.reduce(common_divisor, (span.axes[0][0] for span in leading), units)
         work += math.prod(loops.sizes) * left.columns.size // 2
         rows = None if left.batch.axes else left.rows.size
-        if rows and right.rows.size * right.columns.size * kernel.dtype.itemsize > _CACHED_OPERAND_BYTES:
-            rows = max(rows // 5, 1)
+        if rows and hint(right.rows.size * right.columns.size) * kernel.dtype.itemsize > _CACHED_OPERAND_BYTES:
+            rows = greatest(rows // 5, 1)
         reaches.append((left.buffer, _matrix_reach(left, kernel.dtype.itemsize)))
         reaches.append((right.buffer, Reach(0, False) if rows else _matrix_reach(right, kernel.dtype.itemsize)))
     joint = joined((launch.buffers[position], reach) for position, reach in reaches)
@@ -66,17 +67,17 @@ def joined(reaches: Iterable[tuple[Buffer, Reach]]) -> dict[Buffer, Reach] | Non
     return joint
 
 
-def first_slab(kernel: object, count: int) -> LoopKernel | ProductKernel:
-    """The kernel for the first of `count` slabs. The others differ only in where their buffers start."""
+def first_slab(kernel: object, share: Callable[[int], int]) -> LoopKernel | ProductKernel:
+    """The kernel for the first slab, which has that share of a size. The others' buffers start further on."""
     if isinstance(kernel, LoopKernel):
-        return kernel._replace(sizes=(kernel.sizes[0] // count, *kernel.sizes[1:]))
+        return kernel._replace(sizes=(share(kernel.sizes[0]), *kernel.sizes[1:]))
     assert isinstance(kernel, ProductKernel)
 
     def shortened(span: Span) -> Span:
         (size, stride), *inner = span.axes
-        return Span(Layout.along([(size // count, stride), *inner]).axes)
+        return Span(Layout.along([(share(size), stride), *inner]).axes)
 
-    left, right, epilogue = kernel.left, kernel.right, first_slab(kernel.epilogue, count)
+    left, right, epilogue = kernel.left, kernel.right, first_slab(kernel.epilogue, share)
     assert isinstance(epilogue, LoopKernel)
     if left.batch.axes:
         left, right = left._replace(batch=shortened(left.batch)), right._replace(batch=shortened(right.batch))
@@ -98,5 +99,5 @@ def _matrix_reach(matrix: Matrix, itemsize: int) -> Reach:
 
 def _reach(axes: Sequence[tuple[int, int]], offset: int, itemsize: int) -> Reach:
     (size, stride), *inner = axes
-    lowest, highest = (offset + sum(pick((n - 1) * step, 0) for n, step in inner) for pick in (min, max))
-    return Reach(size * stride * itemsize, lowest >= 0 and highest < stride)
+    lowest, highest = (offset + sum((n - 1) * s for n, s in inner if (s >= 0) == ahead) for ahead in (False, True))
+    return Reach(size * stride * itemsize, surely(0, lowest) and surely(highest + 1, stride))

@@ -2,15 +2,14 @@
 
 import collections
 import hashlib
-import os
-import sys
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from oploom_compiler.kernels import RunningKernel, SortKernel
+from oploom_compiler.sizes import has_sizes
 
-from .._llvm import Function, Library, Machine, host
+from .._llvm import Function, Library, Machine, host, object_codes
 from ._lines import running_function, sort_function
 from ._loop import TiledLoop, chunk_count, loop_function
 from ._product import BlockedProduct, Packing, packing_function, product_function
@@ -18,9 +17,21 @@ from ._product import BlockedProduct, Packing, packing_function, product_functio
 _PLACEHOLDER = "kernel"
 
 
+class Code(NamedTuple):
+    """A kernel, compiled. Its operands are the first of a launch's `buffers`, and then `sizes`."""
+
+    name: str
+    chunks: int
+    buffers: int
+    sizes: tuple[int, ...]
+
+
 class Compiled:
-    def __init__(self, library: Library, name: str, chunks: int) -> None:
-        self.address, self.chunks, self._library = library.addresses[name], chunks, library
+    """The code is at `address` for as long as this lives."""
+
+    def __init__(self, code: Code, object_code: bytes, library: Library) -> None:
+        self.code, self.object_code, self._library = code, object_code, library
+        self.address = library.addresses[code.name]
 
 
 _known: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
@@ -42,19 +53,28 @@ def kernel_function(name: str, kernel: Any, machine: Machine) -> tuple[Function,
 
 
 def compile_kernels(kernels: Iterable[Any]) -> dict[Any, Compiled]:
+    """LLVM works on each kernel while the next is being written."""
     found = {kernel: _known.get(kernel) for kernel in kernels}
-    compiled = {kernel: code for kernel, code in found.items() if code is not None}
-    missing, modules = {}, {}
-    for kernel in (kernel for kernel in found if kernel not in compiled):
-        function, chunks = kernel_function(_PLACEHOLDER, kernel, host())
-        text = host().module_text([function])
-        name = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"  # the same in any program, for the cache
-        missing[kernel], modules[name] = (name, chunks), text.replace(f"@{_PLACEHOLDER}(", f"@{name}(")
-    if missing:
-        if os.environ.get("OPLOOM_DEBUG") == "2":
-            print(*modules.values(), sep="\n", file=sys.stderr)
-        library = Library(modules.values(), modules)
-        for kernel, (name, chunks) in missing.items():
-            compiled[kernel] = _known[kernel] = Compiled(library, name, chunks)
-            _recent.append(compiled[kernel])
+    compiled = {kernel: known for kernel, known in found.items() if known is not None}
+    codes: dict[Any, Code] = {}
+
+    def modules() -> Iterator[tuple[str, str]]:
+        for kernel in (kernel for kernel in found if kernel not in compiled):
+            function, chunks = kernel_function(_PLACEHOLDER, kernel, host())
+            text = host().module_text([function])
+            name = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"  # the same in any program, for the cache
+            codes[kernel] = Code(name, chunks, function.size_table[1] // 2, tuple(function.sizes))
+            yield name, text.replace(f"@{_PLACEHOLDER}(", f"@{name}(")
+
+    objects = object_codes(modules(), len(found) - len(compiled))
+    return compiled | loaded(codes, objects)
+
+
+def loaded(codes: Mapping[Any, Code], objects: Mapping[str, bytes]) -> dict[Any, Compiled]:
+    """`objects` has the machine code, by name."""
+    library = Library(objects.values(), objects) if objects else None
+    compiled = {kernel: Compiled(code, objects[code.name], library) for kernel, code in codes.items() if library}
+    shared = {kernel: made for kernel, made in compiled.items() if not has_sizes(kernel)}  # Sizes belong to one plan.
+    _known.update(shared)
+    _recent.extend(shared.values())
     return compiled

@@ -1,12 +1,14 @@
 """One iteration of a kernel's loops, for a vector of neighbouring elements."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from oploom.dtypes import DType, is_float, kind_of
 from oploom_compiler.kernels import Access, Instruction, LoopKernel
+from oploom_compiler.sizes import Size, hint, surely
 
 from .._llvm import I64, Index, Machine, Type, Value, dot
 from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
@@ -27,13 +29,15 @@ def natural_lanes(kernel: LoopKernel, machine: Machine) -> int:
 
 def wide_lanes(kernel: LoopKernel, lanes: int, size: int) -> int:
     """Twice the lanes for a long formula, whose steps would otherwise each wait for the one before."""
-    return 2 * lanes if _LONG_FORMULA <= kernel.cost <= _LONGEST_DOUBLED and size % (2 * lanes) == 0 else lanes
+    fills = size % (2 * lanes) == 0 or (isinstance(size, Size) and hint(size) >= 16 * lanes)
+    return 2 * lanes if _LONG_FORMULA <= kernel.cost <= _LONGEST_DOUBLED and fills else lanes
 
 
 class Elements:
     """Evaluates the kernel at `counters` and the next `count - 1` steps of the loop `along`.
 
     Values have `lanes` lanes, of which the spare ones repeat the others, or one lane if they do not vary along it.
+    If `count` is known only at run time, the spare lanes are masked, and may hold anything.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Elements:
         self._frame, self._kernel, self._counters = frame, kernel, counters
         self._along, self._lanes, self._count = along, lanes, count
         self._values: list[Value] = []
+        self._mask = frame.function.first_lanes(count, lanes) if isinstance(count, Size) else None
 
     def evaluate(self, product: Value | None = None) -> list[Value]:
         """The value of each store. `product` points at the current elements of a matrix product."""
@@ -73,33 +78,47 @@ class Elements:
                 self.write(pointer, dtype, stride, value)
 
     def live_lanes(self, value: Value, otherwise: float) -> Value:
+        if self._mask:
+            return self._mask.select(value, otherwise)
         spare = [lane if lane < self._count else self._lanes for lane in range(self._lanes)]
         return value if self._count == self._lanes else value.shuffle(spare, value.like(otherwise))
 
     def read(self, pointer: Value, dtype: DType, stride: int) -> Value:
         element, count = memory_type(dtype), self._count if stride else 1
-        if abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
+        if self._mask and stride == 1:
+            return self._in_registers(pointer.load_masked(element, self._mask), dtype, list(range(self._lanes)))
+        if not isinstance(count * stride, Size) and abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
             lowest = min(stride * (count - 1), 0)
             span = pointer.load(Type(element, abs(stride) * (count - 1) + 1), lowest)
             return self._in_registers(span, dtype, [lane * stride - lowest for lane in range(count)])
-        scalars = [pointer.load(Type(element), lane * stride) for lane in range(count)]
-        return self._in_registers(pointer.function.vector(scalars), dtype, list(range(count)))
+        scalars = [pointer.load(Type(element), offset) for offset in self._offsets(stride)]
+        return self._in_registers(pointer.function.vector(scalars), dtype, list(range(len(scalars))))
 
     def write(self, pointer: Value, dtype: DType, stride: int, value: Value) -> None:
         value = value.convert("zext" if kind_of(dtype) == "b" else "fptrunc", memory_type(dtype))
-        if stride == 1:
+        if stride == 1 and self._mask:
+            pointer.store_masked(value, self._mask)
+        elif stride == 1:
             pointer.store(value.shuffle(range(self._count)))
-        else:
-            for lane in range(self._count):
-                pointer.store(value.lane(lane), lane * stride)
+        else:  # The last live lane must be written after the spare ones, which share its place.
+            for lane, offset in list(enumerate(self._offsets(stride)))[:: -1 if self._mask else 1]:
+                pointer.store(value.lane(lane), offset)
+
+    def _offsets(self, stride: int) -> list[Index]:
+        """Of the live lanes. Under a mask, the spare lanes follow, at the place of the last live one."""
+        function = self._frame.function
+        step: Index = function.index(stride) if isinstance(stride, Size) else stride
+        if self._mask and stride:
+            return [0, *(function.minimum(lane, self._count - 1) * step for lane in range(1, self._lanes))]
+        return [0, *(step * lane for lane in range(1, self._lanes if self._mask else self._count))]
 
     def _in_registers(self, loaded: Value, dtype: DType, picks: list[int]) -> Value:
         # Filling the spare lanes from one element makes LLVM 22 drop the second of two 64-bit lanes, on AVX-512.
         value = loaded.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
         return value.differs(0) if kind_of(dtype) == "b" else value.convert("fpext", register_type(dtype))
 
-    def _pointer(self, access: Access, dtype: DType, lane: int = 0) -> Value:
-        position = dot(self._counters, access.strides, access.offset + lane * access.strides[self._along])
+    def _pointer(self, access: Access, dtype: DType, lane: int = 0, offset: Index = 0) -> Value:
+        position = dot(self._counters, access.strides, access.offset + offset)
         indices = [self._values[value] for value, _ in access.indices]
         picked = [index.lane(min(lane, index.type.lanes - 1)) for index in indices]
         position = dot(picked, [stride for _, stride in access.indices], position)
@@ -116,14 +135,19 @@ class Elements:
             case "position":
                 first = function.index(dot(self._counters, item.detail.strides, item.detail.offset))
                 stride = item.detail.strides[self._along]
+                if stride and isinstance(stride * self._count, Size):
+                    return first.splat(self._lanes) + function.lane_numbers(self._lanes) * stride
+                if not stride:
+                    return first.splat(1)
                 steps = [function.constant(lane * stride * (lane < self._count), I64) for lane in range(self._lanes)]
-                return first.splat(self._lanes) + function.vector(steps) if stride else first.splat(1)
+                return first.splat(self._lanes) + function.vector(steps)
             case "load" if lanes == 1:
                 return self.read(self._pointer(item.detail, item.dtype), item.dtype, item.detail.strides[self._along])
             case "load":
-                pointers = [self._pointer(item.detail, item.dtype, lane) for lane in range(self._count)]
+                offsets = enumerate(self._offsets(item.detail.strides[self._along]))
+                pointers = [self._pointer(item.detail, item.dtype, lane, offset) for lane, offset in offsets]
                 scalars = [pointer.load(Type(memory_type(item.dtype))) for pointer in pointers]
-                return self._in_registers(function.vector(scalars), item.dtype, list(range(self._count)))
+                return self._in_registers(function.vector(scalars), item.dtype, list(range(len(scalars))))
             case "checked":
                 return self._checked(cast(args[0], dtypes[0], item.dtype), kind_of(dtypes[0]) == "i", item.detail)
             case "astype":
@@ -133,12 +157,13 @@ class Elements:
     def _checked(self, index: Value, signed: bool, bound: int) -> Value:
         function, slots = self._frame.function, self._frame.slots
         wrapped = (index < 0).select(index + bound, index) if signed else index
-        bad = wrapped.compare("uge", bound)
+        outside = wrapped.compare("uge", bound)
+        bad = outside & self._mask if self._mask and index.type.lanes > 1 else outside
         with function.when(bad.any(), rare=True):
             culprit = function.call(I64, f"llvm.vector.reduce.umax.{index.type.mangled}", bad.select(index, 0))
             for slot, value in ((_frame.BAD_INDEX, culprit), (_frame.BOUND, bound), (_frame.FAILED, 1)):
                 slots.store(function.index(value), slot)
-        return bad.select(0, wrapped)
+        return outside.select(0, wrapped)
 
 
 def vector_loop(
@@ -155,20 +180,16 @@ def vector_loop(
     `start`, and `stop` unless it is `size`, are multiples of `lanes`.
     """
     function, rest, values = frame.function, size % lanes, list(values)
-    if size >= lanes:
+    if not surely(size + 1, lanes):
         with function.loop(start, function.minimum(stop, size - rest) if rest else stop, lanes, values) as loop:
             loop.values = body(loop.index, lanes, loop.values)
         values = loop.values
-    if rest:
-        with _if_at_end(frame, stop, size, values) as values:
-            values[:] = body(size - rest, rest, list(values))
+    if not rest:
+        return values
+    conditions = [stop.equals(size)] if isinstance(stop, Value) else []
+    conditions += [function.index(rest).differs(0)] if isinstance(rest, Size) else []
+    if not conditions:
+        return body(size - rest, rest, values)
+    with function.when(functools.reduce(operator.and_, conditions), values) as values:
+        values[:] = body(size - rest, rest, list(values))
     return values
-
-
-@contextlib.contextmanager
-def _if_at_end(frame: Frame, stop: Index, size: int, values: list[Value]) -> Iterator[list[Value]]:
-    if isinstance(stop, int):
-        yield values
-    else:
-        with frame.function.when(stop.equals(size), values) as changed:
-            yield changed

@@ -1,6 +1,7 @@
 """How a kernel is called: `kernel(slots, operands, chunk, scratch)`.
 
-`slots` is the run's table of addresses. Each operand is a pair: a slot, and a byte offset from its address.
+`slots` is the run's table of addresses. Each operand is a pair: a slot, and a byte offset from its address. After them
+come the kernel's sizes that are known only when it runs.
 `scratch` is memory that belongs to the calling thread.
 """
 
@@ -44,6 +45,7 @@ class Frame:
     def __init__(self, name: str, buffers: int) -> None:
         self.function = Function(name, [PTR, PTR, I64, PTR])
         self.slots, self.operands, self.chunk, self.scratch = self.function.args
+        self.function.size_table = self.operands, 2 * buffers
         self.buffers = [self.operand(position) for position in range(buffers)]
 
     def operand(self, position: Index) -> Value:

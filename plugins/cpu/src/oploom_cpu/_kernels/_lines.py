@@ -2,8 +2,9 @@
 
 from oploom.dtypes import kind_of
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store, neutral
+from oploom_compiler.sizes import ceil_div, greatest, largest
 
-from .._llvm import I64, Function, Index, Machine, Type, Value, ceil_div
+from .._llvm import I64, Function, Index, Machine, Type, Value
 from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
 from ._elements import Elements, vector_loop
 from ._frame import Frame
@@ -23,7 +24,7 @@ def running_function(name: str, kernel: RunningKernel, machine: Machine) -> tupl
     load, store = Instruction("load", dtype, (), Access(0, 0, strides)), Store(0, Access(1, 0, strides))
     copy = LoopKernel((outer, length, inner), (load,), (store,))
     wide = kernel.total_dtype
-    lanes = min(2 * machine.vector_bytes // max(wide.itemsize, 4), 1 << (inner - 1).bit_length())
+    lanes = min(2 * machine.vector_bytes // max(wide.itemsize, 4), 1 << (largest(inner) - 1).bit_length())
     identity = -0.0 if mode == "sum" else neutral(mode, dtype)  # The first total is the first element, even -0.0.
     start, stop, chunks = _rows_of_chunk(frame, outer, length * inner)
     with frame.function.loop(start, stop) as row:
@@ -46,10 +47,11 @@ def sort_function(name: str, kernel: SortKernel) -> tuple[Function, int]:
     """A merge sort of indices, from the bottom up, to and fro between the two index buffers."""
     frame, (dtype, rows, length) = Frame(name, 3), kernel
     f, element, passes = frame.function, memory_type(dtype), (length - 1).bit_length()
-    start, stop, chunks = _rows_of_chunk(frame, rows, length * max(passes, 1))
+    start, stop, chunks = _rows_of_chunk(frame, rows, length * greatest(passes, 1))
     with f.loop(start, stop) as row:
         keys = frame.buffers[0].at(element, row.index * length)
-        sides = [frame.buffers[1 + (side + passes) % 2].at("i64", row.index * length) for side in (0, 1)]
+        odd, (result, spare) = f.index(passes % 2).equals(1), frame.buffers[1:]
+        sides = [odd.select(*pair).at("i64", row.index * length) for pair in ((spare, result), (result, spare))]
         with frame.paced_loop(0, length, 1) as item:
             sides[0].store(item.index, item.index)
         with f.loop(0, passes, 1, sides) as merging:

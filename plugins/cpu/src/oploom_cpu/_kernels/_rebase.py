@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from oploom.dtypes import DType
 from oploom_compiler.kernels import Access, LoopKernel, Matrix
+from oploom_compiler.sizes import rank
 
 from ._loop import TiledLoop
 from ._product import BlockedProduct, Packing
@@ -19,7 +20,7 @@ def rebased(kernel: Any) -> tuple[Any, dict[int, int]]:
     places = _places(kernel)
     least: dict[int, int] = {}
     for place, _ in places:
-        least[place.buffer] = min(place.offset, least.get(place.buffer, place.offset))
+        least[place.buffer] = min(place.offset, least.get(place.buffer, place.offset), key=rank)
     if not any(least.values()):
         return kernel, {}
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from oploom_compiler.kernels import Access, Instruction, LoopKernel, Matrix, ProductKernel, Span, Store, dense_strides
+from oploom_compiler.sizes import Size
 from oploom_compiler.steps import Buffer, Launch
 
 from .._llvm import Machine
@@ -22,7 +23,7 @@ def refine(machine: Machine, launch: Launch, steady: Collection[Buffer], serial:
 def _loop(machine: Machine, kernel: LoopKernel, buffers: list[Buffer], launch: Launch, serial: bool) -> list[Launch]:
     """A reduction that is cut into parts writes them to a buffer of its own, and they are then combined."""
     tiling, buffers, after = tile(kernel, machine, serial), list(buffers), []
-    if (parts := partial_count(kernel, tiling)) > 1:
+    if (parts := partial_count(kernel, tiling)) != 1:
         for store in (store for store in kernel.stores if store.reduces):
             partial = Buffer(parts * output_size(kernel, tiling) * kernel.instructions[store.value].dtype.itemsize)
             result, buffers[store.access.buffer] = buffers[store.access.buffer], partial
@@ -39,7 +40,7 @@ def _product(machine: Machine, kernel: ProductKernel, launch: Launch, blocking: 
             buffers.append(Buffer(packing.nbytes))
             before.append(Launch(packing, [buffers[operands[side].buffer], buffers[-1]], "", launch.origins))
             operands[side] = Matrix(
-                len(buffers) - 1, 0, *(Span(((axis.size, 1),) * (axis.size > 1)) for axis in operands[side][2:])
+                len(buffers) - 1, 0, *(Span(((axis.size, 1),) * (axis.size != 1)) for axis in operands[side][2:])
             )
     kernel = kernel._replace(left=operands[0], right=operands[1])
     if blocking.parts == 1:
@@ -50,8 +51,14 @@ def _product(machine: Machine, kernel: ProductKernel, launch: Launch, blocking: 
     store = Store(0, Access(len(buffers), 0, (columns, 1)))
     plain = LoopKernel((blocking.parts * rows, columns), (Instruction("product", kernel.dtype),), (store,))
     parts = _blocked(BlockedProduct(kernel._replace(epilogue=plain), blocking), [*buffers, partial], launch)
-    summing = _summing_parts(kernel.epilogue, len(launch.buffers), blocking.parts, rows * columns)
-    return [*before, parts, *_loop(machine, summing, [*launch.buffers, partial], launch, False)]
+    count, adding = blocking.parts, []
+    if isinstance(count, Size):  # A loop adds them up first, since they cannot be written out.
+        load = Instruction("load", kernel.dtype, (), Access(0, 0, (rows * columns, 1)))
+        total = LoopKernel((count, rows * columns), (load,), (Store(0, Access(1, 0, (0, 1)), "sum"),))
+        ends = [partial, partial := Buffer(rows * columns * kernel.dtype.itemsize)]
+        count, adding = 1, _loop(machine, total, ends, launch, False)
+    summing = _summing_parts(kernel.epilogue, len(launch.buffers), count, rows * columns)
+    return [*before, parts, *adding, *_loop(machine, summing, [*launch.buffers, partial], launch, False)]
 
 
 def _blocked(product: BlockedProduct, buffers: list[Buffer], launch: Launch) -> Launch:

@@ -19,7 +19,3 @@ def dot(counters: Sequence[Index], strides: Sequence[int], offset: Index = 0) ->
         if stride:
             offset = offset + counter * stride
     return offset
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

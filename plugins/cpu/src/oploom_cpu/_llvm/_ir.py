@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from oploom_compiler.sizes import Size
+
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 
 
@@ -109,6 +111,16 @@ class Value:
     def store(self, value: Value, index: Index = 0) -> None:
         self.function.line(f"store {value}, {self.at(value.type.element, index)}, align 1")
 
+    def load_masked(self, element: str, mask: Value) -> Value:
+        """The lanes that are masked out are 0, and their memory is not touched."""
+        type = mask.type.of(element)
+        return self.function.call(
+            type, f"llvm.masked.load.{type.mangled}.p0", self, mask, Value(self.function, type, "zeroinitializer")
+        )
+
+    def store_masked(self, value: Value, mask: Value) -> None:
+        self.function.call(VOID, f"llvm.masked.store.{value.type.mangled}.p0", value, self, mask)
+
     def load_atomic(self, index: int) -> Value:
         return self.function.emit(I64, f"load atomic i64, {self.at('i64', index)} acquire, align 8")
 
@@ -205,12 +217,16 @@ class Function:
         self.args = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
         self.null = Value(self, PTR, "null")
         self.declarations: dict[str, str] = {}
-        self._lines = [f"define {returns} @{name}({', '.join(map(str, self.args))}) #0 {{", "entry:"]
+        self.sizes: dict[Size, Value] = {}
+        """Those that it reads when it starts, from the int64s at `size_table`: a pointer, and an index."""
+        self.size_table = self.null, 0
+        self._entry = [f"define {returns} @{name}({', '.join(map(str, self.args))}) #0 {{", "entry:"]
+        self._lines: list[str] = []
         self._block = "entry"
         self._numbers = itertools.count()
 
     def text(self) -> str:
-        return "\n".join([*self._lines, "}"])
+        return "\n".join([*self._entry, *self._lines, "}"])
 
     def line(self, text: str) -> None:
         self._lines.append(f"  {text}")
@@ -221,6 +237,8 @@ class Function:
         return value
 
     def constant(self, number: float, type: Type) -> Value:
+        if isinstance(number, Size):
+            return self._size(number).splat(type.lanes) if type.lanes else self._size(number)
         if type.is_float:
             rounded = struct.unpack("f", struct.pack("f", number))[0] if type.element == "float" else number
             text = f"0x{struct.pack('>d', rounded).hex()}"
@@ -228,6 +246,23 @@ class Function:
             half = 1 << (type.bits - 1)
             text = str((int(number) + half) % (2 * half) - half)
         return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
+
+    def _size(self, size: Size) -> Value:
+        if size not in self.sizes:
+            (table, first), name = self.size_table, f"%s{len(self.sizes)}"
+            self._entry += [
+                f"  {name}.at = getelementptr i64, {table}, i64 {first + len(self.sizes)}",
+                f"  {name} = load i64, ptr {name}.at, align 8, !invariant.load !{{}}",
+            ]
+            self.sizes[size] = Value(self, I64, name)
+        return self.sizes[size]
+
+    def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
+        return Value(self, Type(element, lanes), f"<{', '.join(f'{element} {lane}' for lane in range(lanes))}>")
+
+    def first_lanes(self, count: Index, lanes: int) -> Value:
+        """A mask."""
+        return self.lane_numbers(lanes, "i32") < self.index(count).convert("trunc", "i32").splat(lanes)
 
     def index(self, index: Index) -> Value:
         return index if isinstance(index, Value) else self.constant(index, I64)

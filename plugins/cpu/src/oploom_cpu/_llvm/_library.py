@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import os
 import re
+import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,22 +27,31 @@ _unused_engines: list[Any] = []
 """They wait for `_linked`, since a finalizer may run on the main thread, where llvmlite must not."""
 
 
+def object_codes(modules: Iterable[tuple[str, str]], count: int = 1) -> dict[str, bytes]:
+    """Named modules of IR text, compiled for this processor or taken from the disk. There are at most `count`."""
+    machine, cache, fresh, codes = host(), KernelCache("cpu"), {}, {}
+    for name, text in modules:
+        if name in codes:
+            continue
+        if os.environ.get("OPLOOM_DEBUG") == "2":
+            print(text, file=sys.stderr)
+        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
+        if (code := cache.read(key)) is None:
+            code = fresh[key] = _object_code(machine, text)
+        codes[name] = code
+    cache.write(fresh)
+    return codes
+
+
 class Library:
-    """Modules of IR text, compiled for this process or taken from the disk, and the address of each of `names`.
+    """Machine code, loaded into this process, and the address of each of `names`.
 
     Once this object has gone, its code is freed when the next is made.
     """
 
-    def __init__(self, modules: Iterable[str], names: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        machine, cache, fresh, codes = host(), KernelCache("cpu"), {}, []
-        for text in modules:
-            key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
-            if (code := cache.read(key)) is None:
-                code = fresh[key] = _object_code(machine, text)
-            codes.append(code)
-        self._engine, self.addresses = _linked(machine, codes, names, imports or {})
+    def __init__(self, codes: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        self._engine, self.addresses = _linked(host(), codes, names, imports or {})
         weakref.finalize(self, _unused_engines.append, self._engine)
-        cache.write(fresh)
 
     def keep_forever(self) -> None:
         """For code that threads may still be running while Python shuts down."""

@@ -1,38 +1,97 @@
 """From a schedule to the runtime's instructions."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import oploom as ol
-from oploom_compiler import Address, Placed, Placer
-from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While
+from oploom_compiler import Address, Placed, Placer, needed_bytes
+from oploom_compiler.sizes import (
+    Evaluator,
+    Size,
+    ceil_div,
+)
+from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While, every_step
 
-from .._kernels import _frame, compile_kernels, rebased
-from .._llvm import ceil_div
+from .._kernels import Compiled, _frame, compile_kernels, rebased
 from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses
 from ._host_call import Callback, host_function, stopwatch
 from ._interpreter import ADD, CALL, JUMP_UNLESS_ZERO, LOAD_FLAG, RETURN
 
 _NEVER_ZERO = _frame.ARENA
+_Kernels: TypeAlias = Mapping[Any, tuple[Compiled, dict[int, int]]]
+"""For each kernel, its code, and the bytes to add to some of its buffers' addresses."""
+
+
+class _Shorter(NamedTuple):
+    """A size as it is in the slabs that have a unit less."""
+
+    size: Size
 
 
 class Assembly:
-    """`code` for a run whose arrays are the schedule's arguments and then its results."""
+    """The instructions for a run whose arrays are the schedule's arguments and then its results.
 
-    def __init__(self, schedule: Schedule, device: ol.Device, *, timed: bool = False) -> None:
-        self._timed = timed
+    `compiled` has the code of its kernels, if that is at hand.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        device: ol.Device,
+        *,
+        timed: bool = False,
+        compiled: Mapping[Any, Compiled] | None = None,
+    ) -> None:
+        launches = (step.kernel for step in every_step(schedule) if isinstance(step, Launch))
+        based = {kernel: rebased(kernel) for kernel in dict.fromkeys(launches)}
+        self.compiled = compiled or compile_kernels(kernel for kernel, _ in based.values())
+        kernels = {kernel: (self.compiled[moved], shifts) for kernel, (moved, shifts) in based.items()}
+        writer = _Writer(schedule, device, kernels, timed=timed)
+        self.sources, self.kept_alive = writer.sources, writer.kept_alive
+        words = [*writer.code, writer.workspace_bytes, needed_bytes(schedule)]
+        varying = {place: word for place, word in enumerate(words) if type(word) in (Size, _Shorter)}
+        self._words = np.array([0 if place in varying else word for place, word in enumerate(words)], np.int64)
+        columns: dict[int, int] = {}
+        sizes = (word.size if isinstance(word, _Shorter) else word for word in varying.values())
+        self._columns = np.array([columns.setdefault(size, len(columns)) for size in sizes], np.intp)
+        self._rows = np.array([-isinstance(word, _Shorter) for word in varying.values()], np.intp)
+        self._places = np.array(list(varying), np.intp)
+        self._evaluate = schedule.space and Evaluator(schedule.space, list(columns))
+
+    def bound(self, values: Mapping[str, int]) -> Instructions | None:
+        """For these values of its symbols, unless they fail a guard."""
+        if self._evaluate is None:
+            return Instructions(self, self._words)
+        if (sizes := self._evaluate(values)) is None:
+            return None
+        words = self._words.copy()
+        words[self._places] = sizes[self._rows, self._columns]
+        return Instructions(self, words)
+
+
+class Instructions:
+    """An assembly in which every size is a number."""
+
+    def __init__(self, assembly: Assembly, words: ol.Array) -> None:
+        self.assembly, self._words, self.address = assembly, words, words.ctypes.data
+        self.workspace_bytes, self.needed_bytes = words[-2:].tolist()
+
+
+class _Writer:
+    def __init__(self, schedule: Schedule, device: ol.Device, kernels: _Kernels, *, timed: bool = False) -> None:
+        self._timed, self._device, self._kernels = timed, device, kernels
         outside = [*schedule.args, *schedule.results]
-        self.code: list[int] = [len(outside), 0]  # The second is the size of the slot table, known only at the end.
+        self.code: list[Any] = [len(outside), 0]  # The second is the size of the slot table, known only at the end.
         self.sources: dict[int, str] = {}
         self.kept_alive: list[Any] = []
-        self._device = device
         self._placer = Placer(functools.partial(_constant, self.kept_alive), _frame.FIRST_FREE + len(outside))
-        self._calls: dict[int, Any] = {}
         donated = set(schedule.args).intersection(schedule.results)
         addresses = [(_frame.FIRST_FREE + position, 0) for position in range(len(outside))]
         placed = self._placer.steps(schedule, addresses, (_frame.ARENA, 0))
@@ -41,12 +100,6 @@ class Assembly:
         self.code += [RETURN, 0, 0, 0]  # The interpreter reads four words at a time.
         self.code[1] = ceil_div(8 * self._placer.slots, ALIGNMENT) * ALIGNMENT
         self.workspace_bytes = _frame.SCRATCH_BYTES + self.code[1] + schedule.arena_bytes
-        compiled = compile_kernels(self._calls.values())
-        self.kept_alive += compiled.values()
-        for position, kernel in self._calls.items():
-            self.code[position + 1 : position + 3] = compiled[kernel].address, compiled[kernel].chunks
-        self._words = np.array(self.code, np.int64)
-        self.address = self._words.ctypes.data
 
     def _steps(self, placed: Sequence[Placed]) -> None:
         for item in placed:
@@ -57,13 +110,13 @@ class Assembly:
                 case Launch():
                     with self._timing(step):
                         self.sources[len(self.code)] = step.source
-                        self._calls[len(self.code)], shifts = rebased(step.kernel)
-                        self._call(0, [(slot, offset + shifts.get(i, 0)) for i, (slot, offset) in enumerate(operands)])
+                        self._launch(step, operands)
                 case Slabs():
                     self._slabs(step, operands)
                 case HostCall():
+                    sizes = [(_frame.ZERO, size) for size in step.sizes.values()]
                     with self._timing(step):
-                        self._callback(host_function(step, self._device), operands)
+                        self._callback(host_function(step, self._device), [*operands, *sizes])
                 case Scan():
                     self._scan(item, step.length)
                 case While():
@@ -85,18 +138,26 @@ class Assembly:
         described = [(_frame.ZERO, id(function)), (_frame.ZERO, len(operands))]
         self._call(runtime_addresses()["callback"], [*described, *operands])
 
-    def _call(self, function: int, operands: Sequence[Address], chunks: int = 1) -> None:
-        self.code += [CALL, function, chunks, len(operands), *(word for address in operands for word in address)]
+    def _call(self, function: int, operands: Sequence[Address], chunks: int = 1, more: Sequence[Any] = ()) -> None:
+        words = [*(word for address in operands for word in address), *more, *[0] * (len(more) % 2)]
+        self.code += [CALL, function, chunks, len(words) // 2, *words]
+
+    def _launch(self, launch: Launch, operands: Sequence[Address]) -> None:
+        compiled, shifts = self._kernels[launch.kernel]
+        _, chunks, buffers, sizes = compiled.code
+        shifted = [(slot, offset + shifts.get(i, 0)) for i, (slot, offset) in enumerate(operands[:buffers])]
+        self._call(compiled.address, shifted, chunks, sizes)
 
     def _slabs(self, slabs: Slabs, operands: Sequence[Address]) -> None:
-        body = Assembly(slabs.body, self._device)
-        assert body.workspace_bytes - _frame.SCRATCH_BYTES <= _frame.SCRATCH_BYTES - _frame.SLAB_SLOTS, (
+        body = _Writer(slabs.body, self._device, self._kernels)
+        assert body.workspace_bytes <= 2 * _frame.SCRATCH_BYTES - _frame.SLAB_SLOTS, (
             "a slab must fit a thread's scratch"
         )
-        strides = np.array(slabs.strides + [0] * len(slabs.captured), np.int64)
-        self.kept_alive += [body, strides]
-        tables = [(_frame.ZERO, body.address), (_frame.ZERO, strides.ctypes.data)]
-        self._call(runtime_addresses()["slab"], [*tables, *operands], slabs.count)
+        self.kept_alive += body.kept_alive
+        shorter = [_Shorter(word) if isinstance(word, Size) else word for word in body.code] if slabs.units else []
+        strides, start = slabs.strides + [0] * len(slabs.captured), 4 + 3 * len(operands)
+        header = [(slabs.units or slabs.count, slabs.count), (start, start + len(shorter))]
+        self._call(runtime_addresses()["slab"], [*header, *operands], slabs.count, [*strides, *body.code, *shorter])
 
     def _jump_unless_zero(self, slot: int, target: int) -> None:
         self.code += [JUMP_UNLESS_ZERO, slot, target]

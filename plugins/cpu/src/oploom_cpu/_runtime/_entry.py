@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 import oploom as ol
 
-from .._llvm import Library, host, imported
+from .._llvm import Library, host, imported, object_codes
 from ._interpreter import runtime_functions
 
 
 @functools.cache
 def runtime_addresses() -> dict[str, int]:
     functions = runtime_functions(host())
-    library = Library([host().module_text(functions)], ["execute", "work", "slab", "callback"], imported(functions))
+    codes = object_codes([("runtime", host().module_text(functions))])
+    library = Library(codes.values(), ["execute", "work", "slab", "callback"], imported(functions))
     library.keep_forever()
     return library.addresses
 

@@ -57,12 +57,20 @@ def _pause() -> Function:
 
 
 def _slab() -> Function:
-    """A kernel that runs other code on one thread. Its operands are that code, its strides, and its arguments."""
-    frame = _frame.Frame("slab", 2)
-    f, outer, scratch, (code, strides) = frame.function, frame.slots, frame.scratch, frame.buffers
-    slots = scratch.at("i8", _frame.SLAB_SLOTS)
+    """A kernel that runs other code on one thread.
+
+    Its words are the number of units in all, that of slabs, and where its two bodies start: one for the slabs that
+    have a unit more, and one for the rest. Then come the bodies' arguments, and the stride of each for one unit.
+    """
+    frame = _frame.Frame("slab", 0)
+    f, outer, scratch, words = frame.function, frame.slots, frame.scratch, frame.operands
+    units, count, longer, shorter = (words.load(I64, field) for field in range(4))
+    each, spare = units // count, units % count
+    first = frame.chunk * each + f.minimum(frame.chunk, spare)
+    code = words.at("i64", (frame.chunk < spare).select(longer, shorter))
+    slots, strides = scratch.at("i8", _frame.SLAB_SLOTS), words.at("i64", code.load(I64) * 2 + 4)
     with f.loop(0, code.load(I64)) as loop:
-        moved = frame.operand(loop.index + 2).at("i8", strides.load(I64, loop.index) * frame.chunk)
+        moved = frame.operand(loop.index + 2).at("i8", strides.load(I64, loop.index) * first)
         slots.store(moved, loop.index + _frame.FIRST_FREE)
     with f.when(outer.load_atomic(_frame.FAILED).equals(0)):
         f.call(I64, Value(f, PTR, "@interpret"), code, slots, scratch, f.null, outer)

@@ -74,7 +74,7 @@ def check_axes(axes: Sequence[int], ndim: int) -> None:
 
 
 def check_at_least(least: int, what: str, values: Sequence[Dim]) -> None:
-    if any(isinstance(value, int) and value < least for value in values):
+    if any(ol.dims.is_known(value) and value < least for value in values):
         raise ValueError(f"{what} must be at least {least}, got {ol.dims.format_shape(values)}")
 
 

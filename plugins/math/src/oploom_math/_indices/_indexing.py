@@ -141,9 +141,9 @@ def _one_for_each_axis(items: list[Any], x: ol.Var) -> list[Any]:
 
 
 def _position(index: Dim, size: Dim, axis: int) -> Dim:
-    if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+    if dims.is_known(index) and dims.is_known(size) and not -size <= index < size:
         raise ol.OploomError(f"the index {index} is out of range for axis {axis}, of size {size}")
-    return size + index if isinstance(index, int) and index < 0 else index
+    return size + index if dims.is_known(index) and index < 0 else index
 
 
 def _range(item: slice, size: Dim) -> tuple[Dim, Dim, int]:
@@ -157,7 +157,8 @@ def _range(item: slice, size: Dim) -> tuple[Dim, Dim, int]:
     def bound(value: Any, default: Dim) -> Dim:
         if value is None:
             return default
-        if not isinstance(value, dims.Symbol) and (value := integer(value, "the bound of a slice")) < 0:
+        value = value if isinstance(value, dims.Symbol) else integer(value, "the bound of a slice")
+        if dims.is_known(value) and value < 0:
             value = size + value
         value = size - 1 - value if step < 0 else value
         return 0 if dims.same(value, 0) else dims.minimum(dims.maximum(value, 0), size)

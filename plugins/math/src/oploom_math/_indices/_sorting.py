@@ -69,7 +69,7 @@ def sort(x: ol.Var, *, axis: int = -1, descending: bool = False, stable: bool = 
 def top_k_op(x: ol.Var, *, k: ol.dims.Dim, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
     """The `k` largest or smallest elements along an axis, best first, and their indices."""
     axis = one_axis(axis, x.ndim)
-    if isinstance(k, int) and (k < 0 or (isinstance(size := x.shape[axis], int) and k > size)):
+    if ol.dims.is_known(k) and (k < 0 or (ol.dims.is_known(size := x.shape[axis]) and k > size)):
         raise ValueError(f"k must be from 0 to the size of the axis, {x.shape[axis]}; got {k}")
     indices = slice_axis(argsort(x, axis=axis, descending=largest), axis, 0, k)
     return take_along_axis(x, indices, axis=axis), indices

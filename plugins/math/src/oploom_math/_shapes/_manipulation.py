@@ -75,9 +75,9 @@ def split_op(x: ol.Var, *, sizes: tuple[Dim, ...], axis: int) -> list[ol.Var]:
 
 def _cut(index: Dim, size: Dim) -> Dim:
     """An index as the bound of a slice: from the end if it is negative, and never beyond either end."""
-    if isinstance(index, dims.Symbol):
+    if not dims.is_known(index):
         return index
-    index = integer(index, "an index to split at")
+    index = index if isinstance(index, dims.Symbol) else integer(index, "an index to split at")
     return dims.maximum(size + index, 0) if index < 0 else dims.minimum(index, size)
 
 
@@ -88,9 +88,9 @@ def split(x: ol.Operand, indices_or_sections: int | Sequence[int], /, *, axis: i
     if isinstance(indices_or_sections, Sequence | np.ndarray):
         cuts = [_cut(index, size) for index in indices_or_sections]
         sizes = tuple(end - start for start, end in itertools.pairwise([0, *cuts, size]))
-        if any(isinstance(part, int) and part < 0 for part in sizes):
+        if any(dims.is_known(part) and part < 0 for part in sizes):
             raise ol.OploomError(f"the indices to split at must rise, got {indices_or_sections}")
-    elif indices_or_sections < 1 or (isinstance(size, int) and size % indices_or_sections):
+    elif indices_or_sections < 1 or (dims.is_known(size) and size % indices_or_sections):
         raise ol.OploomError(f"axis {axis} of {ol.Spec.of(x)} does not split into {indices_or_sections} equal parts")
     else:
         sizes = (size // indices_or_sections,) * indices_or_sections
@@ -109,7 +109,7 @@ def squeeze(x: ol.Operand, /, axis: int | Sequence[int]) -> ol.Var:
     """`x` without the given axes, which must have size 1."""
     x = operand(x)
     axes = all_axes(axis, x.ndim)
-    if any(isinstance(x.shape[a], int) and x.shape[a] != 1 for a in axes):
+    if any(dims.is_known(x.shape[a]) and x.shape[a] != 1 for a in axes):
         raise ol.OploomError(f"cannot squeeze axis {axis} of {ol.Spec.of(x)}: its size is not 1")
     return reshape(x, [size for a, size in enumerate(x.shape) if a not in axes])
 

@@ -36,7 +36,7 @@ def reshape(x: ol.Operand, /, shape: Dim | Sequence[Dim], *, copy: bool | None =
         rest = dims.size(known)
         if len(known) < len(shape) - 1 or dims.same(rest, 0):
             raise ol.OploomError(f"cannot work out the -1 in the shape {dims.format_shape(shape)}")
-        if isinstance(extra := x.size % rest, int) and extra:
+        if dims.is_known(extra := x.size % rest) and extra:
             raise ol.OploomError(f"cannot reshape {ol.Spec.of(x)} to {dims.format_shape(shape)}: {rest} is no factor")
         shape = tuple(dim if any(dim is k for k in known) else x.size // rest for dim in shape)
     return unchanged(x) if dims.same(shape, x.shape) else reshape_op(x, shape=shape)
@@ -69,7 +69,7 @@ def permute_dims(x: ol.Operand, /, axes: Sequence[int]) -> ol.Var:
 
 def _broadcast(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
-    if x.ndim > len(shape) or any(isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs):
+    if x.ndim > len(shape) or any(dims.is_known(a) and dims.is_known(b) and a not in (b, 1) for a, b in pairs):
         raise ValueError(f"cannot broadcast to {dims.format_shape(shape)}: each axis must have that size, or 1")
     return ol.Spec(shape, x.dtype)
 

@@ -21,7 +21,7 @@ def _windowed(x: ol.Spec, *, axes: Ints, sizes: Ints, steps: Ints, dilations: In
     check_at_least(1, "window sizes, steps and dilations", sizes + steps + dilations)
     shape = list(x.shape)
     for axis, size, step, dilation in zip(axes, sizes, steps, dilations, strict=True):
-        if isinstance(slack := shape[axis] - span(size, dilation), int) and slack < 0:
+        if dims.is_known(slack := shape[axis] - span(size, dilation)) and slack < 0:
             raise ValueError(f"a window that spans {span(size, dilation)} does not fit axis {axis} of {x}")
         shape[axis] = slack // step + 1
     return ol.Spec([*shape, *sizes], x.dtype)

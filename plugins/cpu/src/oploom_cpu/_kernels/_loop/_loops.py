@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from oploom.dtypes import DType, is_float, kind_of
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, Store, neutral
+from oploom_compiler.sizes import ceil_div, largest
 
-from ..._llvm import Function, Index, Machine, Type, Value, ceil_div, digits, dot
+from ..._llvm import Function, Index, Machine, Type, Value, digits, dot
 from ..._scalar import FUNCTIONS, memory_type, register_type
 from .._elements import Elements, vector_loop
 from .._frame import KERNEL_BYTES, LEAST_WORK, Frame
@@ -38,7 +39,7 @@ def combining_kernel(kernel: LoopKernel, tiling: Tiling, store: Store) -> LoopKe
     """From one reduction's partial results to its result."""
     size, dtype = output_size(kernel, tiling), kernel.instructions[store.value].dtype
     load = Instruction("load", dtype, (), Access(0, 0, (size, 1)))
-    total = Store(0, Access(1, 0, (0, int(size > 1))), store.mode)
+    total = Store(0, Access(1, 0, (0, int(size != 1))), store.mode)
     return LoopKernel((partial_count(kernel, tiling), size), (load,), (total,))
 
 
@@ -87,7 +88,7 @@ class _Chunk:
 
     def _level(self, loop: int) -> Level:
         step = self._tiling.lanes if loop == self._tiling.along else 1
-        return Level(loop, step, ceil_div(self._tiling.tiles[loop], step))
+        return Level(loop, step, ceil_div(largest(self._tiling.tiles[loop]), step))
 
     def _nest(self, levels: Sequence[Level], body: Body, values: Sequence[Value] = ()) -> Values:
         if not levels:
@@ -153,7 +154,7 @@ class _Chunk:
 
     def _reduce_in_memory(self, terms: Sequence[Level], columns: Sequence[Level]) -> Values:
         along, lanes = self._tiling.along, self._tiling.lanes
-        row_bytes, count = (self._tiling.tiles[along] + lanes) * 8, len(self._reductions)
+        row_bytes, count = (self._tiling.totals_in_memory + lanes) * 8, len(self._reductions)
         sweep = functools.partial(self._nest, [self._level(along)])
 
         def places(row: int) -> list[tuple[Value, DType]]:

@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._llvm import ceil_div
+from oploom_compiler.sizes import ceil_div
+
 from .._frame import BUDGET
 
 
 class Level(NamedTuple):
-    """At most `trips` steps, each over `step` elements of one of the kernel's loops. Each first `spends` that work."""
+    """About `trips` steps at most, each over `step` elements of one of the kernel's loops. Each first `spends` work.
+
+    An outermost level runs to the end of its loop, however many steps that takes.
+    """
 
     loop: int
     step: int

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from oploom_compiler.kernels import LoopKernel
+from oploom_compiler.sizes import Size, ceil_div, greatest, hint, largest, least, surely
 
-from ..._llvm import Machine, ceil_div
+from ..._llvm import Machine
 from .._elements import natural_lanes, wide_lanes
 from .._frame import KERNEL_BYTES
 
@@ -22,8 +23,8 @@ class Tiling(NamedTuple):
     tiles: tuple[int, ...]
     independent: tuple[int, ...]
     ordered: tuple[int, ...]
-    totals_in_memory: bool
-    """A reduction across a long run of rows sweeps each row in turn, and keeps its totals in scratch memory."""
+    totals_in_memory: int
+    """A reduction across a long run of rows sweeps each row in turn, and keeps up to so many totals in scratch."""
 
 
 class TiledLoop(NamedTuple):
@@ -41,7 +42,9 @@ def tile(kernel: LoopKernel, machine: Machine, serial: bool = False) -> Tiling:
     reduces = any(store.reduces for store in kernel.stores)
     along, lanes = _vector_loop(kernel, natural_lanes(kernel, machine), reduces)
     depth = math.prod(sizes[loop] for loop in ordered)
-    in_memory = reduces and along in independent and depth > _MOST_ROWS_IN_REGISTERS and sizes[along] > lanes
+    in_memory = (
+        reduces and along in independent and hint(depth) > _MOST_ROWS_IN_REGISTERS and hint(sizes[along]) > lanes
+    )
 
     # Outer loops are cut first, so that chunks are contiguous. A reduced loop is cut only if it is long, because
     # its chunks give partial results that must then be combined.
@@ -49,30 +52,36 @@ def tile(kernel: LoopKernel, machine: Machine, serial: bool = False) -> Tiling:
     ordered.sort(key=lambda loop: (loop == along, -_reach(kernel, loop) * reduces))
     outer, inner = [loop for loop in independent if loop != along], [loop for loop in independent if loop == along]
     tiles = list(sizes)
-    wanted = 1 if serial else min(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS)
+    wanted = 1 if serial else greatest(least(math.prod(sizes) * kernel.cost // _WORK_PER_CHUNK, _MOST_CHUNKS), 1)
     wanted = _cut(tiles, outer, wanted, along, lanes)
-    if reduces:
-        parts = max(min(wanted, depth // 64), 1)
-        wanted = wanted * _cut(tiles, ordered, parts, along, lanes) // parts
+    if reduces and hint(parts := least(wanted, depth // 64)) > 1:
+        parts = greatest(parts, 1)
+        wanted = greatest(wanted * _cut(tiles, ordered, parts, along, lanes) // parts, 1)
     _cut(tiles, inner, wanted, along, lanes)
+    totals = 0
     if in_memory:
         # Each reduction has a row of totals for each level of a long sum, and a level takes two bits of it or more.
-        rows = sum(store.reduces for store in kernel.stores) * (2 + depth.bit_length() // 2)
-        tiles[along] = min(tiles[along], _WIDEST_COLUMN_TILE, (KERNEL_BYTES // (8 * rows) // lanes - 2) * lanes)
-    return Tiling(along, lanes, tuple(tiles), tuple(independent), tuple(ordered), in_memory)
+        bits = math.prod(largest(sizes[loop]) for loop in ordered).bit_length()
+        rows = sum(store.reduces for store in kernel.stores) * (2 + bits // 2)
+        totals = min(_WIDEST_COLUMN_TILE, (KERNEL_BYTES // (8 * rows) // lanes - 2) * lanes)
+        tiles[along] = tiles[along] if surely(tiles[along], totals) else least(tiles[along], totals)
+        totals = totals if isinstance(tiles[along], Size) else tiles[along]
+    return Tiling(along, lanes, tuple(tiles), tuple(independent), tuple(ordered), totals)
 
 
 def _reach(kernel: LoopKernel, loop: int) -> int:
-    return max(abs(access.strides[loop]) for access in kernel.accesses)
+    return max(abs(hint(access.strides[loop])) for access in kernel.accesses)
 
 
 def _vector_loop(kernel: LoopKernel, lanes: int, reduces: bool) -> tuple[int, int]:
     def cost(loop: int) -> float:
-        size = kernel.sizes[loop]
+        size = hint(kernel.sizes[loop])
         count = min(size, lanes)
         loads = [access.strides[loop] for access in kernel.accesses[: len(kernel.accesses) - len(kernel.stores)]]
         stores = [store.access.strides[loop] for store in kernel.stores if not store.reduces]
-        scattered = sum(1.5 * count if abs(s) > 4 else 2 * abs(s) for s in loads if s not in (0, 1))
+        scattered = sum(
+            1.5 * count if isinstance(s, Size) or abs(s) > 4 else 2 * abs(s) for s in loads if s not in (0, 1)
+        )
         scattered += sum(2 * count for stride in stores if stride != 1)
         return (ceil_div(size, lanes) * (kernel.cost + scattered) + 4) / size
 
@@ -83,19 +92,23 @@ def _vector_loop(kernel: LoopKernel, lanes: int, reduces: bool) -> tuple[int, in
         return len(kernel.sizes) - 1, 1
     along = min(reversed(loops), key=cost)
     size = kernel.sizes[along]
-    if reduces and kernel.cost < 12 and size % (4 * lanes) * 8 < size:
+    idle = 2 * lanes if isinstance(rest := size % (4 * lanes), Size) else rest
+    if reduces and kernel.cost < 12 and idle * 8 < hint(size):
         lanes *= 4  # A short body would otherwise wait on its one accumulator.
     else:
         lanes = wide_lanes(kernel, lanes, size)
-    return along, min(lanes, 1 << (size - 1).bit_length())
+    return along, min(lanes, 1 << (largest(size) - 1).bit_length())
 
 
 def _cut(tiles: list[int], loops: list[int], wanted: int, along: int, lanes: int) -> int:
     """Shrink the tiles of `loops` to make about `wanted` chunks. Returns the factor that is still missing."""
     for loop in loops:
-        if wanted <= 1:
-            break
+        if largest(wanted) <= 1:
+            return 1
         size, tile = tiles[loop], ceil_div(tiles[loop], wanted)
-        tiles[loop] = min(size, ceil_div(max(tile, _SHORTEST_RUN), lanes) * lanes) if loop == along else tile
-        wanted = ceil_div(wanted, ceil_div(size, tiles[loop])) if tile == 1 or loop == along else 1
+        if loop != along:
+            tiles[loop], wanted = tile, ceil_div(wanted, size)
+        elif largest(size) > _SHORTEST_RUN:
+            tiles[loop] = least(size, ceil_div(greatest(tile, _SHORTEST_RUN), lanes) * lanes)
+            wanted = ceil_div(wanted, ceil_div(size, tiles[loop]))
     return wanted

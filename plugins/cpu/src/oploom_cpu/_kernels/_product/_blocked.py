@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 from oploom.dtypes import DType
 from oploom_compiler.kernels import Matrix, ProductKernel, Span
-
-from ..._llvm import ceil_div
+from oploom_compiler.sizes import ceil_div
 
 UNROLL = 4
 LINE_BYTES = 64

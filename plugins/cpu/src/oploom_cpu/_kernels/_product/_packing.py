@@ -4,8 +4,14 @@ import math
 from collections.abc import Callable
 
 from oploom_compiler.kernels import Matrix, Span
+from oploom_compiler.sizes import (
+    Size,
+    ceil_div,
+    has_sizes,
+    largest,
+)
 
-from ..._llvm import I64, Function, Index, Type, Value, ceil_div, digits, dot
+from ..._llvm import I64, Function, Index, Type, Value, digits, dot
 from ..._scalar import memory_type
 from .._frame import Frame
 from ._blocked import Packing, Panels, stride_of, stride_within
@@ -15,6 +21,24 @@ _ELEMENTS_PER_CHUNK = 16_384
 
 def position(span: Span, index: Value) -> Index:
     return dot(digits(index, [size for size, _ in span.axes]), span.strides)
+
+
+def neighbours(span: Span, first: Value, count: int) -> list[Index]:
+    """The positions of `count` elements in a row. Past the span's end they repeat the last."""
+    function, sizes = first.function, [size for size, _ in span.axes]
+    if len(sizes) < 2 or not has_sizes(span):
+        return [position(span, function.minimum(first + step, span.size - 1)) for step in range(count)]
+    # Dividing by a size that is not known is slow, so the counters are carried from one element to the next.
+    counters = list(map(function.index, digits(first, sizes)))
+    found = [function.index(dot(counters, span.strides))]
+    for step in range(1, count):
+        carry: Index = 1
+        for axis in reversed(range(1, len(sizes))):
+            wraps = (moved := counters[axis] + carry).equals(sizes[axis])
+            counters[axis], carry = wraps.select(0, moved), wraps.convert("zext", "i64")
+        counters[0] += carry
+        found.append((first + step < span.size).select(function.index(dot(counters, span.strides)), found[-1]))
+    return list(found)
 
 
 def positions(span: Span, start: Value, count: Value, table: Value) -> Callable[[Value], Index]:
@@ -31,7 +55,7 @@ def packing_function(name: str, kernel: Packing) -> tuple[Function, int]:
     function, element, (matrices, blocks, all_panels) = frame.function, memory_type(kernel.dtype), kernel.counts
     # Neighbouring tasks read neighbouring memory: along the rows if they are contiguous, else along the columns.
     along_rows = stride_within(matrix.columns, panels.lanes) == 1
-    together = min(all_panels, ceil_div(256, panels.width)) if along_rows else 1
+    together = min(largest(all_panels), ceil_div(256, panels.width)) if along_rows else 1
     groups = ceil_div(all_panels, together)
     counts = (matrices, blocks, groups) if along_rows else (matrices, groups, blocks)
     each = ceil_div(_ELEMENTS_PER_CHUNK, task_size := together * panels.width * panels.depth)
@@ -80,7 +104,11 @@ def pack(
             with function.loop(start, function.minimum(stop, whole), width, [target(start, k.index)]) as column:
                 column.values[0].store(row.load(Type(element, width), column.index))
                 column.values = [column.values[0].at(element, panels.depth * width)]
-            if whole < size:
+            if isinstance(size - whole, Size):
+                with function.when(stop.equals(size) & (stop > whole)):
+                    mask = function.first_lanes(size - whole, width)
+                    column.values[0].store(row.at(element, whole).load_masked(element, mask))
+            elif size != whole:
                 with function.when(stop.equals(size)):
                     rest = row.load(Type(element, size - whole), whole)
                     padded = rest.shuffle([min(lane, size - whole) for lane in range(width)], rest.like(0))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from oploom.dtypes import kind_of
 from oploom_compiler.kernels import ProductKernel
+from oploom_compiler.sizes import ceil_div, content, hint, surely
 
-from ..._llvm import Function, Index, Machine, Type, Value, ceil_div, digits
+from ..._llvm import Function, Index, Machine, Type, Value, digits
 from ..._scalar import memory_type
 from .._elements import Elements, vector_loop, wide_lanes
 from .._frame import Frame
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Packing, stride_of, stride_within
-from ._packing import pack, position, positions
+from ._packing import neighbours, pack, position, positions
 
 # Scratch memory, in bytes from its start.
 _LEFT_POSITIONS, _RIGHT_POSITIONS, _PACKED_LEFT, _PACKED_RIGHT, _TOTALS = (kib << 10 for kib in (0, 4, 8, 256, 512))
@@ -49,6 +50,7 @@ class _Task:
             kernel.left.columns.size,
             kernel.right.columns.size,
         )
+        self._moves_up = blocking.left == "direct" and surely(blocking.tile_rows, self._rows)
         part, self._batch, row_block, column_block = map(frame.function.index, digits(task, blocking.tasks))
         self._first_row = (part * blocking.tasks[1] + self._batch) * self._rows  # of the epilogue
         self._depth_range = self._range(part * blocking.part_depth, blocking.part_depth, self._depth)
@@ -71,7 +73,7 @@ class _Task:
             with function.loop(*self._row_range, blocking.tile_rows) as strip:
                 self._frame.spend(strip_work)
                 top = strip.index
-                if blocking.left == "direct":  # The last tile moves up and repeats a few rows, instead of overrunning.
+                if self._moves_up:  # The last tile repeats a few rows, instead of overrunning.
                     top = function.minimum(top, self._rows - blocking.tile_rows)
                 kept = 0 if single_block else (strip.index - self._row_range[0]) * blocking.block_columns
                 totals = self._scratch(_TOTALS).at(self._element, kept)
@@ -124,17 +126,17 @@ class _Task:
 
         aligned = blocking.block_depth % UNROLL == 0 or blocking.block_depth == self._depth
         step = stride_within(matrix.columns, UNROLL) if aligned else stride_of(matrix.columns)
-        stride = stride_within(matrix.rows, count)
+        stride = stride_within(matrix.rows, count) if self._moves_up else None
 
         def strip(top: Value) -> _Strip:
             if stride is None:
-                rows = [self._left.at(element, position(matrix.rows, top + row)) for row in range(count)]
+                rows = [self._left.at(element, offset) for offset in neighbours(matrix.rows, top, count)]
                 return _Strip(lambda along: [row.at(element, along) for row in rows], at, step)
             first = self._left.at(element, position(matrix.rows, top))
             far = (
                 step == 1
-                and stride >= self._depth
-                and self._rows * stride * self._kernel.dtype.itemsize > _UNCACHED_BYTES
+                and hint(stride) >= hint(self._depth)
+                and hint(self._rows * stride) * self._kernel.dtype.itemsize > _UNCACHED_BYTES
             )
             return _Strip(rows_from(first, stride), at, step, first.at(element, count * stride) if far else None)
 
@@ -210,7 +212,7 @@ class _Task:
     def _prefetch_for_epilogue(self, top: Value, column: Value) -> None:
         """What the epilogue streams through, such as an optimizer's state, arrives while the tile is computed."""
         epilogue, itemsize = self._kernel.epilogue, self._kernel.dtype.itemsize
-        if len(epilogue.sizes) != 2 or math.prod(epilogue.sizes) * itemsize <= _UNCACHED_BYTES:
+        if len(epilogue.sizes) != 2 or hint(math.prod(epilogue.sizes)) * itemsize <= _UNCACHED_BYTES:
             return
         if any(item.dtype.itemsize != itemsize and kind_of(item) != "b" for item in epilogue.instructions):
             return
@@ -218,12 +220,15 @@ class _Task:
             offset = (self._first_row + top) * access.strides[0] + column + access.offset
             first = self._frame.buffers[access.buffer].at(self._element, offset)
             for row in range(self._blocking.tile_rows):
+                start = first.at(self._element, self._function.index(access.strides[0]) * row)
                 for line in range(0, self._blocking.tile_columns, LINE_BYTES // itemsize):
-                    first.at(self._element, row * access.strides[0] + line).prefetch()
+                    start.at(self._element, line).prefetch()
 
     def _epilogue(self, totals: Value, top: Value, first_new_row: Value) -> None:
         epilogue, (start, stop) = self._kernel.epilogue, self._column_range
-        lanes = wide_lanes(epilogue, self._blocking.lanes, math.gcd(self._blocking.block_columns, self._columns))
+        lanes = wide_lanes(
+            epilogue, self._blocking.lanes, math.gcd(self._blocking.block_columns, content(self._columns))
+        )
         with self._function.loop(
             first_new_row, self._function.minimum(top + self._blocking.tile_rows, self._rows)
         ) as row:

@@ -1,0 +1,157 @@
+"""What some work has assumed about sizes, so that it can be used for every size that agrees.
+
+A comparison of symbols is answered from the sizes at hand, and recorded as a guard. The work sees those sizes in no
+other way, so all sizes that pass its guards would have led to the same result, whichever of them came first.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, TypeVar
+
+from .._base import isolated, user_line
+from ._deciding import deciding
+from ._symbol import Dim, Symbol
+
+T = TypeVar("T")
+_FIRST_WIDE_CLASS, _CLASS_RATIO = 12, 16
+_LARGEST_PERIOD = 1024
+_numbers = itertools.count(1)
+_PLACES = [(0.5,), (0.4,), (0.25,), (0.1,), (0.75,), (0,), (1,), (0, 1), (1, 0), (0, 0.3, 1), (0.9, 1, 0), (0.03, 0.06)]
+"""Where each sample has each name in its class, on a logarithmic scale."""
+
+
+def size_class(size: int) -> range:
+    """The sizes that may share a plan with this one. 0 and 1 are alone, since they change what ops do."""
+    if size < _FIRST_WIDE_CLASS:
+        return range(size, size + 1) if size < 2 else range(2, _FIRST_WIDE_CLASS)
+    least = _FIRST_WIDE_CLASS
+    while least * _CLASS_RATIO <= size:
+        least *= _CLASS_RATIO
+    return range(least, least * _CLASS_RATIO)
+
+
+def _placed(sizes: range, place: float) -> int:
+    return min(round(sizes.start * (sizes.stop / max(sizes.start, 1)) ** place), sizes.stop - 1)
+
+
+class Guard(NamedTuple):
+    dim: Symbol
+    test: Literal["lt", "eq"]
+    """Against 0."""
+    outcome: bool
+
+
+class _Restart(BaseException):
+    """The work has learnt that two sizes are equal. It starts again, with one expression for both."""
+
+
+class Assumptions:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self.number = 0
+        self.classes = {name: size_class(size) for name, size in sizes.items()}
+        self.dims: dict[str, Dim] = {name: size if size < 2 else Symbol(name) for name, size in sizes.items()}
+        """What stands for each of the given names."""
+        self.guards: dict[tuple[str, str], Guard] = {}
+        self.values = dict(sizes)
+        """Of the given names, and of the quotients."""
+        self._quotients: dict[str, tuple[str, int]] = {}
+        self._causes: list[str] = []
+
+    def run(self, work: Callable[[], T]) -> T:
+        """`work` reads `dims`, and may be cut short and called again."""
+
+        @isolated
+        def attempt() -> T:
+            deciding.set(self)
+            return work()
+
+        while True:
+            self.number = next(_numbers)
+            try:
+                return attempt()
+            except _Restart:
+                continue
+
+    def values_at(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+        """The value of each name in `dims`, or None if these sizes fail a guard."""
+        values = self._with_quotients(sizes)
+        for dim, test, outcome in self.guards.values():
+            if getattr(operator, test)(dim.evaluate(values), 0) != outcome:
+                return None
+        return values
+
+    def samples(self) -> list[dict[str, int]]:
+        """Values, as from `values_at`, that stand for all those that pass. The first is typical of its classes."""
+        found = []
+        for places in _PLACES:
+            spans = zip(sorted(self.classes.items()), itertools.cycle(places))
+            values = self._with_quotients({name: _placed(span, place) for (name, span), place in spans})
+            sizes = {name: dim.evaluate(values) if isinstance(dim, Symbol) else dim for name, dim in self.dims.items()}
+            if (passed := self.values_at(sizes)) is not None and passed not in found:
+                found.append(passed)
+        return found
+
+    def __str__(self) -> str:
+        parts = (
+            f"{name} = {dim}" if str(dim) != name else f"{name} from {span.start} to {span.stop - 1}"
+            for (name, dim), span in zip(self.dims.items(), self.classes.values(), strict=True)
+        )
+        return ", ".join([*parts, *self._causes])
+
+    def knows(self, dim: Symbol) -> bool:
+        return dim.names <= self.values.keys()
+
+    def is_negative(self, dim: Symbol) -> bool:
+        return self._tested(dim, "lt")
+
+    def is_zero(self, dim: Symbol) -> bool:
+        """Equal sizes are never left with two spellings, which the compiler would take for different sizes."""
+        if not self._tested(dim, "eq"):
+            return False
+        for name in sorted(dim.names, reverse=True):
+            rest = dim.substitute({name: 0})
+            for sign in (1, -1):
+                if isinstance(gap := dim - rest - sign * Symbol(name), int) and not gap:
+                    self._replace({name: -sign * rest})
+        if 1 < (period := math.lcm(*dim.divisors())) <= _LARGEST_PERIOD:
+            self._replace({name: self._divided(name, period) for name in sorted(dim.names)})
+        return not self.fixed(dim)
+
+    def fixed(self, dim: Symbol) -> int:
+        """The work then holds for one value of each name in `dim`."""
+        for name in sorted(dim.names):
+            self._tested(Symbol(name) - self.values[name], "eq")
+        self._causes.append(f"{dim._text} needed as a number at {user_line()}")
+        self._replace({name: self.values[name] for name in dim.names})
+        return dim.evaluate(self.values)
+
+    def _with_quotients(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        values = dict(sizes)
+        for name, (whole, divisor) in self._quotients.items():
+            values[name] = values[whole] // divisor
+        return values
+
+    def _tested(self, dim: Symbol, test: Literal["lt", "eq"]) -> bool:
+        if (guard := self.guards.get((dim._text, test))) is None:
+            outcome = getattr(operator, test)(dim.evaluate(self.values), 0)
+            guard = self.guards[dim._text, test] = Guard(dim, test, outcome)
+        return guard.outcome
+
+    def _divided(self, name: str, divisor: int) -> Dim:
+        """With its remainder known, a size's quotients are polynomials."""
+        quotient = f"{name}_by_{divisor}"
+        while quotient in self.values:
+            quotient += "_"
+        self._quotients[quotient] = name, divisor
+        self.values[quotient], remainder = divmod(self.values[name], divisor)
+        dim: Dim = Symbol(quotient) * divisor + remainder
+        self._tested(Symbol(name) - dim, "eq")
+        return dim
+
+    def _replace(self, values: Mapping[str, Dim]) -> None:
+        """A symbol that has outlived an earlier attempt is in no dimension any more, and needs no new one."""
+        if any(isinstance(dim, Symbol) and not dim.names.isdisjoint(values) for dim in self.dims.values()):
+            self.dims = {name: d.substitute(values) if isinstance(d, Symbol) else d for name, d in self.dims.items()}
+            raise _Restart

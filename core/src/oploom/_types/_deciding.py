@@ -1,0 +1,31 @@
+"""Who answers Python's questions about symbols. While a plan is made for many sizes, its assumptions do."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+
+class Decider(Protocol):
+    number: int
+    """Unlike any other's, so that what is inferred under its answers can be kept apart."""
+
+    def knows(self, dim: Any) -> bool: ...
+
+    def is_negative(self, dim: Any) -> bool: ...
+
+    def is_zero(self, dim: Any) -> bool: ...
+
+    def fixed(self, dim: Any) -> int: ...
+
+
+deciding: ContextVar[Decider | None] = ContextVar("oploom_deciding", default=None)
+
+
+def decider_of(dim: Any) -> Decider | None:
+    return decider if (decider := deciding.get()) is not None and decider.knows(dim) else None
+
+
+def decision_key() -> int:
+    """For the key of anything that is inferred from sizes and kept."""
+    return 0 if (decider := deciding.get()) is None else decider.number

@@ -5,12 +5,23 @@ from ._base._forking import PerProcess
 from ._data._rows import Rows
 from ._ir._block import owned_blocks
 from ._ir._flow import downstream, every_op, makers, upstream
-from ._ir._rewriter import Replacement, alone, inlined, rebuilt, replay, rewrite, rewritten, with_blocks
+from ._ir._rewriter import (
+    Replacement,
+    alone,
+    arrange,
+    inlined,
+    rebuilt,
+    rename,
+    replay,
+    rewrite,
+    rewritten,
+    with_blocks,
+)
 from ._plugins._catalog import extensions
 from ._tracing._expansion import expansion
 
 __all__ = [
-    "PerProcess", "Replacement", "Rows", "alone", "downstream", "every_op", "expansion", "extensions", "inlined",
-    "makers", "owned_blocks", "rebuilt", "remove_leftovers", "replay", "rewrite", "rewritten", "upstream",
-    "with_blocks", "written_atomically",
+    "PerProcess", "Replacement", "Rows", "alone", "arrange", "downstream", "every_op", "expansion", "extensions",
+    "inlined", "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite", "rewritten",
+    "upstream", "with_blocks", "written_atomically",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The one way to change or copy a block: its ops pass through a rule, in order.
+"""The ways to change or copy a block. In most, its ops pass through a rule, in order.
 
 `rule(block, op)` may append ops to the block that is being built. It returns one of these:
 
@@ -10,9 +10,10 @@ Variables either keep their names, as a program's must, or get fresh ones, so th
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from .._base import OploomError
 from . import _attrs
 from ._block import Block, needed_ops, owned_blocks
 from ._descs import OpDesc
@@ -101,6 +102,31 @@ def rewritten(source: B, rule: Rule[B] | None = None, *, results: Iterable[str] 
     if rule is not None:
         rewrite(block, rule)
     return block
+
+
+def rename(block: Block, names: Mapping[str, str], first: int = 0) -> None:
+    """Give variables other names, in place. With `first`, they are outputs of the ops from that one on."""
+    block.ops[first:] = [op.renamed(names) for op in block.ops[first:]]
+    for held in [block.results] if first else [block.args, block.results]:
+        held[:] = [names.get(name, name) for name in held]
+    for var in [block.vars.pop(name) for name in names]:
+        var.name = names[var.name]
+        block.vars[var.name] = var
+
+
+def arrange(block: Block, ops: Iterable[OpDesc]) -> None:
+    """Put these in place of the ops that assign the same variables. Each waits for its inputs, wherever they come."""
+    waiting, ready, block.ops = list(ops), set(block.args), []
+    while ops := waiting:
+        waiting = []
+        for op in ops:
+            if ready.issuperset(op.input_vars):
+                block.ops.append(op)
+                ready.update(op.output_vars)
+            else:
+                waiting.append(op)
+        if len(waiting) == len(ops):
+            raise OploomError(f"{ops[0].type} would depend on its own result")
 
 
 def with_blocks(op: OpDesc, change: Callable[[Any], Block]) -> OpDesc:

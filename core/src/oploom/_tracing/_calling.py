@@ -1,6 +1,5 @@
 """Using a whole program inside another, as a function of its inputs."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from .._base import OploomError, suggest
 from .._ir import MODE, Program
+from .._ir._rewriter import rename
 from .._plugins import namespace
 from .._scopes import InitialState
 from .._types import Dim, Spec, data_size, is_data_size
@@ -52,10 +52,7 @@ def prefixed(program: P, prefix: str) -> P:
         return new.get(name, name)
 
     copy = program.clone()
-    block = copy.block
-    block.args = list(map(renamed, block.args))
-    block.vars = {renamed(name): dataclasses.replace(var, name=renamed(name)) for name, var in block.vars.items()}
-    block.ops = [op.renamed(new) for op in block.ops]
+    rename(copy.block, new)
     copy._state = InitialState({renamed(name): value for name, value in copy.state.items()})
     copy.outputs = {name: renamed(held) for name, held in copy.outputs.items()}
     copy.updates = {renamed(name): renamed(held) for name, held in copy.updates.items()}

@@ -1,6 +1,5 @@
 """From a parsed ProgramDesc and its weights to an oploom program."""
 
-import dataclasses
 import functools
 import itertools
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_narrow
+from oploom.internal import rename
 from oploom_math.folding import Folder
 from oploom_nn.importing import choose_parameters
 
@@ -133,6 +133,5 @@ def _give_names(block: ol.BlockDesc, values: Values) -> dict[str, str]:
             new[name] = name
         else:
             new[var.name] = name
-    block.ops = [op.renamed(new) for op in block.ops]
-    block.vars = {new.get(n, n): dataclasses.replace(var, name=new.get(n, n)) for n, var in block.vars.items()}
+    rename(block, new)
     return {name: name if name in new else new.get(var.name, var.name) for name, var in values.items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 import oploom as ol
 import oploom_math as xp
+from oploom.internal import rename
 from oploom_math.folding import Folder
 
 from .._reading import Flattener, Graph, Step, as_array
@@ -131,9 +132,7 @@ class Scope:
         last = block.ops[-1]
         free = is_new and var.name.startswith("%") and self.folder.indexed(block) < len(block.ops)
         if free and last.output_vars == [var.name] and last.type != "core.constant":
-            block.ops[-1] = last.renamed({var.name: name})
-            block.vars[name] = block.vars.pop(var.name)
-            block.vars[name].name = name
+            rename(block, {var.name: name}, first=-1)
         else:
             block.append(ol.OpDesc("core.identity", {"x": var.name}, {"out": name}, origin=last.origin))
         return ol.Var(block, name)

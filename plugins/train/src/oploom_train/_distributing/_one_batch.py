@@ -8,9 +8,9 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float
-from oploom.internal import downstream
+from oploom.internal import arrange, downstream
 
-from .._programs import Split, backward_ops, gradients_of, redirect, split
+from .._programs import Split, backward_ops, gradients_of, reading, split
 
 Average = Callable[[Sequence[ol.Var]], list[ol.Var]]
 
@@ -54,7 +54,7 @@ def as_one_batch(source: ol.ProgramDesc, batch: ol.dims.Symbol, total: ol.dims.D
             ):
                 with program.edit():
                     program.outputs[name] = parted.formula(**totals(parted))["value"].name
-    redirect(block, replaced)
+    arrange(block, (reading(op, replaced) for op in block.ops))
     program.outputs = {name: replaced.get(var, var) for name, var in program.outputs.items()}
     program.updates = {name: replaced.get(var, var) for name, var in program.updates.items()}
     return program

@@ -31,20 +31,9 @@ def expansion_if_known(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | Non
         return None
 
 
-def redirect(block: ol.BlockDesc, names: Mapping[str, str]) -> None:
-    """Have the ops read `names` in place of those variables, and wait for them."""
-    waiting = [op.replace(inputs=op.renamed(names).inputs) for op in block.ops]
-    ready, block.ops = set(block.args), []
-    while ops := waiting:
-        waiting = []
-        for op in ops:
-            if ready.issuperset(op.input_vars):
-                block.ops.append(op)
-                ready.update(op.output_vars)
-            else:
-                waiting.append(op)
-        if len(waiting) == len(ops):
-            raise ol.OploomError(f"{ops[0].type} would depend on its own result")
+def reading(op: ol.OpDesc, names: Mapping[str, str]) -> ol.OpDesc:
+    """The op with `names` in place of its inputs."""
+    return op.replace(inputs=op.renamed(names).inputs)
 
 
 def stepping_back(made_by: Mapping[str, ol.OpDesc], name: str, through: Collection[str]) -> str:

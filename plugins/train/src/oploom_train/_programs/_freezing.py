@@ -8,7 +8,7 @@ import numpy as np
 
 import oploom as ol
 from oploom.dtypes import is_float
-from oploom.internal import Replacement, makers, owned_blocks, rewrite
+from oploom.internal import Replacement, arrange, makers, owned_blocks, rewrite
 
 from ._editing import added, stepping_back, with_argument
 
@@ -152,8 +152,8 @@ def _is_false(made_by: Mapping[str, ol.OpDesc], name: str) -> bool:
 
 
 def _add_switch(block: ol.BlockDesc, name: str) -> None:
-    block.append(_constant(name, value=False))
-    block.ops.insert(0, block.ops.pop())
+    switch = block.append(_constant(name, value=False))
+    arrange(block, [switch, *block.ops[:-1]])
 
 
 def _turn_on(block: ol.BlockDesc, switch: str) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 import oploom as ol
-from oploom.internal import downstream, makers, upstream
+from oploom.internal import arrange, downstream, makers, upstream
 
-from ._editing import expansion_if_known, redirect, repeated, stepping_back
+from ._editing import expansion_if_known, reading, repeated, stepping_back
 from ._logits import SELECTING, Activation, logits_behind
 from ._probing import Probe
 
@@ -29,10 +29,9 @@ def mend_losses(probe: Probe, first: int = 0) -> bool:
         if op.type == "math.subtract" and op.output_vars[0] not in raised:  # Raised, it is a softmax or a gradient.
             names = _spelt_by_hand(probe, made_by, op)
         if names:
-            mended[place] = op.replace(inputs=op.renamed(names).inputs)
+            mended[place] = reading(op, names)
     if mended:
-        block.ops = [mended.get(place, op) for place, op in enumerate(block.ops)]
-        redirect(block, {})
+        arrange(block, (mended.get(place, op) for place, op in enumerate(block.ops)))
     return bool(mended)
 
 

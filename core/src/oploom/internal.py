@@ -3,6 +3,7 @@
 from ._base._atomic import remove_leftovers, written_atomically
 from ._base._forking import PerProcess
 from ._data._rows import Rows
+from ._ir import OpDesc, _registry
 from ._ir._block import owned_blocks
 from ._ir._flow import downstream, every_op, makers, upstream
 from ._ir._rewriter import (
@@ -21,7 +22,12 @@ from ._plugins._catalog import extensions
 from ._tracing._expansion import expansion
 
 __all__ = [
-    "PerProcess", "Replacement", "Rows", "alone", "arrange", "downstream", "every_op", "expansion", "extensions",
-    "inlined", "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite", "rewritten",
-    "upstream", "with_blocks", "written_atomically",
+    "PerProcess", "Replacement", "Rows", "alone", "arrange", "declares_gradient", "downstream", "every_op",
+    "expansion", "extensions", "inlined", "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay",
+    "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
 ]  # fmt: skip
+
+
+def declares_gradient(op: OpDesc) -> bool:
+    """Whether it has a grad maker or an `order`, so that its expansion's gradient cannot stand for its own."""
+    return _registry.grad_maker(op.type) is not None or _registry.op(op.type)._order is not None

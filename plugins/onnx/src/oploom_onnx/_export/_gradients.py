@@ -1,10 +1,10 @@
 """Noting where a gradient is not that of the nodes which compute the values, so that an importer need not guess."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
 import oploom as ol
 from oploom.dtypes import is_float
-from oploom.internal import alone, every_op, expansion
+from oploom.internal import alone, declares_gradient, every_op, expansion
 
 from .._notes import Gradient
 from ._graph import Graph
@@ -57,49 +57,16 @@ def _note(op: ol.OpDesc, block: ol.BlockDesc) -> Gradient | None:
         f"the gradient of {op.type} was not saved with this model, as ONNX has only its values. "
         "Train the program that it was exported from, or keep that as a .oploom file."
     )
-    formulas = dict[Hashable, int]()
+    single = alone(block, op)
+    sources, targets = ([n for n in names if is_float(single.spec(n))] for names in (single.args, single.results))
     try:
-        body = expansion(block, op) if ol.op(op.type).expansion else None
-        values, derived = (None, None) if body is None else _formulas(body.clone(), formulas)
-        own = _formulas(alone(block, op), formulas, values)[1]
+        if not targets or not ol.append_backward([ol.Var(single, name) for name in targets], sources):
+            return _STOP
+        is_lost = declares_gradient(op) or (converter_for(op.type) and _needs_notes(expansion(block, op)))
     except ol.OploomError:
         return refusal
-    if not any(own):
-        return _STOP
-    if own != derived or body is None:
-        return refusal
-    return refusal if converter_for(op.type) and _needs_notes(body) else None
+    return refusal if is_lost else None
 
 
 def _needs_notes(block: ol.BlockDesc) -> bool:
     return any(op.type in _NOTED or _is_foreign(op) for op in every_op(block))
-
-
-def _formulas(
-    block: ol.BlockDesc, table: dict[Hashable, int], results: Sequence[int] | None = None
-) -> tuple[list[int], list[int]]:
-    """Numbers for a block's results and for its arguments' gradients, which are equal only for equal formulas.
-
-    A gradient of zero is 0. `results` has the numbers to take for the results, in place of their own.
-    """
-
-    def floats(names: Iterable[str]) -> list[str]:
-        return [name for name in names if is_float(block.spec(name))]
-
-    def number(*key: Hashable) -> int:
-        return table.setdefault(key, len(table) + 1)
-
-    sources, targets, gradients = floats(block.args), floats(block.results), {}
-    if targets:
-        seeds = [ol.Var(block, block.add_arg(block.spec(name))) for name in targets]
-        gradients = ol.append_backward([ol.Var(block, name) for name in targets], sources, seeds=seeds)
-    numbers = {name: number(position) for position, name in enumerate(block.args)}
-    numbers |= dict(zip(block.results, results or (), strict=False))
-    for op in block.ops:
-        slots = {slot: [str(numbers[name]) for name in held] for slot, held in op.inputs.items()}
-        attrs = {key: str(value) if isinstance(value, ol.BlockDesc) else value for key, value in op.attrs.items()}
-        for position, name in enumerate(op.output_vars):
-            copied = op.type == "core.identity" and numbers[op.input_vars[0]]
-            numbers.setdefault(name, copied or number(op.replace(inputs=slots, outputs={}, attrs=attrs), position))
-    found = [numbers[gradients[name].name] if name in gradients else 0 for name in sources]
-    return [numbers[name] for name in block.results], found

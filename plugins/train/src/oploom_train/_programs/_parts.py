@@ -13,10 +13,10 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, is_integer
-from oploom.internal import alone, downstream, inlined, makers
+from oploom.internal import declares_gradient, downstream, inlined, makers
 
 from ._editing import expansion_if_known, repeated, stepping_back
-from ._gradients import backward_ops, mean_of
+from ._gradients import mean_of
 from ._probing import PRODUCTS
 
 Kind: TypeAlias = Literal["sum", "size", "mean"]
@@ -218,7 +218,7 @@ class _Splitter:
         is_reduction = op.type in ("math.sum", "math.mean") or any(map(self._has_examples, op.input_vars))
         if not is_reduction or not (body := expansion_if_known(self._block, op)):
             return None
-        if not op.type.startswith(("math.", "nn.")) and _has_a_written_gradient(self._block, op, body):
+        if not op.type.startswith(("math.", "nn.")) and declares_gradient(op) and is_float(self._block.spec(name)):
             return None
         return inlined(self._block, body, op.input_vars)[op.output_vars.index(name)]
 
@@ -289,18 +289,3 @@ def _grows_evenly(size: ol.dims.Symbol, plain: set[str]) -> bool:
     return isinstance(none, int) and ol.dims.same(
         (two - none, many - none), ((one - none) * 2, (one - none) * (1 << 20))
     )
-
-
-def _has_a_written_gradient(block: ol.BlockDesc, op: ol.OpDesc, body: ol.BlockDesc) -> bool:
-    """Whether the op's gradient is not that of its expansion, which then cannot stand for it."""
-    found = []
-    for trial in (alone(block, op), body.clone()):
-        floats = [name for name in trial.args if is_float(trial.spec(name))]
-        targets = [ol.Var(trial, name) for name in trial.results if is_float(trial.spec(name))]
-        seeds = [ol.Var(trial, trial.add_arg(target.spec)) for target in targets]
-        try:
-            gradients = ol.append_backward(targets, floats, seeds=seeds) if targets else {}
-        except ol.OploomError:
-            return True
-        found.append(backward_ops(trial, {seed.name for seed in seeds}, [var.name for var in gradients.values()]))
-    return found[0] != found[1]

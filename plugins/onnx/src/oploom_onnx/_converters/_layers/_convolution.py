@@ -6,8 +6,7 @@ import oploom_nn as nn
 from oploom import dims
 from oploom.dims import Dim
 
-from ..._import._table import converts
-from .._common import Node, Optional, along, cropped
+from .._common import Node, Optional, along, converts, cropped
 from ._windows import Window
 
 

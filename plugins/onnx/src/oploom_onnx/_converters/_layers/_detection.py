@@ -8,8 +8,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dims import Dim
 
-from ..._import._table import converts
-from .._common import Node, Optional, choice, floats, last_slices, scalar
+from .._common import Node, Optional, choice, converts, floats, last_slices, scalar
 
 
 @converts("NonMaxSuppression")

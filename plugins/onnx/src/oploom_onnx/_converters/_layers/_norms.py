@@ -4,8 +4,7 @@ import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
 
-from ..._import._table import converts
-from .._common import Node, Optional, floats, one_axis
+from .._common import Node, Optional, converts, floats, one_axis
 
 
 @converts("BatchNormalization")

@@ -8,8 +8,7 @@ import oploom_nn as nn
 from oploom import dims
 from oploom.dtypes import extremes
 
-from ..._import._table import converts
-from .._common import Node, Optional, floats
+from .._common import Node, Optional, converts, floats
 from ._windows import Window
 
 

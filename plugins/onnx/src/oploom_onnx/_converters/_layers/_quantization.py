@@ -7,8 +7,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dtypes import limits_of
 
-from ..._import._table import converts
-from .._common import Node, Optional, along, dtype_or, floats, part, scalar
+from .._common import Node, Optional, along, converts, dtype_or, floats, part, scalar
 from ._convolution import conv
 
 

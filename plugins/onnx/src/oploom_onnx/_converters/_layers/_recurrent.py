@@ -9,8 +9,7 @@ import oploom_activations as act
 import oploom_math as xp
 import oploom_recurrent as cells
 
-from ..._import._table import converts
-from .._common import Node, Optional, choice
+from .._common import Node, Optional, choice, converts
 
 Activation = Callable[[ol.Var], ol.Var]
 

@@ -15,8 +15,7 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import kind_of
 
-from ..._import._table import converts
-from .._common import Node, Optional, along, choice, floats, one_axis, replaced, vector
+from .._common import Node, Optional, along, choice, converts, floats, one_axis, replaced, vector
 
 _TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners")
 _ROUNDINGS: dict[str, Callable[[ol.Var], ol.Var]] = {

@@ -8,8 +8,7 @@ import oploom_activations as act
 import oploom_math as xp
 from oploom import dims
 
-from ..._import._table import converts
-from .._common import Node, along, one_axis
+from .._common import Node, along, converts, one_axis
 
 _ACTIVATIONS: dict[str, Callable[..., ol.Var]] = {
     "Relu": act.relu,

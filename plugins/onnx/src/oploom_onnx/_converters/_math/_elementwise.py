@@ -9,9 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, kind_of
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
-from .._common import Node, Optional, choice, scalar
+from .._common import Node, Optional, as_dtype, choice, converts, scalar
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Round Sign"
 _UNARY: dict[str, Callable[..., ol.Var]] = {

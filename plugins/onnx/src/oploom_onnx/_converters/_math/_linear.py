@@ -3,8 +3,7 @@
 import oploom as ol
 import oploom_math as xp
 
-from ..._import._table import converts
-from .._common import Node, Optional, floats
+from .._common import Node, Optional, converts, floats
 
 
 @converts("Gemm")

@@ -5,9 +5,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
-from .._common import Node, Optional, dtype_or, floats, scalar
+from .._common import Node, Optional, as_dtype, converts, dtype_or, floats, scalar
 
 
 @converts("Dropout")

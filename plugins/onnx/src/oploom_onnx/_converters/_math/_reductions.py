@@ -7,8 +7,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dtypes import extremes
 
-from ..._import._table import converts
-from .._common import Node, Optional, floats, one_axis, part
+from .._common import Node, Optional, converts, floats, one_axis, part
 
 
 def _extreme(function: Callable[..., ol.Var], end: int) -> Callable[..., ol.Var]:

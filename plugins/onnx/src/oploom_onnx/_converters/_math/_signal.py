@@ -10,9 +10,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from ..._import._table import converts
-from ..._reading._tensors import as_dtype
-from .._common import Node, Optional, floats, last_slices, one_axis, resized, scalar
+from .._common import Node, Optional, as_dtype, converts, floats, last_slices, one_axis, resized, scalar
 
 
 def _transformed(x: ol.Var, length: Dim, inverse: bool, onesided: bool) -> ol.Var:

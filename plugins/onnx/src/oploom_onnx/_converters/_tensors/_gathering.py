@@ -5,8 +5,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 
-from ..._import._table import converts
-from .._common import Node, along, last_slices, one_axis, part, replaced, scalar
+from .._common import Node, along, converts, last_slices, one_axis, part, replaced, scalar
 
 
 @converts("Gather")

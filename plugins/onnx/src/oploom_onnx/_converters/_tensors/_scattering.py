@@ -10,8 +10,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dtypes import is_float
 
-from ..._import._table import converts
-from .._common import Node, Optional, along, choice, floats, last_slices, one_axis
+from .._common import Node, Optional, along, choice, converts, floats, last_slices, one_axis
 from ._gathering import element_indices
 
 _COMBINE: dict[str, Callable[..., ol.Var]] = {"mul": xp.multiply, "max": xp.maximum, "min": xp.minimum}

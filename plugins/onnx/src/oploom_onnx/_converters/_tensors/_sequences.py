@@ -8,8 +8,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from ..._import._table import converts
-from .._common import Node, Optional, one_axis, scalar
+from .._common import Node, Optional, converts, one_axis, scalar
 from ._shapes import parts
 
 _MOST_LISTED = 4096

@@ -10,8 +10,7 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom_math.folding import Arithmetic, Runtime
 
-from ..._import._table import converts
-from .._common import ENDLESS, Node, Optional, choice, cropped, one_axis, region, scalar
+from .._common import ENDLESS, Node, Optional, choice, converts, cropped, one_axis, region, scalar
 
 
 @converts("Slice")

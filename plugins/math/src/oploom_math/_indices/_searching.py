@@ -8,7 +8,7 @@ import oploom as ol
 from oploom import dims
 
 from .._base import operand, real, whole
-from .._control import scan
+from .._control import scan, while_loop
 from .._elementwise import astype, isnan, minimum, where
 from .._shapes import reshape, zeros
 from ._gather import take
@@ -65,14 +65,20 @@ def _sorts_before(a: ol.Var, b: ol.Var) -> ol.Var:
 )
 def searchsorted(x1: ol.Var, x2: ol.Var, sorter: ol.Var | None = None, *, side: Side = "left") -> ol.Var:
     """Where each of `x2` would go in the sorted vector `x1`, before or after its equals."""
-    line, size = x1 if sorter is None else take(x1, sorter), int(x1.shape[0])
+    line, size = x1 if sorter is None else take(x1, sorter), x1.shape[0]
 
     def refine(passed: ol.Var, stride: ol.Var) -> tuple[ol.Var, None]:
         probe = take(line, minimum(passed + stride, size) - 1)
         beyond = _sorts_before(probe, x2) if side == "left" else ~_sorts_before(x2, probe)
         return where(beyond, minimum(passed + stride, size), passed), None
 
+    def halve(state: tuple[ol.Var, ol.Var]) -> tuple[ol.Var, ol.Var]:
+        passed, in_doubt = state
+        return refine(passed, (in_doubt + 1) // 2)[0], in_doubt // 2
+
     start = zeros(x2.shape, dtype=np.int64)
+    if not isinstance(size, int):
+        return while_loop(lambda state: state[1] > 0, halve, (start, size))[0]  # type: ignore[no-any-return]
     return scan(refine, start, 2 ** np.arange(size.bit_length())[::-1])[0] if size else start
 
 

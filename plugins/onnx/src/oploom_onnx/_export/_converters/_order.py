@@ -1,4 +1,4 @@
-"""Sorting and searching. ONNX says nothing of where NaN goes, so it is dealt with apart."""
+"""Sorting and ranking. ONNX says nothing of where NaN goes, so it is dealt with apart."""
 
 from typing import Any
 
@@ -52,31 +52,10 @@ def _position(op_type: str) -> Converter:
     return convert
 
 
-def _searchsorted(op: ExportedOp, line: ol.Var, values: ol.Var, sorter: ol.Var | None, side: str) -> Any:
-    """Bisection, for as many steps as the size that is fed needs."""
-    line, size = line if sorter is None else xp.take(line, sorter), line.shape[0]
-
-    def precedes(a: ol.Var, b: ol.Var) -> ol.Var:
-        return (a < b) | (xp.isnan(b) & ~xp.isnan(a))
-
-    def halve(bounds: list[ol.Var]) -> list[ol.Var]:
-        low, high = bounds
-        middle = (low + high) >> 1
-        probe = xp.take(line, xp.minimum(middle, size - 1))
-        beyond = (precedes(probe, values) if side == "left" else ~precedes(values, probe)) & (low < high)
-        return [xp.where(beyond, middle + 1, low), xp.where(beyond, high, middle)]
-
-    low = xp.zeros(values.shape, dtype=np.int64)
-    if ol.dims.same(size, 0):
-        return low
-    return xp.while_loop(lambda bounds: xp.any(bounds[0] < bounds[1]), halve, [low, low + size])[0]
-
-
 CONVERTERS: dict[str, Converter] = {
     "math.sort_order": lambda op, x: _first(x, x.shape[-1], x.ndim - 1, False),
     "math.argsort": lambda op, x, axis, descending, stable: _first(x, x.shape[axis], axis % x.ndim, descending),
     "math.top_k": _top_k,
     "math.argmax": _position("ArgMax"),
     "math.argmin": _position("ArgMin"),
-    "math.searchsorted": _searchsorted,
 }

@@ -30,7 +30,7 @@ def feed_of(shape):
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def _summarised(run):
+def summarised(run):
     """Only the first step is checked, so that the others time nothing but the model."""
     first = [True]
     return lambda _: float(np.square(run(), dtype=float).sum()) if first and first.pop() else run()
@@ -41,19 +41,25 @@ def oploom_inference(file, shape):
 
     def prepare():
         program, executor, feed = ol.load(file), ol.Executor("cpu"), feed_of(shape)
-        return _summarised(lambda: next(iter(executor.run(program, feed).values())))
+        return summarised(lambda: next(iter(executor.run(program, feed).values())))
 
     return prepare
 
 
-def runtime_inference(file, shape):
+def runtime_session(file):
     import onnxruntime
 
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = int(os.environ.get("OPLOOM_NUM_THREADS") or len(os.sched_getaffinity(0)))
+    return onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+
+
+def runtime_inference(file, shape):
+    importlib.import_module("onnxruntime")  # before the first step's clock starts
+
     def prepare():
-        settings, feed = onnxruntime.SessionOptions(), feed_of(shape)
-        settings.intra_op_num_threads = int(os.environ.get("OPLOOM_NUM_THREADS") or len(os.sched_getaffinity(0)))
-        session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
-        return _summarised(lambda: session.run(None, feed)[0])
+        session, feed = runtime_session(file), feed_of(shape)
+        return summarised(lambda: session.run(None, feed)[0])
 
     return prepare
 

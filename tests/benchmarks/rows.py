@@ -8,8 +8,8 @@ from rich.table import Table
 
 
 def row(section, name, values, ratio, target, *, at_most=False, errors=None):
-    """`values` has a number for each contender. The ratio must be at least the target, or `at_most` it."""
-    met = None if ratio is None else ratio <= target if at_most else ratio >= target
+    """`values` has a number for each contender. The ratio must be at least the target, if any, or `at_most` it."""
+    met = None if None in (ratio, target) else ratio <= target if at_most else ratio >= target
     fields = {"ratio": ratio, "target": target, "at_most": at_most, "met": met, "errors": errors or {}}
     return {"section": section, "name": name, "values": values, **fields}
 
@@ -36,7 +36,8 @@ def show(rows):
         for item in items:
             values = [_number(item["values"][label]) if label in item["values"] else "" for label in labels]
             target = f"{'≤' if item['at_most'] else '≥'} {item['target']}{', missed' * (item['met'] is False)}"
-            table.add_row(item["name"], *values, "" if item["ratio"] is None else f"{item['ratio']:.2f}", target)
+            ratio = "" if item["ratio"] is None else f"{item['ratio']:.2f}"
+            table.add_row(item["name"], *values, ratio, "" if item["target"] is None else target)
         console.print(table)
     for message in dict.fromkeys(
         f"{who} failed on {i['name']}: {why}" for i in rows for who, why in i["errors"].items()

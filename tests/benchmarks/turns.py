@@ -7,13 +7,15 @@ import os
 import statistics
 import sys
 import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
 
 import click
 
 PAUSE = 0.25  # lets the previous contender's threads stop spinning
 
 
-def _peak_megabytes():
+def peak_megabytes():
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
@@ -34,8 +36,27 @@ def _serve(pipe, module, function, args, environment):
             started = time.perf_counter()
             step(len(times))
             times.append(time.perf_counter() - started)
-        pipe.send((statistics.median(times), statistics.mean(times), _peak_megabytes()))
+        pipe.send((statistics.median(times), statistics.mean(times), peak_megabytes()))
     return None
+
+
+def _call(function, args, environment):
+    os.environ.update(environment)
+    try:
+        return function(*args)
+    except Exception:
+        raise RuntimeError(traceback.format_exc()) from None  # Not every exception can be pickled.
+
+
+def in_new_process(function, *args, **environment):
+    """The seconds from a new process's start to its end, and what `function(*args)` returned there."""
+    started = time.perf_counter()
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            result = pool.submit(_call, function, args, environment).result()
+    except RuntimeError as error:  # as a crash is too
+        raise click.ClickException(f"{function.__name__}{args} failed. {error}") from None
+    return time.perf_counter() - started, result
 
 
 class Contender:

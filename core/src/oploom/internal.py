@@ -5,9 +5,21 @@ from ._base._errors import debug
 from ._base._forking import PerProcess
 from ._base._limits import MAX_ELEMENTS
 from ._data._rows import Rows
+from ._ir import OpDesc, _registry
 from ._ir._block import owned_blocks
 from ._ir._flow import downstream, every_op, makers, upstream
-from ._ir._rewriter import Replacement, alone, inlined, rebuilt, replay, rewrite, rewritten, with_blocks
+from ._ir._rewriter import (
+    Replacement,
+    alone,
+    arrange,
+    inlined,
+    rebuilt,
+    rename,
+    replay,
+    rewrite,
+    rewritten,
+    with_blocks,
+)
 from ._plugins._catalog import extensions
 from ._runtime._cases import ByShapes, Cases
 from ._runtime._plan_cache import Tally
@@ -16,8 +28,13 @@ from ._tracing._expansion import expansion
 from ._types._assumptions import Assumptions
 
 __all__ = [
-    "MAX_ELEMENTS",
-    "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement", "Rows", "Tally", "alone",
-    "debug", "downstream", "every_op", "expansion", "extensions", "inlined", "makers", "owned_blocks", "rebuilt",
-    "remove_leftovers", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
+    "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement", "Rows", "Tally",
+    "alone", "arrange", "debug", "declares_gradient", "downstream", "every_op", "expansion", "extensions", "inlined",
+    "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream",
+    "with_blocks", "written_atomically",
 ]  # fmt: skip
+
+
+def declares_gradient(op: OpDesc) -> bool:
+    """Whether it has a grad maker or an `order`, so that its expansion's gradient cannot stand for its own."""
+    return _registry.grad_maker(op.type) is not None or _registry.op(op.type)._order is not None

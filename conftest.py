@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 import oploom
+from oploom_compiler._runtime import _kept
 
 # The tests of an extra are collected only where it is installed.
 EXTRAS = ["cuda", "mpi", "onnx", "paddle", "torch"]
@@ -26,6 +27,14 @@ def device(request):
 @pytest.fixture(autouse=True)
 def default_seed():
     oploom.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def plans_on_disk(monkeypatch):
+    """Call it to keep whole plans. Otherwise none is, as many tests change the compiler but not its source."""
+    sources = _kept._sources
+    monkeypatch.setattr(_kept, "_sources", lambda package: None)
+    return lambda: monkeypatch.setattr(_kept, "_sources", sources)
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from oploom._ir import _definition
 from oploom._runtime import _plan_cache
 from oploom._tracing import _expansion
 from oploom_activations import relu
-from oploom_cpu._runtime import _running
 from oploom_cpu._kernels import _codegen
 from oploom_cpu._llvm import _library
+from oploom_cpu._runtime import _running
 
 from .amount import FULL
 

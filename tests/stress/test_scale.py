@@ -95,7 +95,7 @@ def test_views_in_a_loop_do_not_nest_calls():
 
 
 def test_the_steps_of_an_unrolled_loop_share_their_kernels(monkeypatch):
-    from oploom_cpu._runtime import _assemble
+    from oploom_cpu import _variants
 
     def unrolled(xs, w):
         h = xs[0]
@@ -103,8 +103,8 @@ def test_the_steps_of_an_unrolled_loop_share_their_kernels(monkeypatch):
             h = xp.tanh(x @ w + h @ w)
         return h
 
-    kernels, compile_kernels = set(), _assemble.compile_kernels
-    monkeypatch.setattr(_assemble, "compile_kernels", lambda given: kernels.update(given) or compile_kernels(given))
+    kernels, compile_kernels = set(), _variants.compile_kernels
+    monkeypatch.setattr(_variants, "compile_kernels", lambda given: kernels.update(given) or compile_kernels(given))
     xs, w = np.random.default_rng(0).normal(size=(30, 16, 16)), np.random.default_rng(1).normal(size=(16, 16)) / 8
     np.testing.assert_allclose(ol.jit(unrolled, "cpu")(xs, w), ol.jit(unrolled, "numpy")(xs, w), atol=1e-12)
     assert len(kernels) < 8

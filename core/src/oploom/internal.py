@@ -2,7 +2,8 @@
 
 from ._base._atomic import remove_leftovers, written_atomically
 from ._base._errors import debug
-from ._base._forking import PerProcess
+from ._base._forking import IMPORTED_AT, PerProcess
+from ._base._isolation import isolated
 from ._base._limits import MAX_ELEMENTS
 from ._data._rows import Rows
 from ._ir import OpDesc, _registry
@@ -28,10 +29,10 @@ from ._tracing._expansion import expansion
 from ._types._assumptions import Assumptions
 
 __all__ = [
-    "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement", "Rows", "Tally",
-    "alone", "arrange", "debug", "declares_gradient", "downstream", "every_op", "expansion", "extensions", "inlined",
-    "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream",
-    "with_blocks", "written_atomically",
+    "IMPORTED_AT", "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement",
+    "Rows", "Tally", "alone", "arrange", "debug", "declares_gradient", "downstream", "every_op", "expansion",
+    "extensions", "inlined", "isolated", "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay",
+    "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
 ]  # fmt: skip
 
 

@@ -142,8 +142,8 @@ def steps_of(schedule):
 
 
 class _Remembering(_Assembly):
-    def __init__(self, schedule, device, **options):
-        super().__init__(schedule, device, **options)
+    def __init__(self, schedule, device, compiled, **options):
+        super().__init__(schedule, device, compiled, **options)
         self.made_from = schedule, device
 
     def bound(self, values):
@@ -176,7 +176,7 @@ def _rehearse(schedule, device, values, compiled, arrays, at_top, poison):
         with pytest.MonkeyPatch.context() as while_assembling:  # A buffer with an array is addressed directly.
             for buffer, memory in owned.items():
                 while_assembling.setattr(buffer, "array", memory.bytes)
-            instructions = _Assembly(schedule, device, compiled=compiled).bound(values)
+            instructions = _Assembly(schedule, device, compiled).bound(values)
         instructions.workspace_bytes -= nbytes[schedule.arena_bytes]
         patch.setattr(_running, "_idle_workspaces", [(workspace.bytes, workspace.bytes.ctypes.data)])
         patch.setattr(_threads, "pool", lambda: 0)
@@ -201,13 +201,13 @@ def _guarded_run(instructions, arrays):
             raise GuardError(f"result {position} changes when temporaries share an arena, or threads the work")
 
 
-def _guarded_setup(device, schedule, results):
+def _guarded_setup(device, compiled, schedule, results):
     """A packed weight has padding that is never written. It stays poisoned, for the runs that read the weight."""
     for rehearsal in _REHEARSALS:
-        _rehearse(schedule, device, {}, None, results, *rehearsal)
+        _rehearse(schedule, device, {}, compiled, results, *rehearsal)
     for result in results:
         result.fill(0xFF)
-    _real_run(_Assembly(schedule, device).bound({}), tuple(results))
+    _real_run(_Assembly(schedule, device, compiled).bound({}), tuple(results))
 
 
 def put_up_guards(monkeypatch):

@@ -76,7 +76,9 @@ class Grower:
 
     def binary(self, x, _):
         other = self.shaped(x.shape, x.dtype)
-        return self.small(self.pick([xp.add, xp.multiply, xp.maximum, lambda a, b: xp.where(a < b, a + 1, b)])(x, other))
+        return self.small(
+            self.pick([xp.add, xp.multiply, xp.maximum, lambda a, b: xp.where(a < b, a + 1, b)])(x, other)
+        )
 
     def sized(self, x, axis):
         return self.small(x + xp.astype(xp.asarray(x.shape[axis] * 2 + 1) % 3, x.dtype))
@@ -105,7 +107,7 @@ class Grower:
     def slice(self, x, axis):
         size = x.shape[axis]
         cuts = [np.s_[1:], np.s_[:-1], np.s_[::2], np.s_[::-1], np.s_[-3:], np.s_[1::3], np.s_[:20], np.s_[size // 2 :]]
-        return self._along(x, axis, self.pick([*cuts, np.s_[size - 1 :], np.s_[:: -2]]))
+        return self._along(x, axis, self.pick([*cuts, np.s_[size - 1 :], np.s_[::-2]]))
 
     def pad(self, x, axis):
         widths = [self.pick([(0, 0), (1, 1), (0, 2)]) for _ in x.shape]
@@ -148,7 +150,9 @@ class Grower:
 
     def _indices(self, size):
         shape = [self.pick([2, size, *self.pick(self.pool).shape])]
-        return (xp.astype(self.shaped(shape, "float32"), "int64") * 7 + xp.arange(shape[0])) % size - self.pick([0, size])
+        return (xp.astype(self.shaped(shape, "float32"), "int64") * 7 + xp.arange(shape[0])) % size - self.pick(
+            [0, size]
+        )
 
     def gather(self, x, axis):
         return xp.take(x, self._indices(x.shape[axis]), axis=axis)
@@ -213,7 +217,9 @@ def random_program(rng):
     specs = {}
     for position in range(rng.integers(1, 4)):
         axes = [*NAMES, *NAMES, *map(int, rng.choice(FIXED, 4))]
-        specs[f"x{position}"] = ol.Spec([axes[i] for i in rng.integers(10, size=rng.integers(1, 4))], rng.choice(DTYPES))
+        specs[f"x{position}"] = ol.Spec(
+            [axes[i] for i in rng.integers(10, size=rng.integers(1, 4))], rng.choice(DTYPES)
+        )
 
     def outputs(**inputs):
         grower = Grower(rng, inputs.values())

@@ -16,6 +16,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ._cpython import adopt_imports
 
 T = TypeVar("T")
+IMPORTED_AT = time.time()
+"""A source file that has changed since then may not be what this process runs."""
 
 _NAP = 0.001
 

@@ -7,7 +7,7 @@ other way, so all sizes that pass its guards would have led to the same result, 
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple, TypeVar
 
 from .._base import isolated, user_line
@@ -92,6 +92,17 @@ class Assumptions:
             if (passed := self.values_at(sizes)) is not None and passed not in found:
                 found.append(passed)
         return found
+
+    def facts(self) -> str:
+        """All that has been assumed so far."""
+        return repr((self.classes, self.dims, list(self.guards.values())))
+
+    def adopt(self, guards: Collection[Guard]) -> bool:
+        """Take on those of work that was done from the same `facts`, if they all hold here."""
+        if any(getattr(operator, test)(dim.evaluate(self.values), 0) != outcome for dim, test, outcome in guards):
+            return False
+        self.guards |= {(guard.dim._text, guard.test): guard for guard in guards}
+        return True
 
     def __str__(self) -> str:
         parts = (

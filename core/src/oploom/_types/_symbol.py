@@ -64,21 +64,27 @@ class Symbol:
     def divisors(self) -> list[int]:
         """For each division by a number that it holds, that number times those inside it."""
         found = []
-        for atom in {atom for monomial in self._terms for atom in monomial if atom.function is _floor_divide}:
-            if isinstance(top := atom.args[0], Symbol) and isinstance(bottom := atom.args[1], int):
-                found.append(abs(bottom) * math.lcm(*top.divisors()))
+        for atom in {atom for monomial in self._terms for atom in monomial}:
+            inner = [divisor for arg in atom.args if isinstance(arg, Symbol) for divisor in arg.divisors()]
+            divides = atom.function is _floor_divide and isinstance(atom.args[1], int)
+            found += [abs(int(atom.args[1])) * math.lcm(*inner)] if divides else inner
         return found
 
-    def evaluate(self, values: Mapping[str, Any]) -> Any:
+    def evaluate(self, values: Mapping[str, Any], larger: Any = max, smaller: Any = min) -> Any:
         """Its value, given one for each name. It checks nothing, and so is quicker than `substitute`."""
         result = 0
         for monomial, term in self._terms.items():
             for atom in monomial:
                 if atom.function is None:
                     term = term * values[atom.text]
+                    continue
+                a, b = (x.evaluate(values, larger, smaller) if isinstance(x, Symbol) else x for x in atom.args)
+                if atom.function is _floor_divide:
+                    term = term * (a // b if b else 0)
+                elif atom.function is broadcast:
+                    term = term * (b if a == 1 else a)
                 else:
-                    a, b = (arg if type(arg) is int else arg.evaluate(values) for arg in atom.args)  # type: ignore[union-attr]
-                    term = term * _ON_NUMBERS[atom.function](a, b)
+                    term = term * (larger if atom.function is maximum else smaller)(a, b)
             result = result + term
         return result
 
@@ -363,14 +369,30 @@ def _at_least(a: Dim, b: Dim) -> bool:
     return _bounds(a - b)[0] >= 0
 
 
+def _chosen(a: Dim, b: Dim, lead: Symbol) -> Dim | None:
+    """While a plan is made, `a` if its lead is positive and `b` if that is negative. A tie goes to a number.
+
+    None if that changes with a remainder, as padding may, since each outcome would need a plan of its own.
+    """
+    if not is_known(lead):
+        return None
+    period, ties_go_to_a = min(math.lcm(*lead.divisors()), 64), type(a) is int
+    near, far = ([lead.evaluate(dict.fromkeys(lead.names, n)) for n in range(k, k + period)] for k in (0, period << 9))
+    if period > 1 and near == far:
+        if min(far) < 0 < max(far):
+            return None
+        ties_go_to_a = min(far) >= 0
+    return a if (lead >= 0 if ties_go_to_a else lead > 0) else b
+
+
 def maximum(a: Dim, b: Dim) -> Dim:
     """The larger of two dimensions."""
     if isinstance(gap := a - b, int):
         return a if gap >= 0 else b
     if _at_least(a, b) or _at_least(b, a):
         return a if _at_least(a, b) else b
-    if is_known(gap):  # A tie goes to a number.
-        return (a if gap >= 0 else b) if type(a) is int else (a if gap > 0 else b)
+    if (chosen := _chosen(a, b, gap)) is not None:
+        return chosen
     least, most = map(max, _bounds(a), _bounds(b))
     return _commutative("max", maximum, a, b, (least, most))
 
@@ -381,8 +403,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return b if gap >= 0 else a
     if _at_least(a, b) or _at_least(b, a):
         return b if _at_least(a, b) else a
-    if is_known(gap):
-        return (a if gap <= 0 else b) if type(a) is int else (a if gap < 0 else b)
+    if (chosen := _chosen(a, b, -gap)) is not None:
+        return chosen
     least, most = map(min, _bounds(a), _bounds(b))
     return _commutative("min", minimum, a, b, (least, most))
 
@@ -403,11 +425,3 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if len(limits) == 1 and _at_least(limits[0], 1):
             return whole
     return _commutative("broadcast", broadcast, a, b, (0, math.inf))
-
-
-_ON_NUMBERS: dict[Any, Callable[[Any, Any], Any]] = {
-    _floor_divide: lambda a, b: a // b if b else 0,
-    maximum: max,
-    minimum: min,
-    broadcast: lambda a, b: b if a == 1 else a,
-}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import oploom as ol
 from oploom.internal import Assumptions
 
+from ._base import progress
 from ._fusion import assign_buffers
 from ._lowering import Dims, Target
 from ._passes import expand, optimize_scans, simplify
@@ -36,13 +37,16 @@ def schedule_primitives(
     assumptions: Assumptions | None = None,
 ) -> Schedule:
     """For a block that has been expanded. Under `assumptions`, its sizes may be symbolic."""
+    progress(f"simplifying {len(block.ops):,} ops")
     with ol.Profile():  # Folding constants is no part of a run that is being profiled.
         block = optimize_scans(simplify(block, target.device), target.device)
+    progress(f"fusing {len(block.ops):,} ops")
     dims = Dims(block, assumptions)
     result = assign_buffers(block, target, donate, dims)
     result.space = dims.space
     for position, array in constants.items():
         result.args[position].array = array
+    progress(f"scheduling {len(result.steps):,} steps")
     hoist_invariants(result, sets_up=target.sets_up)
     if target.slab_bytes:
         form_slabs(result, target.slab_bytes)

@@ -1,18 +1,28 @@
 """The compiled forms of one block: for each choice of constant state, and for each class of sizes."""
 
-import contextvars
 import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import oploom as ol
-from oploom.internal import Assumptions, Cases, PerProcess, Tally, debug
-from oploom_compiler import Signature, Target, expand, needed_bytes, schedule_primitives, schedule_text
+from oploom.internal import Assumptions, Cases, PerProcess, Tally, debug, isolated
+from oploom_compiler import (
+    KeptPlans,
+    Signature,
+    Target,
+    expand,
+    needed_bytes,
+    schedule_primitives,
+    schedule_text,
+    showing_progress,
+)
 from oploom_compiler.steps import Schedule
 
-from ._runtime import Assembly, Instructions, _running, set_up
+from ._kernels import Compiled, compile_kernels, loaded
+from ._llvm import toolchain
+from ._runtime import Assembly, Instructions, _running, kernels_of, set_up
 
 VARIANTS_KEPT = 4
 
@@ -20,6 +30,9 @@ VARIANTS_KEPT = 4
 class Ready(NamedTuple):
     signature: Signature
     instructions: Instructions
+
+
+_Binder: TypeAlias = Callable[[Mapping[str, int]], Ready | None]
 
 
 class Variants:
@@ -40,16 +53,17 @@ class Variants:
                 self._cases = dict([*self._cases.items(), (key, cases := Cases())][-VARIANTS_KEPT:])
         counted = self._tally.counted if self._tally else lambda compile: compile()
 
-        def general(assumptions: Assumptions) -> Callable[[Mapping[str, int]], Ready | None]:
-            return counted(lambda: self._compiled(self._specialized(assumptions.dims), constants, timed, assumptions))
+        def compiled(dims: Mapping[str, ol.dims.Dim], assumptions: Assumptions) -> _Binder:
+            with showing_progress():
+                return counted(lambda: self._compiled(self._specialized(dims), constants, timed, assumptions))
 
         def exact() -> Ready:
-            ready = counted(lambda: self._compiled(self._specialized(sizes), constants, timed, None))({})
+            ready = compiled(sizes, Assumptions({}))({})
             assert ready is not None
             return ready
 
-        # In a copy of the context, so that Ctrl-C cannot leave one of the compiler's traces current.
-        ready = contextvars.copy_context().run(cases.get, sizes, general, exact)
+        # Isolated, so that Ctrl-C cannot leave one of the compiler's traces current.
+        ready = isolated(cases.get)(sizes, lambda assumptions: compiled(assumptions.dims, assumptions), exact)
         self._check_memory(ready.instructions.needed_bytes, sizes)
         return ready
 
@@ -63,20 +77,16 @@ class Variants:
             self._target.device.check_memory(nbytes, self._specialized(sizes))
 
     def _compiled(
-        self, block: ol.BlockDesc, constants: Mapping[int, ol.Array], timed: bool, assumptions: Assumptions | None
-    ) -> Callable[[Mapping[str, int]], Ready | None]:
+        self, block: ol.BlockDesc, constants: Mapping[int, ol.Array], timed: bool, assumptions: Assumptions
+    ) -> _Binder:
         for position, array in constants.items():
             if (spec := block.spec(block.args[position])) != ol.Spec.of(array):
                 raise ol.OploomError(f"the plan takes {spec}, got {ol.Spec.of(array)}")
-        # A profile times each kernel by itself, which it could not do inside slabs.
-        target = dataclasses.replace(self._target, slab_bytes=0) if timed else self._target
-        planned = schedule_primitives(expand(block, target.device), target, self._donate, constants, assumptions)
+        (planned, compiled), device = self._planned(block, constants, timed, assumptions), self._target.device
         if self._tally:
             debug(lambda: f"plan for cpu:\n{schedule_text(planned)}")
-        if planned.space is None:
-            target.device.check_memory(needed_bytes(planned), block)
-        prepared = set_up(planned.setup, functools.partial(_run_once, target.device)) if planned.setup else []
-        assembly, ends, donate = Assembly(planned, target.device, timed=timed), _ends(block), self._donate
+        prepared = set_up(planned.setup, functools.partial(_run_once, device, compiled)) if planned.setup else []
+        assembly, ends, donate = Assembly(planned, device, compiled, timed=timed), _ends(block), self._donate
         assembly.kept_alive += [*prepared, *constants.values()]
 
         def bound(values: Mapping[str, int]) -> Ready | None:
@@ -84,6 +94,25 @@ class Variants:
             return instructions and Ready(Signature(ends, donate, values), instructions)
 
         return bound
+
+    def _planned(
+        self, block: ol.BlockDesc, constants: Mapping[int, ol.Array], timed: bool, assumptions: Assumptions
+    ) -> tuple[Schedule, Mapping[Any, Compiled]]:
+        """The schedule and its kernels' code, from the disk if they are there."""
+        # A profile times each kernel by itself, which it could not do inside slabs.
+        target = dataclasses.replace(self._target, slab_bytes=0) if timed else self._target
+        primitives, settings = expand(block, target.device), f"{toolchain()} {timed} {dict(self._donate)}"
+        kept = KeptPlans(primitives, target.device, settings, constants, assumptions)
+        found = kept.read()
+        planned = found[0] if found else schedule_primitives(primitives, target, self._donate, constants, assumptions)
+        if planned.space is None:  # before the setup takes any
+            target.device.check_memory(needed_bytes(planned), block)
+        if found:
+            return planned, loaded(*found[1])
+        compiled = compile_kernels(kernels_of(planned))
+        codes = {kernel: made.code for kernel, made in compiled.items()}
+        kept.write(planned, (codes, {made.code.name: made.object_code for made in compiled.values()}))
+        return planned, compiled
 
 
 def _ends(block: ol.BlockDesc) -> ol.BlockDesc:
@@ -94,7 +123,9 @@ def _ends(block: ol.BlockDesc) -> ol.BlockDesc:
     return ends
 
 
-def _run_once(device: ol.Device, planned: Schedule, results: Sequence[ol.Array]) -> None:
-    instructions = Assembly(planned, device).bound({})
+def _run_once(
+    device: ol.Device, compiled: Mapping[Any, Compiled], planned: Schedule, results: Sequence[ol.Array]
+) -> None:
+    instructions = Assembly(planned, device, compiled).bound({})
     assert instructions is not None
     _running.run(instructions, tuple(results))

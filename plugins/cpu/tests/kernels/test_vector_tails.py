@@ -19,7 +19,7 @@ import oploom_compiler
 import oploom_math as xp
 from oploom_cpu import _device
 from oploom_cpu._kernels import _codegen, _elements
-from oploom_cpu._llvm import _library, _machine
+from oploom_cpu._llvm import _generating, _library, _machine
 from plugins.cpu.tests.llvm.test_other_machines import MACHINES
 
 DTYPES = [np.dtype(code).name for code in "?bhiqBHIQefd"]
@@ -66,7 +66,7 @@ def combinations():
 
 
 def generate_for(machine, monkeypatch):
-    for module in (_codegen, _device, _library):
+    for module in (_codegen, _device, _generating, _library):
         monkeypatch.setattr(module, "host", lambda: machine)
     monkeypatch.setattr(_codegen, "_known", weakref.WeakValueDictionary())
 

@@ -12,7 +12,7 @@ from oploom_compiler import KernelCache
 from oploom_cpu._runtime import _setup
 
 ADD_ONE = "import numpy as np, oploom as ol; print(ol.jit(lambda x: x + 1, 'cpu')(np.ones(1)))"
-NEVER_COMPILING = "import llvmlite.binding as llvm; del llvm.TargetMachine.emit_object; "
+NEVER_COMPILING = "import llvmlite.binding as llvm; del llvm.create_context; "
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_folder_that_cannot_be_written_costs_only_time(cached, tmp_path):
     assert cached(ADD_ONE) == "[2.]\n"
 
 
-@pytest.mark.parametrize("moment", ["llvm.TargetMachine.emit_object", "pathlib.Path.replace"])
+@pytest.mark.parametrize("moment", ["llvm.create_context", "pathlib.Path.replace"])
 def test_a_process_killed_while_it_compiles_leaves_nothing_in_the_way(moment, cached):
     dying = f"import os, pathlib, llvmlite.binding as llvm; {moment} = lambda *_: os.kill(os.getpid(), 9); "
     assert cached(dying + ADD_ONE, check=False) == ""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import oploom as ol
-from oploom_cpu._llvm import _library
+from oploom_cpu._llvm import _generating, _library
 from oploom_cpu._llvm import _safety as _llvm
 
 
@@ -66,4 +66,4 @@ def test_compiling_while_python_shuts_down(run_python):
 def test_code_that_needs_a_missing_helper_is_refused():
     text = "declare void @__truncnothing()\ndefine void @needy() {\n  call void @__truncnothing()\n  ret void\n}"
     with pytest.raises(ol.OploomError, match="needs __truncnothing"):
-        _library.Library(_library.object_codes([("needy", text)]).values(), ["needy"])
+        _library.Library(_generating.object_codes([("needy", text)]).values(), ["needy"])

@@ -17,7 +17,7 @@ from oploom_cpu._kernels import _codegen
 from oploom_cpu._kernels._codegen import kernel_function
 from oploom_cpu._kernels._loop._tiling import TiledLoop
 from oploom_cpu._kernels._product._blocked import BlockedProduct, Packing
-from oploom_cpu._llvm import _library, _machine
+from oploom_cpu._llvm import _generating, _library, _machine
 from oploom_cpu._llvm._machine import Machine
 from oploom_cpu._runtime._interpreter import runtime_functions
 
@@ -65,7 +65,7 @@ def test_kernels_and_runtime_compile_to_object_code(name):
 def test_a_processor_with_no_fma_and_no_float16(monkeypatch, agree):
     """Some virtual machines offer only this. It leans on the C library, and on NumPy for float16."""
     machine = Machine(_machine.host().triple, "x86-64", "+sse2")
-    for module in (_codegen, _device, _library):
+    for module in (_codegen, _device, _generating, _library):
         monkeypatch.setattr(module, "host", lambda: machine)
     monkeypatch.setattr(_codegen, "_known", {})
     x = np.arange(-40, 41, dtype="float32").reshape(9, 9) / 4

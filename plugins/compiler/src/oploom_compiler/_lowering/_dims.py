@@ -7,7 +7,7 @@ import oploom as ol
 from oploom.dims import Symbol, is_known
 from oploom.internal import Assumptions, owned_blocks
 
-from .._base import Size, Space
+from .._base import Size, Space, greatest, least
 
 
 class Dims:
@@ -32,7 +32,7 @@ class Dims:
         if self.space is None or not is_known(value):
             return int(value)
         if (text := str(value)) not in self._known:
-            self._known[text] = value.evaluate(self.space.named)
+            self._known[text] = value.evaluate(self.space.named, greatest, least)
         return self._known[text]
 
     def shape(self, spec: ol.Spec) -> tuple[int, ...]:

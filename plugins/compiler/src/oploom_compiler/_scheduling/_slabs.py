@@ -85,13 +85,13 @@ class _Series(_Launches):
     def work(self) -> int:
         return sum(cut.work for cut in self.cuts)
 
-    def division(self, count: int, work: int) -> _Division:
+    def division(self, count: int, work: int, most_units: int) -> _Division:
         """Into `count` slabs. Units that are not a number are shared out when the plan runs, as evenly as they go."""
         if not isinstance(units := self.units, Size):
             return _Division(count, count, 1)
         rows = [cut.rows * 4 // self.fewest_rows for cut in self.cuts if cut.rows]
         fewer = greatest(least(count, work // max(_LEAST_WORK, 1), *rows), 1)
-        slabs = least(fewer * greatest(work // hint(work), 1), units)
+        slabs = least(greatest(fewer * greatest(work // hint(work), 1), ceil_div(units, most_units)), units)
         return _Division(slabs, units, least(units // slabs + units.space.longer, ceil_div(units, slabs)))
 
 
@@ -135,16 +135,27 @@ def _as_slabs(series: _Series, uses: Counter[Buffer], most_bytes: int) -> Sequen
         return series.launches
     widest = max(sum(abs(hint(reach.span)) for reach in cut.reaches.values()) for cut in series.cuts)
     enough = (count for count in counts if widest <= count * _CACHED_BYTES and count >= 4 * _FEWEST_SLABS)
-    division = series.division(_even(counts, next(enough, counts[-1]), series.units), series.work)
+    count = _even(counts, next(enough, counts[-1]), series.units)
     inside = Counter(buffer for launch in series.launches for buffer in set(launch.buffers))
     private = {b for b in series.written if inside[b] == uses[b] and series.reaches[b] == Reach(b.nbytes, True)}
     for kept_private in (private, set()):
+        most_units = _most_units(series, kept_private, most_bytes)
+        division = series.division(count, series.work, most_units)
         names = {b: Buffer(division.share(b.nbytes) if b in kept_private else b.nbytes) for b in series.reaches}
         body = [_sliced(launch, division, names) for launch in series.launches]
         outside = {b: reach.span for b, reach in series.reaches.items() if b not in kept_private}
         if _fits(body, [names[buffer] for buffer in outside], most_bytes):
             break
     return [_slabs(body, division, outside, names, series.written)]
+
+
+def _most_units(series: _Series, private: Collection[Buffer], most_bytes: int) -> int:
+    """About how many units' share of the private buffers fits a slab."""
+    if not isinstance(series.units, Size) or not private:
+        return series.units
+    names = {buffer: Buffer(buffer.nbytes // series.units) for buffer in private}
+    steps = [Launch(step.kernel, [names[b] for b in step.buffers if b in names]) for step in series.launches]
+    return greatest(most_bytes * 3 // 4 // plan_arena(steps, []), 1)
 
 
 def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
@@ -158,7 +169,6 @@ def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
     if not counts or (work > _MOST_WORK_IN_A_STEP and counts[-1] < _FEWEST_SLABS):
         return None
     count = max(count for count in counts if count <= 4 * _FEWEST_SLABS or count == counts[0])
-    division = series.division(_even(counts, count, series.units), series.work * _STEPS_THAT_COUNT)
     inner = [*body.args, *body.results[len(scan.carries) :]]
     pairs = list(zip([*scan.carries, *scan.xs, *scan.captured, *scan.ys], inner, strict=True))
     reaches = joined((outer, series.reaches.get(buffer, Reach(0, False))) for outer, buffer in pairs)
@@ -168,7 +178,10 @@ def _scan_in_slabs(scan: Scan, most_bytes: int) -> Slabs | None:
         return None
     if any(buffer.array is not None and series.reaches[buffer].span for buffer in temporaries):
         return None
-    smaller = {buffer: Buffer(division.share(buffer.nbytes)) for buffer in temporaries if buffer.array is None}
+    private = [buffer for buffer in temporaries if buffer.array is None]
+    most_units = _most_units(series, private, most_bytes // 2)
+    division = series.division(_even(counts, count, series.units), series.work * _STEPS_THAT_COUNT, most_units)
+    smaller = {buffer: Buffer(division.share(buffer.nbytes)) for buffer in private}
     launches = [_sliced(launch, division, smaller) for launch in series.launches]
     if not _fits(launches, inner, most_bytes // 2):
         return None

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from oploom_compiler import progress
 from oploom_compiler.kernels import RunningKernel, SortKernel
 from oploom_compiler.sizes import has_sizes
 
@@ -61,12 +62,14 @@ def compile_kernels(kernels: Iterable[Any]) -> dict[Any, Compiled]:
     def modules() -> Iterator[tuple[str, str]]:
         for kernel in (kernel for kernel in found if kernel not in compiled):
             function, chunks = kernel_function(_PLACEHOLDER, kernel, host())
+            progress(f"writing {count} kernels")
             text = host().module_text([function])
             name = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"  # the same in any program, for the cache
             codes[kernel] = Code(name, chunks, function.size_table[1] // 2, tuple(function.sizes))
             yield name, text.replace(f"@{_PLACEHOLDER}(", f"@{name}(")
 
-    objects = object_codes(modules(), len(found) - len(compiled))
+    count = len(found) - len(compiled)
+    objects = object_codes(modules(), lambda done: progress(f"{done} of {count} kernels")) if count else {}
     return compiled | loaded(codes, objects)
 
 

@@ -1,46 +1,22 @@
-"""From IR text to code that is loaded in this process."""
+"""Loading machine code into this process."""
 
 import ctypes
-import functools
-import os
 import re
-import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
 import oploom as ol
-from oploom_compiler import KernelCache
 
 from ._machine import Machine, host
 from ._safety import uninterrupted
 
 _HELPER = re.compile(rb"\0(__(?:trunc|extend|fix|float)\w+)(?=\0)")
 
-_shared_generator = functools.cache(Machine.code_generator)
-"""One that has been used holds large tables, which each library would otherwise keep."""
-
 _unused_engines: list[Any] = []
 """They wait for `_linked`, since a finalizer may run on the main thread, where llvmlite must not."""
-
-
-def object_codes(modules: Iterable[tuple[str, str]], count: int = 1) -> dict[str, bytes]:
-    """Named modules of IR text, compiled for this processor or taken from the disk. There are at most `count`."""
-    machine, cache, fresh, codes = host(), KernelCache("cpu"), {}, {}
-    for name, text in modules:
-        if name in codes:
-            continue
-        if os.environ.get("OPLOOM_DEBUG") == "2":
-            print(text, file=sys.stderr)
-        key = f"{llvmlite.__version__} {llvm.llvm_version_info} {machine} {text}"
-        if (code := cache.read(key)) is None:
-            code = fresh[key] = _object_code(machine, text)
-        codes[name] = code
-    cache.write(fresh)
-    return codes
 
 
 class Library:
@@ -56,14 +32,6 @@ class Library:
     def keep_forever(self) -> None:
         """For code that threads may still be running while Python shuts down."""
         self._engine.detach()
-
-
-@uninterrupted
-def _object_code(machine: Machine, text: str) -> bytes:
-    """A context keeps every constant that it has seen, so each module gets its own."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.verify()
-        return bytes(_shared_generator(machine).emit_object(module))
 
 
 @uninterrupted

@@ -15,6 +15,7 @@ import oploom as ol
 from ._ir import Function
 from ._safety import uninterrupted
 
+_MOST_THREADS = 1024
 _CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
 """For each cap, the start of the names of the features that it turns off."""
 
@@ -84,3 +85,11 @@ def capped(machine: Machine, cap: str) -> Machine:
         return machine
     features = re.sub(rf"\+(?={_CAPS[cap]})", "-", machine.features)
     return dataclasses.replace(machine, features=features)
+
+
+def thread_count() -> int:
+    if text := os.environ.get("OPLOOM_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
+            raise ol.OploomError(f"OPLOOM_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, got {text!r}")
+        return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,12 +2,13 @@
 
 import _thread
 import contextlib
+import ctypes
 import functools
 import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -51,13 +52,34 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
     return sheltered
 
 
+def emit_unlocked(generator: Any, module: Any) -> bytes:
+    """As `generator.emit_object`, but without llvmlite's one lock. The caller holds one of `TURNS`.
+
+    LLVM lets threads work at once if each has its own generator, and its own context for the module.
+    """
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := llvm.ffi.lib._lib.LLVMPY_TargetMachineEmitToMemory(generator, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(llvm.ffi.lib.LLVMPY_GetBufferStart(buffer), llvm.ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        llvm.ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _acquire() -> None:
+    for lock in (*TURNS, _lock):
+        lock.acquire()
+
+
 def _release() -> None:
-    with contextlib.suppress(RuntimeError):  # It is not held if the fork began while this module was being imported.
-        _lock.release()
+    for lock in (*TURNS, _lock):
+        with contextlib.suppress(RuntimeError):  # It is not held if the fork began while this was being imported.
+            lock.release()
 
 
+TURNS = [threading.RLock() for _ in range(8)]
 _lock = llvm.ffi.lib._lock._lock
-"""Every call to LLVM holds it. A child that was forked in the middle of one could never make another."""
+"""Every call to LLVM holds it or a turn. A child that was forked in the middle of one could never make another."""
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_release, after_in_child=_release)
+    os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)

@@ -1,4 +1,4 @@
 """The native interpreter of a schedule, its threads, and its ways in and out of Python."""
 
-from ._assemble import Assembly, Instructions
+from ._assemble import Assembly, Instructions, kernels_of
 from ._setup import set_up

@@ -18,7 +18,7 @@ from oploom_compiler.sizes import (
 )
 from oploom_compiler.steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Slabs, While, every_step
 
-from .._kernels import Compiled, _frame, compile_kernels, rebased
+from .._kernels import Compiled, _frame, rebased
 from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses
 from ._host_call import Callback, host_function, stopwatch
@@ -35,24 +35,24 @@ class _Shorter(NamedTuple):
     size: Size
 
 
-class Assembly:
-    """The instructions for a run whose arrays are the schedule's arguments and then its results.
+def kernels_of(schedule: Schedule) -> list[Any]:
+    """Those that it and its setup need the code of."""
+    return [kernel for part in (schedule, schedule.setup) if part for kernel, _ in _rebased(part).values()]
 
-    `compiled` has the code of its kernels, if that is at hand.
-    """
+
+def _rebased(schedule: Schedule) -> dict[Any, tuple[Any, dict[int, int]]]:
+    kernels = dict.fromkeys(step.kernel for step in every_step(schedule) if isinstance(step, Launch))
+    return {kernel: rebased(kernel) for kernel in kernels}
+
+
+class Assembly:
+    """The instructions for a run whose arrays are the schedule's arguments and then its results."""
 
     def __init__(
-        self,
-        schedule: Schedule,
-        device: ol.Device,
-        *,
-        timed: bool = False,
-        compiled: Mapping[Any, Compiled] | None = None,
+        self, schedule: Schedule, device: ol.Device, compiled: Mapping[Any, Compiled], *, timed: bool = False
     ) -> None:
-        launches = (step.kernel for step in every_step(schedule) if isinstance(step, Launch))
-        based = {kernel: rebased(kernel) for kernel in dict.fromkeys(launches)}
-        self.compiled = compiled or compile_kernels(kernel for kernel, _ in based.values())
-        kernels = {kernel: (self.compiled[moved], shifts) for kernel, (moved, shifts) in based.items()}
+        self.compiled = compiled
+        kernels = {kernel: (compiled[moved], shifts) for kernel, (moved, shifts) in _rebased(schedule).items()}
         writer = _Writer(schedule, device, kernels, timed=timed)
         self.sources, self.kept_alive = writer.sources, writer.kept_alive
         words = [*writer.code, writer.workspace_bytes, needed_bytes(schedule)]

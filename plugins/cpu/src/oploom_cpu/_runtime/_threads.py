@@ -1,26 +1,15 @@
 """Starting the process's one pool of worker threads."""
 
 import ctypes
-import os
 import threading
 
-import oploom as ol
 from oploom.internal import PerProcess
 
 from .._kernels import SCRATCH_BYTES
+from .._llvm import thread_count
 from . import _pool
 from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses
-
-_MOST_THREADS = 1024
-
-
-def thread_count() -> int:
-    if text := os.environ.get("OPLOOM_NUM_THREADS", "").strip():
-        if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
-            raise ol.OploomError(f"OPLOOM_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, got {text!r}")
-        return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _start(workers: int) -> int:

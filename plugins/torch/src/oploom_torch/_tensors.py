@@ -10,6 +10,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import oploom as ol
+from oploom.internal import ByShapes
 
 from ._derivatives import Derivatives, Flat
 
@@ -40,13 +41,28 @@ def draws(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor])
     """Whether the function uses its key, which is the first of the tensors."""
     types = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
     if any(isinstance(size, torch.SymInt) for shape, _ in types for size in shape):
-        return _draws.__wrapped__(derivatives, which, types)
+        return _reads_key(_traced(derivatives.traceable(which), types)[0])
     return _draws(derivatives, which, types)
 
 
 @functools.lru_cache(maxsize=4096)
 def _draws(derivatives: Derivatives, which: str, types: Types) -> bool:
-    block, _ = _traced(derivatives.traceable(which), types)
+    shapes, dtypes = [shape for shape, _ in types], tuple(dtype for _, dtype in types)
+
+    def reads_key(shapes: Sequence[ol.dims.Shape]) -> bool:
+        specs = list(map(ol.Spec, shapes, map(_dtype, dtypes)))
+        return _reads_key(ol.trace_block(derivatives.traceable(which), specs)[0])
+
+    return _family(derivatives, which, dtypes, tuple(map(len, shapes))).get(shapes, reads_key)[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _family(*key: object) -> ByShapes[bool]:
+    """So that a new length costs no trace."""
+    return ByShapes()
+
+
+def _reads_key(block: ol.BlockDesc) -> bool:
     return block.args[0] in block.reads()
 
 

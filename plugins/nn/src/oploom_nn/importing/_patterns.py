@@ -73,7 +73,10 @@ def _are_curves(lines: ol.Array) -> bool:
 
 def _repeat(lines: ol.Array) -> bool:
     """Whether most lines nearly equal themselves after a shift. Zeros, which pruning leaves, are not counted."""
-    if lines.shape[1] < _SHORTEST_CYCLE:
+    ordered = np.sort(lines, axis=1)
+    again = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != 0)).sum(axis=1)
+    needed = np.maximum(_REPEATED / 2 * np.count_nonzero(lines, axis=1), _SHORTEST_CYCLE - 1)
+    if (again >= needed).mean() < 0.5:  # as for nearly all learned values, which are then spared the search
         return False
     found = np.zeros(len(lines), bool)
     for shift in range(1, lines.shape[1] // 2 + 1):

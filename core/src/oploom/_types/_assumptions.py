@@ -18,7 +18,20 @@ T = TypeVar("T")
 _FIRST_WIDE_CLASS, _CLASS_RATIO = 12, 16
 _LARGEST_PERIOD = 1024
 _numbers = itertools.count(1)
-_PLACES = [(0.5,), (0.4,), (0.25,), (0.1,), (0.75,), (0,), (1,), (0, 1), (1, 0), (0, 0.3, 1), (0.9, 1, 0), (0.03, 0.06)]
+_PLACES = [
+    (0.36,),
+    (0.5,),
+    (0.25,),
+    (0.1,),
+    (0.75,),
+    (0,),
+    (1,),
+    (0, 1),
+    (1, 0),
+    (0, 0.3, 1),
+    (0.9, 1, 0),
+    (0.03, 0.06),
+]
 """Where each sample has each name in its class, on a logarithmic scale."""
 
 

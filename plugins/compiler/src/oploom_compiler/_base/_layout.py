@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ._sizes import quotient, rank, split, surely
+from ._sizes import hint, quotient, rank, split, surely
 
 
 class Layout(NamedTuple):
@@ -134,8 +134,8 @@ def _digits(position: int, places: Sequence[int]) -> list[int] | None:
     digits = []
     for place in places:
         digit, position = split(position, place)
-        if not surely(0, position):
-            digit, position = digit - 1, position + place
+        more = hint(position) // hint(place)  # as for 7*n over 5*n, or n - 1 over n
+        digit, position = digit + more, position - more * place
         if not (surely(0, position) and surely(position + 1, place)):
             return None
         digits.append(digit)

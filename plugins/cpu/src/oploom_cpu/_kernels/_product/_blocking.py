@@ -38,6 +38,7 @@ _PACKED_BYTES = 192 << 10
 _TOTALS_BYTES = 128 << 10
 _MOST_UNFOLDED_BYTES = 64 << 20
 _LEVEL_ONE_BYTES = 32 << 10
+_FEWEST_TASKS = 8
 _MANY_ROWS, _NO_LIMIT = 840, 1 << 48
 
 
@@ -96,12 +97,13 @@ def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, stea
 
 
 def _for_any_size(left: Matrix, right: Matrix, typical: Blocking, most_tiles: int, cycles: int) -> Blocking:
-    """The cuts as formulas. Blocks are about as large as at the typical size, unless there would be fewer of them."""
+    """The cuts as formulas. Blocks are about as large as at the typical size, unless too few would be left."""
     rows, depth, columns = left.rows.size, left.columns.size, right.columns.size
     (parts, _, row_blocks, _), block_rows, part_depth = typical.tasks, typical.block_rows, typical.part_depth
     if isinstance(rows, Size):
-        all_tiles, most_tiles = ceil_div(rows, typical.tile_rows), min(most_tiles, 4 * block_rows // typical.tile_rows)
-        block_rows = ceil_div(all_tiles, greatest(row_blocks, ceil_div(all_tiles, most_tiles))) * typical.tile_rows
+        all_tiles, most_tiles = ceil_div(rows, typical.tile_rows), min(most_tiles, 2 * block_rows // typical.tile_rows)
+        fewest = min(row_blocks, ceil_div(_FEWEST_TASKS * row_blocks, math.prod(typical.tasks)))
+        block_rows = ceil_div(all_tiles, greatest(fewest, ceil_div(all_tiles, most_tiles))) * typical.tile_rows
     if isinstance(depth, Size) and parts > 1:
         part_depth = ceil_div(ceil_div(depth, typical.block_depth), parts) * typical.block_depth
         parts = ceil_div(depth, part_depth)

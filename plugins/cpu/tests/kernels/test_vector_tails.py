@@ -77,14 +77,15 @@ def lengths(lanes, use):
     return [*range(1, 2 * lanes), *longer]
 
 
-def check(machine, dtype, read, use):
+def check(machine, dtype, read, use, masked=False):
+    """`masked` tails are those of a plan for any length."""
     (stored, reading), function = READS[read], USES[use]
     narrowest = 4 if use.startswith("to ") else max(np.dtype(dtype).itemsize, 4)
     sizes, rows = lengths(machine.vector_bytes // narrowest, use), (3,) * (use in WITH_ROWS)
 
     def drawn(seed, n):
         """Small whole numbers, which every dtype holds, and whose sums are exact. An odd seed flips the condition."""
-        rng, count = np.random.default_rng([seed // 2, n]), 2 if dtype == "bool" else 100 if n < 100 else 4
+        rng, count = np.random.default_rng([seed // 2, n]), 2 if dtype == "bool" else 100 if n < 64 else 4
         low = -count if dtype.startswith(("int", "float")) and not use.startswith("to uint") else 0
         x, y = (rng.integers(low, count, (*rows, size)).astype(dtype) for size in (stored * n, n))
         return x, rng.integers(-n, n, n), y, rng.integers(0, 2, (*rows, n)) == seed % 2
@@ -93,17 +94,30 @@ def check(machine, dtype, read, use):
         return [function(namespace, reading(namespace, x, index), y, c) for x, index, y, c in cases]
 
     compiled = ol.jit(lambda cases: applied(xp, cases), "cpu")
-    for seed in range(4):
+    if masked:
+        shapes = {"x": (*rows, f"{stored}*n"), "index": ["n"], "y": (*rows, "n"), "c": (*rows, "n")}
+        specs = {name: ol.Spec(shape, x.dtype) for (name, shape), x in zip(shapes.items(), drawn(0, 1), strict=True)}
+        program, executor = (
+            ol.trace(lambda x, index, y, c: applied(xp, [(x, index, y, c)])[0], **specs),
+            ol.Executor("cpu"),
+        )
+        sizes = [*range(2, 12), *range(64, 128), *(range(512, 576) if use in WITH_MORE_LANES else ())]
+
+        def compiled(cases):
+            return [executor.run(program, dict(zip(specs, case, strict=True)))["out"] for case in cases]
+
+    for seed in range(2 if masked else 4):
         cases = [drawn(seed, n) for n in sizes]
         for n, actual, expected in zip(sizes, compiled(cases), applied(np, cases), strict=True):
             np.testing.assert_array_equal(actual, expected, f"length {n}", strict=True)
 
 
 @pytest.mark.parametrize(("instructions", "dtype", "read", "use"), list(combinations()))
-def test_tails(instructions, dtype, read, use, monkeypatch):
+@pytest.mark.parametrize("tails", ["fixed", "masked"])
+def test_tails(tails, instructions, dtype, read, use, monkeypatch):
     monkeypatch.setenv("OPLOOM_CACHE_MB", "0")
     generate_for(machine := instruction_sets()[instructions], monkeypatch)
-    check(machine, dtype, read, use)
+    check(machine, dtype, read, use, tails == "masked")
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64"])

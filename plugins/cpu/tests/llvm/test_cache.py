@@ -1,6 +1,7 @@
 """The cache of object code on disk, and the weights that plans compile in."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import oploom as ol
+import oploom_compiler
 from oploom_compiler import KernelCache
 from oploom_cpu._runtime import _setup
 
@@ -49,6 +51,36 @@ def test_a_damaged_entry_is_compiled_again(damage, cached, tmp_path):
     for entry in entries(tmp_path):
         entry.write_bytes(damage(entry.read_bytes()))
     assert cached(ADD_ONE) == cached(NEVER_COMPILING + ADD_ONE) == "[2.]\n"
+
+
+LONG_FORMULA = """
+    import numpy as np, oploom as ol, oploom_compiler._pipeline as passes, helper
+
+    passes.simplify = lambda *args, simplify=passes.simplify: print("passes") or simplify(*args)
+    step = ol.composite(name="step")(lambda x: helper.step(x))
+    compiled = ol.jit(lambda x: [x := step(x) for _ in range(30)][-1], "cpu")
+    {}
+    print(compiled(np.zeros(1)))
+"""
+
+
+def test_a_whole_plan_is_kept_until_an_op_s_helper_changes_or_the_entry_is_damaged(cached, tmp_path):
+    for number in (1, 2):
+        (tmp_path / "helper.py").write_text(f"step = lambda x: x + {number}")
+        for passes in ("passes\n", ""):
+            assert cached(LONG_FORMULA.format(""), PYTHONDONTWRITEBYTECODE="1") == f"{passes}[{30 * number}.]\n"
+    for entry in entries(tmp_path):
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert cached(LONG_FORMULA.format("")) == "passes\n[60.]\n"
+
+
+def test_no_plan_outlives_an_edit_to_the_compiler(cached, tmp_path):
+    shutil.copytree(oploom_compiler.__path__[0], tmp_path / "oploom_compiler", ignore=shutil.ignore_patterns("*.pyc"))
+    (tmp_path / "helper.py").write_text("step = lambda x: x + 1")
+    plain, edits = LONG_FORMULA.format(""), LONG_FORMULA.format("print('#', file=open(passes.__file__, 'a'))")
+    # The process that edits it runs the old code, so its plan must not be kept for the new.
+    ran_passes = ["passes" in cached(code) for code in (plain, plain, edits, plain, plain)]
+    assert ran_passes == [True, False, True, True, False]
 
 
 def test_an_entry_under_another_name_is_not_loaded(tmp_path, monkeypatch):

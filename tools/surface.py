@@ -36,6 +36,13 @@ INTERNAL = (
     "oploom_nn.importing.",
     "oploom_compiler.Place",
     "oploom_compiler.Address",
+    "oploom_compiler.sizes.",
+    *(f"oploom_compiler.{name}" for name in ("KeptPlans", "expand", "needed_bytes", "progress", "schedule_primitives")),
+    "oploom_compiler.showing_progress",
+    "oploom.Device.compile_general",
+    "oploom.Device.takes_sizes",
+    "oploom.dims.Symbol.divisors",
+    "oploom.dims.Symbol.evaluate",
 )
 # Callers name these, but only oploom makes them.
 _NOT_MADE = ("Op", "Slot", "Timing", "Node", "ExportedOp", "GradOpDescMakerBase", "Protocol")

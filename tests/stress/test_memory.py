@@ -13,7 +13,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 from oploom._ir import _definition
-from oploom._runtime import _plan_cache
+from oploom._runtime import _cases, _plan_cache
 from oploom._tracing import _expansion
 from oploom_activations import relu
 from oploom_cpu._kernels import _codegen
@@ -74,8 +74,8 @@ def test_steps_leave_nothing_behind(device):
 
 @pytest.fixture
 def small_caches(monkeypatch):
-    monkeypatch.setattr(_plan_cache, "_KEPT", 2)
-    for module in (_definition, _expansion):
+    monkeypatch.setattr(_plan_cache, "KEPT", 2)
+    for module in (_cases, _definition, _expansion):
         monkeypatch.setattr(module, "KEPT", 2)
     monkeypatch.setattr(_codegen, "_recent", collections.deque(maxlen=2))
 
@@ -89,7 +89,11 @@ def test_the_library_code_of_old_plans_is_freed(kind, small_caches, monkeypatch)
         engines.append(weakref.ref(engine))
         return engine, addresses
 
-    compiled, executor = ol.jit(lambda x: relu(x) * 3, "cpu"), ol.Executor("cpu")
+    @ol.composite(shape=lambda x: x)
+    def fixing_its_size(x):
+        return relu(x) * 3 if int(x.shape[0]) else x
+
+    compiled, executor = ol.jit(fixing_its_size, "cpu"), ol.Executor("cpu")
     program = ol.trace(compiled, x="float32[n]")
     run = {
         "jit": compiled,
@@ -105,6 +109,11 @@ def test_the_library_code_of_old_plans_is_freed(kind, small_caches, monkeypatch)
     assert len(engines) >= 12
     assert sum(engine() is not None for engine in engines) <= 3
     assert len(_running._idle_workspaces) == workspaces
+
+
+def test_new_sizes_of_a_general_plan_leave_nothing_behind(small_caches):
+    compiled, count = ol.jit(lambda x: relu(x) * 3, "cpu"), 1000 if FULL else 300
+    assert blocks_gained(lambda n: compiled(np.ones(4000 + n)), count) < count
 
 
 def test_new_shapes_leave_nothing_behind(small_caches):

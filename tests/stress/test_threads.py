@@ -68,7 +68,7 @@ def test_a_gradient_whose_kernels_share_the_pool():
 
 @pytest.mark.filterwarnings("ignore:.* has been compiled")
 def test_plans_are_evicted_while_others_run_them(device, monkeypatch):
-    monkeypatch.setattr(_plan_cache, "_KEPT", 2)
+    monkeypatch.setattr(_plan_cache, "KEPT", 2)
     compiled, executor = ol.jit(lambda x: xp.sum(x * 3), device), ol.Executor(device)
     program = ol.trace(lambda x: xp.sum(x * 3), x="float64[n]")
 

@@ -46,6 +46,7 @@ else:
 
 __version__ = "0.1.0"
 
+_handles_symbols = True
 __all__ = [
     "NOP", "Array", "BlockDesc", "DefaultGradOpDescMaker", "Device", "EmptyGradOpMaker", "Executor",
     "GradOpDescMakerBase", "Index", "Op", "OpDesc", "Operand", "OperatorBase", "OploomError", "Profile", "ProgramDesc",

@@ -1,7 +1,7 @@
 """What this project's own plugins share with the core. It may change in any release."""
 
 from ._base._atomic import remove_leftovers, written_atomically
-from ._base._errors import debug
+from ._base._errors import debug, is_set
 from ._base._forking import IMPORTED_AT, PerProcess
 from ._base._isolation import isolated
 from ._base._limits import MAX_ELEMENTS
@@ -23,6 +23,7 @@ from ._ir._rewriter import (
 )
 from ._plugins._catalog import extensions
 from ._runtime._cases import ByShapes, Cases
+from ._runtime._device import lent_threads
 from ._runtime._plan_cache import Tally
 from ._runtime._staging import Plan, Planner
 from ._tracing._expansion import expansion
@@ -31,8 +32,8 @@ from ._types._assumptions import Assumptions
 __all__ = [
     "IMPORTED_AT", "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement",
     "Rows", "Tally", "alone", "arrange", "debug", "declares_gradient", "downstream", "every_op", "expansion",
-    "extensions", "inlined", "isolated", "makers", "owned_blocks", "rebuilt", "remove_leftovers", "rename", "replay",
-    "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
+    "extensions", "inlined", "is_set", "isolated", "lent_threads", "makers", "owned_blocks", "rebuilt",
+    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
 ]  # fmt: skip
 
 

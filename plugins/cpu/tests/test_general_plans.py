@@ -173,3 +173,11 @@ def test_a_long_compilation_shows_on_a_terminal_and_is_erased(monkeypatch, capsy
         shown = capsys.readouterr().err
         assert ("oploom is compiling" in shown) == is_terminal
     assert shown.endswith(" " * 40 + "\r")
+
+
+def test_a_plugin_s_op_that_was_written_for_numbers_gets_them():
+    scope = {"__name__": "oploom_outsider._ops"}
+    exec("def gained(x): return x * {20: 2.0}.get(x.shape[0], 1.0) * isinstance(x.shape[0], int)", scope)
+    op = ol.composite(shape=lambda x: x, name="gained")(lambda x: scope["gained"](x))
+    program, executor = ol.trace(lambda x: op(x), x="float64[n]"), ol.Executor("cpu")
+    assert [executor.run(program, {"x": np.ones(n)})["out"][0] for n in (19, 20, 21)] == [1, 2, 1]

@@ -51,7 +51,7 @@ def test_a_fed_switch_between_branches_that_take_different_sizes(model, agrees, 
     first = {"x": normal(3), "past": normal(2), "mask": normal(3), "cached": np.array([False])}
     later = {"x": normal(2), "past": normal(3), "mask": normal(5), "cached": np.array([True])}
     program = agrees(model(text), first, later, device=device)
-    with pytest.raises(ol.OploomError, match="sizes 5 and 3 do not broadcast"):
+    with pytest.raises(ol.OploomError, match=r"sizes (5 and 3|m \+ p and m) do not broadcast"):
         ol.Executor(device).run(program, first | {"cached": np.array([True])})
 
 

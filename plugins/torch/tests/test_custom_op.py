@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -206,3 +207,35 @@ def test_an_op_sees_a_change_to_what_it_closes_over():
     for expected in (1, 5):
         assert op(x)[0] == torch.autograd.grad(op(x).sum(), x)[0][0] == expected
         scale *= 5
+
+
+def test_it_runs_on_as_many_of_pytorch_s_threads_as_that_has_and_gives_the_same_bits(run_python):
+    code = """
+        import os, time, torch, oploom_math as xp
+        from oploom_torch import custom_op
+
+        op, x = custom_op(lambda x: xp.sum(xp.sin(x @ x), axis=0)), torch.randn(700, 700)
+        threads, results = [], []
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            x.exp().sum()
+            op(x)  # Compiling has threads of its own, which end.
+            time.sleep(0.2)
+            results.append(op(x))
+            threads.append(len(os.listdir("/proc/self/task")) if os.path.exists("/proc") else 0)
+        assert all(map(torch.equal, results, results[1:]))
+        print(threads)
+    """
+    assert run_python(code=code, OPLOOM_NUM_THREADS="1").stdout == run_python(code=code, OPLOOM_NUM_THREADS="7").stdout
+
+
+def test_a_new_length_is_neither_traced_nor_compiled():
+    traces = itertools.count()
+    op = custom_op(lambda x, a: (next(traces), xp.sin(x * a))[1])
+    a, counts = torch.ones(4, requires_grad=True), []
+    for length in range(20, 30):
+        x = torch.randn(2, length, 4)
+        (actual,), (expected,) = (torch.autograd.grad(y.sum(), a) for y in (op(x, a), torch.sin(x * a)))
+        torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+        counts.append(next(traces) - length)
+    assert len(set(counts[1:])) == 1

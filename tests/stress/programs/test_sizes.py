@@ -15,7 +15,7 @@ import oploom_math as xp
 from oploom import dims
 from oploom._runtime import _cases
 from plugins.cpu.tests import guards, variants
-from tests.stress.amount import COUNT, SEED
+from tests.stress.amount import COUNT, FULL, SEED
 
 NAMES = "abc"
 CLASSES = [
@@ -172,10 +172,7 @@ class Grower:
         def body(*args):
             inner = Grower(np.random.default_rng(seed), [*others, *args[::-1]], self.depth + 1)
             inner.pool = [inner.grow(2)]
-            return self_small(args[0] + inner.shaped(x.shape, x.dtype))
-
-        def self_small(y):
-            return y % 5
+            return (args[0] + inner.shaped(x.shape, x.dtype)) % 5
 
         return body
 
@@ -250,7 +247,7 @@ def outcome(executor, program, feed):
         return None
 
 
-@pytest.mark.parametrize("number", range(COUNT))
+@pytest.mark.parametrize("number", range(COUNT if FULL else COUNT // 2))
 def test_a_general_plan_agrees_with_numpy_at_many_sizes(number, monkeypatch, tmp_path_factory):
     rng = np.random.default_rng([SEED, number])
     try:
@@ -281,6 +278,10 @@ def test_a_general_plan_agrees_with_numpy_at_many_sizes(number, monkeypatch, tmp
         failures = []
         with np.errstate(all="ignore"):
             expected, actual = outcome(reference, program, feed), outcome(native, program, feed)
+        if expected is None and actual is not None:  # A bad index goes unnoticed if nothing needs what it finds.
+            with monkeypatch.context() as fixed:
+                fixed.setattr(type(native.device), "takes_sizes", False)
+                expected = outcome(ol.Executor("cpu"), program, feed)
         assert (expected is None) == (actual is None), f"{sizes}\n{program}"
         if expected and failures:
             raise failures[0]

@@ -5,7 +5,7 @@ from ._cpython import is_being_imported, made_processes, setting, this_process
 from ._errors import (
     OploomError,
     UnknownName,
-    called_by_user,
+    caller_expects_numbers,
     check_name,
     debug,
     is_set,

@@ -69,12 +69,12 @@ def user_line() -> str:
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def called_by_user() -> bool:
-    """Whether the caller's caller was reached from users' code, perhaps through another library."""
+def caller_expects_numbers() -> bool:
+    """Whether a symbol's method was reached from a package that does not say `_handles_symbols = True`."""
     frame: FrameType | None = sys._getframe(3)
     while frame is not None and (package := _package(frame)) in sys.stdlib_module_names:
         frame = frame.f_back
-    return package != "oploom" and not package.startswith("oploom_")
+    return not getattr(sys.modules.get(package), "_handles_symbols", False)
 
 
 def _package(frame: FrameType) -> str:
@@ -110,6 +110,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def is_set(variable: str) -> bool:
+    """Whether an environment variable is there, and neither empty nor 0."""
     return os.environ.get(variable, "0") not in ("", "0")
 
 

@@ -19,6 +19,8 @@ class _Case(NamedTuple):
 
 
 class Cases(Generic[T]):
+    """Work that was done under `Assumptions`, for the most recent of them."""
+
     def __init__(self) -> None:
         self._cases: list[_Case] = []
         self._making = PerProcess(threading.RLock)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ from ._memory import check_memory
 from ._operator import KernelOperator, OperatorBase
 from ._plan_cache import Tally
 from ._staging import Plan, Planner, staged_planner
+
+lent_threads: ContextVar[tuple[int, int] | None] = ContextVar("oploom_lent_threads", default=None)
+"""The address of OpenMP's `GOMP_parallel`, and a number of threads. A host framework sets it around a call, since its
+idle threads spin, and a device's own would fight them for the cores."""
 
 
 class Device:

@@ -31,10 +31,11 @@ class _Locks:
 class Tally:
     """Counts how often something is compiled, and warns once that is often. Compiling reads what `watch` is over."""
 
-    def __init__(self, owner: str, advice: str = _ADVICE, watch: Watch | None = None) -> None:
-        self._owner, self._advice, self._watch, self._counts = owner, advice, watch, itertools.count(1)
+    def __init__(self, owner: str, advice: str = "", watch: Watch | None = None) -> None:
+        self._owner, self._advice, self._watch, self._counts = owner, advice or _ADVICE, watch, itertools.count(1)
 
     def counted(self, compile: Callable[[], T]) -> T:
+        """What `compile` gives."""
         with self._watch.reading() if self._watch else contextlib.nullcontext():
             made = compile()
         if next(self._counts) == _WARN_AT:

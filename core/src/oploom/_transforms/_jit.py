@@ -88,9 +88,9 @@ def jit(
             return made
 
         def make() -> _Compiled:
-            leaves, structure = flatten((args, kwargs))
+            leaves, structure = flatten((args, kwargs) if kwargs else args)
             kinds = tuple((array.ndim, array.dtype, is_weak(leaf)) for array, leaf in zip(arrays, leaves, strict=True))
-            family = families.get((structure, kinds, _selection.current(), target), _Family)
+            family = families.get((bool(kwargs), structure, kinds, _selection.current(), target), _Family)
             if family.revision != revision:
                 family.by_shapes.forget()
                 family.revision = revision

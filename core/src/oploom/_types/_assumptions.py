@@ -61,6 +61,8 @@ class _Restart(BaseException):
 
 
 class Assumptions:
+    """For work that starts from these sizes."""
+
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self.number = 0
         self.classes = {name: size_class(size) for name, size in sizes.items()}
@@ -125,9 +127,11 @@ class Assumptions:
         return ", ".join([*parts, *self._causes])
 
     def knows(self, dim: Symbol) -> bool:
+        """Whether it has a value for every name in `dim`."""
         return dim.names <= self.values.keys()
 
     def is_negative(self, dim: Symbol) -> bool:
+        """The answer becomes a guard."""
         return self._tested(dim, "lt")
 
     def is_zero(self, dim: Symbol) -> bool:
@@ -149,7 +153,7 @@ class Assumptions:
             self._tested(Symbol(name) - self.values[name], "eq")
         self._causes.append(f"{dim._text} needed as a number at {user_line()}")
         self._replace({name: self.values[name] for name in dim.names})
-        return dim.evaluate(self.values)
+        return int(dim.evaluate(self.values))
 
     def _with_quotients(self, sizes: Mapping[str, int]) -> dict[str, int]:
         values = dict(sizes)

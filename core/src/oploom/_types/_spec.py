@@ -68,7 +68,7 @@ class Spec:
             raise OploomError(f"a shape is a sequence of dimensions such as ('batch', 64), got {shape!r}")
         self.shape: Shape = tuple(dim if type(dim) is int and dim >= 0 else _as_dim(dim) for dim in shape)
         self.dtype: DType = as_dtype(dtype)
-        self._key = (self.dtype, *(dim if type(dim) is int else dim._text for dim in self.shape))
+        self._key = (self.dtype, *(dim._text if type(dim) is Symbol else dim for dim in self.shape))
 
     @staticmethod
     def of(value: Any) -> Spec:

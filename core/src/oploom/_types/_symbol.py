@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._base import OploomError, called_by_user, check_size
+from .._base import OploomError, caller_expects_numbers, check_size
 from .._plugins import namespace
 from ._deciding import Decider, decider_of, deciding
 
@@ -120,7 +120,7 @@ class Symbol:
 
     def _fix_for_users(self) -> None:
         """Their code may have been written for numbers, and would take a symbol for another key, text or type."""
-        if (decider := deciding.get()) is not None and called_by_user() and decider.knows(self):
+        if (decider := deciding.get()) is not None and caller_expects_numbers() and decider.knows(self):
             decider.fixed(self)
 
     def _decider(self, gap: Symbol | None = None) -> Decider:

@@ -14,6 +14,7 @@ from ._smooth import (
     celu, elu, gelu, logsigmoid, mish, selu, sigmoid, silu, soft_relu, softplus, softsign, stanh, swish, tanh_shrink,
 )  # fmt: skip
 
+_handles_symbols = True
 __all__ = [
     "brelu", "celu", "elu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_swish", "leaky_relu", "log_softmax",
     "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "soft_relu", "softmax", "softplus",

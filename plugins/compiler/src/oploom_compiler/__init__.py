@@ -12,6 +12,7 @@ from ._runtime._running import Signature, host_function, index_error
 from ._runtime._text import schedule_text, summary
 from ._scheduling import needed_bytes
 
+_handles_symbols = True
 __all__ = [
     "Address", "KeptPlans", "KernelCache", "Placed", "Placer", "Signature", "Target", "expand", "host_function",
     "index_error", "kernels", "needed_bytes", "progress", "schedule", "schedule_primitives", "schedule_text",

@@ -1,10 +1,10 @@
 """Sizes that are known only when a plan runs. Only a device that asks for general plans meets them."""
 
 from ._base._evaluating import Evaluator
-from ._base._size import Size, Space
+from ._base._size import Size
 from ._base._sizes import ceil_div, content, greatest, has_sizes, hint, largest, least, rank, smallest, surely
 
 __all__ = [
-    "Evaluator", "Size", "Space", "ceil_div", "content", "greatest", "has_sizes", "hint", "largest", "least", "rank",
+    "Evaluator", "Size", "ceil_div", "content", "greatest", "has_sizes", "hint", "largest", "least", "rank",
     "smallest", "surely",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import oploom as ol
 
+_handles_symbols = True
 __all__: list[str] = []
 
 

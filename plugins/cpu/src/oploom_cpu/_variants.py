@@ -91,7 +91,7 @@ class Variants:
 
         def bound(values: Mapping[str, int]) -> Ready | None:
             instructions = assembly.bound(values)
-            return instructions and Ready(Signature(ends, donate, values), instructions)
+            return Ready(Signature(ends, donate, values), instructions) if instructions else None
 
         return bound
 

@@ -48,6 +48,7 @@ from ._shapes._manipulation import (
 from ._shapes._views import broadcast_to, flip, permute_dims, reshape
 from ._shapes._windows import fold, windows
 
+_handles_symbols = True
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "abs", "acos", "acosh", "add", "all", "any", "arange",
     "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "astype", "at", "atan", "atan2", "atanh", "bitwise_and",

@@ -10,6 +10,7 @@ from ._data_parallel import data_parallel
 from ._ranks import device, rank, size
 from ._world import world
 
+_handles_symbols = True
 __all__ = ["all_gather", "all_reduce", "broadcast", "data_parallel", "device", "rank", "size"]
 
 OPLOOM_API = 1

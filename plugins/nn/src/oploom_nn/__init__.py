@@ -17,6 +17,7 @@ from ._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from ._pooling import first_max as first_max
 from ._sampling import grid_sample, resize
 
+_handles_symbols = True
 __all__ = [
     "adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "batch_norm", "binary_cross_entropy_with_logits", "conv",
     "conv_transpose", "cross_entropy", "dropout", "embedding", "grid_sample", "group_norm", "huber_loss",

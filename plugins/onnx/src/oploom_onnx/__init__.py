@@ -13,6 +13,7 @@ from ._import._node import Node
 
 OPLOOM_API = 1
 
+_handles_symbols = True
 __all__ = ["ExportedOp", "Node", "export", "hookimpl", "load", "write_back"]
 
 

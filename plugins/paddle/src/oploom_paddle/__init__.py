@@ -6,6 +6,7 @@ import oploom as ol
 
 OPLOOM_API = 1
 
+_handles_symbols = True
 __all__: list[str] = []
 
 

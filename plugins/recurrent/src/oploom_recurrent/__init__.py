@@ -9,6 +9,7 @@ from ._cells import gru, gru_unit, lstm, lstm_unit, rnn, rnn_unit
 from ._recurrent import recurrent
 from ._recurrent import recurrent_op as recurrent_op
 
+_handles_symbols = True
 __all__ = ["gru", "gru_unit", "layers", "lstm", "lstm_unit", "recurrent", "rnn", "rnn_unit"]
 
 

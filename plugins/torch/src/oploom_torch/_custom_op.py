@@ -111,7 +111,7 @@ def _pull_back(
     given = [cotangent for cotangent in cotangents if cotangent is not None]
     if not given:
         return [None] * len(wanted)
-    which = differentiated(ctx.which, list(wanted), [cotangent is not None for cotangent in cotangents])
+    which = differentiated(ctx.which, tuple(wanted), tuple(cotangent is not None for cotangent in cotangents))
     grads = iter(gradient([*ctx.saved_tensors, *given], which))
     return [next(grads) if flag else None for flag in wanted]
 

@@ -14,10 +14,16 @@ Flat = Callable[..., list[Any]]
 
 def describe(present: Sequence[bool], attrs: dict[str, Any]) -> str:
     """Names the function itself, called with the inputs that are `present`, after a key if it draws."""
-    return json.dumps([present, attrs, []])
+    return json.dumps([present, attrs, []]) if attrs else _without_attrs(*present)
 
 
-def differentiated(name: str, wanted: Sequence[bool], seeded: Sequence[bool]) -> str:
+@functools.lru_cache(maxsize=256)
+def _without_attrs(*present: bool) -> str:
+    return json.dumps([present, {}, []])
+
+
+@functools.lru_cache(maxsize=1024)
+def differentiated(name: str, wanted: tuple[bool, ...], seeded: tuple[bool, ...]) -> str:
     """Names the gradient for the `wanted` inputs. It takes the inputs, then a cotangent for each `seeded` output."""
     present, attrs, steps = json.loads(name)
     return json.dumps([present, attrs, [*steps, [wanted, seeded]]])

@@ -1,7 +1,9 @@
 """Running on tensors, and inferring shapes for fake ones."""
 
 import contextlib
+import ctypes
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +12,12 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import oploom as ol
-from oploom.internal import ByShapes
+from oploom.internal import ByShapes, isolated, lent_threads
 
 from ._derivatives import Derivatives, Flat
 
 Types = Sequence[tuple[torch.Size, torch.dtype]]
+_PROCESS = os.getpid()
 
 
 def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -22,11 +25,26 @@ def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -
     for tensor in tensors:
         _dtype(tensor.dtype)
     if (device := _device(tensors)).type == "cpu":
-        return list(map(torch.from_numpy, derivatives.compiled(which, None)(*(t.numpy(force=True) for t in tensors))))
+        arrays = [tensor.numpy(force=True) for tensor in tensors]
+        return list(map(torch.from_numpy, _on_torch_s_threads(derivatives.compiled(which, None), arrays)))
     if device.type != "cuda":
         raise ol.OploomError(f"oploom's custom ops take CPU and CUDA tensors, got one on {device}")
-    arrays = (tensor.detach().resolve_neg() for tensor in tensors)
-    return list(map(from_dlpack, derivatives.compiled(which, str(device))(*arrays)))
+    remote = (tensor.detach().resolve_neg() for tensor in tensors)
+    return list(map(from_dlpack, derivatives.compiled(which, str(device))(*remote)))
+
+
+@isolated
+def _on_torch_s_threads(compiled: Flat, arrays: Sequence[ol.Array]) -> list[ol.Array]:
+    if (address := _openmp()) and os.getpid() == _PROCESS:  # In a forked child, OpenMP waits for threads that it lacks.
+        lent_threads.set((address, torch.get_num_threads()))
+    return compiled(*arrays)
+
+
+@functools.cache
+def _openmp() -> int | None:
+    """The entry point of the OpenMP library that PyTorch has loaded, if it has one that GCC's programs can use."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
 
 
 def _device(tensors: Sequence[torch.Tensor]) -> torch.device:
@@ -99,5 +117,6 @@ def fake(function: Flat, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     ]
 
 
+@functools.cache
 def _dtype(dtype: torch.dtype) -> np.dtype[Any]:
     return ol.Spec((), str(dtype).removeprefix("torch.")).dtype

@@ -11,6 +11,7 @@ from ._fitting._fit import FitResult, fit
 from ._optimizing._optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from ._optimizing._updates import adam, clip_by_global_norm, rmsprop, sgd, sgd_momentum
 
+_handles_symbols = True
 __all__ = [
     "SGD", "Adam", "AdamW", "FitResult", "Optimizer", "RMSprop", "Ranks", "adam", "clip_by_global_norm", "digits",
     "fit", "rmsprop", "schedules", "sgd", "sgd_momentum",

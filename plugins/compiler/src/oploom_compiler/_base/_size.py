@@ -85,6 +85,7 @@ class Size(_Integer):
         return _holds(other - self - 1)
 
     def bit_length(self) -> int:
+        """As that of an integer."""
         return self.space.atom("bits", self)
 
     def __repr__(self) -> str:
@@ -125,6 +126,7 @@ class Space:
         self.longer = self._new("longer", (), [1, 0] * len(points), True)
 
     def interned(self, terms: Terms) -> int:
+        """The one `Size` with these terms, or a number."""
         if not terms or not terms[0][0]:
             return terms[0][1] if terms else 0
         if (size := self._sizes.get(terms)) is None:
@@ -135,6 +137,7 @@ class Space:
         return size
 
     def combined(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        """The sum, product, `//` or `divmod` of two sizes. Each is worked out once."""
         if not isinstance(a, (Size, int)) or not isinstance(b, (Size, int)):
             return NotImplemented
         if (result := self._results.get((function, a, b))) is None:
@@ -142,6 +145,7 @@ class Space:
         return result
 
     def atom(self, function: str, *args: int) -> int:
+        """A function that polynomials cannot express."""
         key = function, tuple(map(terms_of, args))
         if key in self._numbers:
             return self.interned((((self._numbers[key],), 1),))
@@ -154,6 +158,8 @@ class Space:
         return all(factor > 0 and all(map(self._natural.__getitem__, atoms)) for atoms, factor in terms)
 
     def text(self, terms: Terms, depth: int = 3) -> str:
+        """For people to read, with the atoms past that depth left out."""
+
         def atom_text(number: int) -> str:
             function, args = self.atoms[number]
             if function in ("name", "longer"):

@@ -12,11 +12,12 @@ def hint(size: int) -> int:
 
 
 def largest(size: int) -> int:
-    """As `hint`, it is no bound."""
+    """Among the samples, so it is no bound."""
     return max(size.values[2:]) if isinstance(size, Size) else size
 
 
 def smallest(size: int) -> int:
+    """Among the samples."""
     return min(size.values[2:]) if isinstance(size, Size) else size
 
 
@@ -44,6 +45,7 @@ def split(a: int, b: int) -> tuple[int, int]:
 
 
 def ceil_div(a: int, b: int) -> int:
+    """The quotient, rounded up."""
     whole, rest = split(a, b)
     return whole + (rest + b - 1) // b if rest else whole
 
@@ -54,6 +56,7 @@ def least(*sizes: int) -> int:
 
 
 def greatest(*sizes: int) -> int:
+    """As `least`, for `max`."""
     return _extreme(max, sizes)
 
 

@@ -7,6 +7,8 @@ from ._control import inside, is_sized
 
 
 def expand(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
+    """The block with only primitives, and ops that have a kernel, left in it."""
+
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
         if ol.op(op.type).expansion is None or device.has_kernel(op, new):
             return inside(op, lambda body: expand(body, device))

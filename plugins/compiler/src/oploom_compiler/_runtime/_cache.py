@@ -34,7 +34,6 @@ class KernelCache:
                 f"OPLOOM_CACHE_MB must be a whole number of megabytes, or 0 for no cache; got {text!r}"
             )
         self._limit = int(text) << 20
-        self.enabled = bool(self._limit)
 
     def read(self, key: str) -> bytes | None:
         """The code that was written under this key, if it is still there and whole."""

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
-from oploom.internal import IMPORTED_AT, Assumptions
+from oploom.internal import IMPORTED_AT, Assumptions, is_set
 
 from ..sizes import Evaluator
 from ..steps import Schedule
@@ -45,7 +45,7 @@ class KeptPlans:
         self._key, self._free = "", 0
         package = type(device).__module__.partition(".")[0]
         is_large = len(block.ops) >= _FEWEST_OPS or any(op.type == "math.scan" for op in block.ops)
-        if self._cache.enabled and is_large and (sources := _sources(package)):
+        if self._cache._limit and is_large and not is_set("OPLOOM_DEBUG") and (sources := _sources(package)):
             facts = sources, settings, list(constants), assumptions.facts()
             self._key = hashlib.sha256("\n".join([repr(facts), *self._lines(block)]).encode()).hexdigest()
 
@@ -114,7 +114,7 @@ class KeptPlans:
 
 
 def _digest(array: ol.Array) -> str:
-    return f"{array.dtype}{array.shape}{hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()}"
+    return f"{array.dtype}{array.shape}{hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()}"
 
 
 @functools.cache

@@ -26,7 +26,7 @@ _CACHED_BYTES = 128 << 10
 
 
 class _Division(NamedTuple):
-    count: int
+    slabs: int
     units: int
     own: int
     """The units in one slab."""
@@ -222,4 +222,4 @@ def _slabs(
     body = Schedule([names[buffer] for buffer in parts + captured], [], list(steps))
     outputs = [buffer for buffer in spans if buffer in written]
     strides, ragged = [spans[buffer] // division.units for buffer in parts], isinstance(division.units, Size)
-    return Slabs(body, division.count, parts, strides, captured, outputs, division.units if ragged else None)
+    return Slabs(body, division.slabs, parts, strides, captured, outputs, division.units if ragged else None)

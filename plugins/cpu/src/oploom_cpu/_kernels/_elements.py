@@ -134,7 +134,7 @@ class Elements:
                 return function.constant(number, Type(register_type(item.dtype), 1))
             case "position":
                 first = function.index(dot(self._counters, item.detail.strides, item.detail.offset))
-                stride = item.detail.strides[self._along]
+                stride: int = item.detail.strides[self._along]
                 if stride and isinstance(stride * self._count, Size):
                     return first.splat(self._lanes) + function.lane_numbers(self._lanes) * stride
                 if not stride:

@@ -63,7 +63,7 @@ class Assembly:
         self._columns = np.array([columns.setdefault(size, len(columns)) for size in sizes], np.intp)
         self._rows = np.array([-isinstance(word, _Shorter) for word in varying.values()], np.intp)
         self._places = np.array(list(varying), np.intp)
-        self._evaluate = schedule.space and Evaluator(schedule.space, list(columns))
+        self._evaluate = Evaluator(schedule.space, list(columns)) if schedule.space else None
 
     def bound(self, values: Mapping[str, int]) -> Instructions | None:
         """For these values of its symbols, unless they fail a guard."""

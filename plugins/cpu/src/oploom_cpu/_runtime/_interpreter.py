@@ -17,7 +17,14 @@ CALL, ADD, LOAD_FLAG, JUMP_UNLESS_ZERO, RETURN = range(5)
 
 def runtime_functions(machine: Machine) -> list[Function]:
     entering_python = [_python.callback_kernel(), _python.watch_function(), _pause()]
-    return [_interpret(machine), _execute(), _slab(), _pool.worker_function(machine), *entering_python]
+    return [
+        _interpret(machine),
+        _execute(),
+        _slab(),
+        _pool.worker_function(machine),
+        _pool.team_function(machine),
+        *entering_python,
+    ]
 
 
 def _execute() -> Function:

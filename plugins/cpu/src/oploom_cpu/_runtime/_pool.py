@@ -2,16 +2,20 @@
 
 A job is a kernel and a range of chunks. The caller claims chunks from the low end and workers from the high end,
 each by one atomic exchange, so the caller never waits for a worker that has not started.
+A pool with `OPENMP` has no threads of its own, and borrows a team for each job.
 """
+
+import ctypes
 
 from .._llvm import BOOL, I32, I64, PTR, VOID, Function, Machine, Type, Value, call
 
 # A pool, in int64s. Fields that different threads write are on different cache lines.
 _UNCLAIMED, _KERNEL, _SLOTS, _OPERANDS, _DONE, _BUSY = 0, 1, 2, 3, 16, 32
-WORKER_COUNT, MAIN_THREAD, LAST_TICK, FIRST_WORKER = 33, 40, 41, 48
+WORKER_COUNT, OPENMP, _JOINED, MAIN_THREAD, LAST_TICK, FIRST_WORKER = 33, 34, 35, 40, 41, 48
 # Each of its workers.
 ASLEEP, LOCK, SCRATCH, POOL, WORKER_SIZE = 0, 1, 2, 3, 16
 
+THREAD_ID = Type(f"i{8 * ctypes.sizeof(ctypes.c_long)}")
 _SPINS_BEFORE_SLEEP = 10_000
 
 
@@ -30,6 +34,10 @@ def launch(
         for field, value in ((_KERNEL, kernel), (_SLOTS, slots), (_OPERANDS, operands), (_DONE, f.index(0))):
             pool.store(value, field)
         pool.exchange(chunks << 32, _UNCLAIMED)
+        with f.when(pool.load(I64, OPENMP).differs(0)):
+            pool.store(f.index(0), _JOINED)
+            team = (workers + 1).convert("trunc", "i32"), f.constant(0, I32)
+            f.call(VOID, pool.load(PTR, OPENMP), Value(f, PTR, "@join"), pool, *team)
         with f.loop(0, f.minimum(workers, chunks - 1)) as loop:
             worker = pool.at("i64", loop.index * WORKER_SIZE + FIRST_WORKER)
             with f.when(worker.load_atomic(ASLEEP).differs(0)), f.when(worker.exchange(0, ASLEEP).differs(0)):
@@ -57,6 +65,24 @@ def worker_function(machine: Machine) -> Function:
             call(f, I32, "PyThread_acquire_lock", worker.load(PTR, LOCK), f.constant(1, I32))
             rested[0] = f.index(0)
         idle[:] = rested
+    return f
+
+
+def team_function(machine: Machine) -> Function:
+    """What each of OpenMP's threads runs, the caller among them. It takes the scratch of one of the pool's workers."""
+    f = Function("join", [PTR])
+    (pool,) = f.args
+    number = f.emit(I64, f"atomicrmw add {pool.at('i64', _JOINED)}, i64 1 seq_cst")
+    scratch = pool.load(PTR, number * WORKER_SIZE + FIRST_WORKER + SCRATCH)
+    is_caller = (
+        call(f, THREAD_ID, "PyThread_get_thread_ident").convert("zext", "i64").equals(pool.load(I64, MAIN_THREAD))
+    )
+    for from_the_top, mine in ((False, is_caller), (True, ~is_caller)):  # The same ends as in PyTorch's own loops.
+        with f.when(mine), f.forever():
+            any_left = _run_a_chunk(machine, pool, scratch, from_the_top=from_the_top)
+            with f.when(~any_left):
+                f.leave()
+    f.line("ret void")
     return f
 
 

@@ -4,14 +4,12 @@ What they raise stays set in the thread's state, as in any C extension, and is r
 """
 
 import contextlib
-import ctypes
 from collections.abc import Iterator
 
 from .._kernels import _frame
-from .._llvm import I32, I64, PTR, VOID, Function, Type, Value, call
-from ._pool import LAST_TICK, MAIN_THREAD
+from .._llvm import I32, I64, PTR, VOID, Function, Value, call
+from ._pool import LAST_TICK, MAIN_THREAD, THREAD_ID
 
-_LONG = Type(f"i{8 * ctypes.sizeof(ctypes.c_long)}")
 _TIME_UTC = 1
 _TICK_BITS = 26  # A tick is so many bits of nanoseconds: 67 ms.
 
@@ -44,7 +42,7 @@ def watch_function() -> Function:
     now, pool = f.emit(PTR, "alloca [2 x i64]"), slots.load(PTR, _frame.POOL)
     stoppable = slots.load(I64, _frame.STOPPABLE).differs(0) & slots.load(I64, _frame.FAILED).equals(0)
     with f.when(stoppable & pool.differs(f.null)):
-        thread = call(f, _LONG, "PyThread_get_thread_ident").convert("zext", "i64")
+        thread = call(f, THREAD_ID, "PyThread_get_thread_ident").convert("zext", "i64")
         with f.when(thread.equals(pool.load(I64, MAIN_THREAD))):
             call(f, I32, "timespec_get", now, f.constant(_TIME_UTC, I32))
             tick = (now.load(I64) << 32 | now.load(I32, 2).convert("zext", "i64")) >> _TICK_BITS

@@ -1,9 +1,10 @@
-"""Starting the process's one pool of worker threads."""
+"""Starting the process's one pool of worker threads, or borrowing a host's."""
 
 import ctypes
+import functools
 import threading
 
-from oploom.internal import PerProcess
+from oploom.internal import PerProcess, lent_threads
 
 from .._kernels import SCRATCH_BYTES
 from .._llvm import thread_count
@@ -12,7 +13,7 @@ from ._arrays import ALIGNMENT
 from ._entry import runtime_addresses
 
 
-def _start(workers: int) -> int:
+def _start(workers: int, openmp: int = 0) -> int:
     """Workers are bare threads with no Python state. They outlive the interpreter, so their memory is never freed."""
     word = ctypes.c_ssize_t
 
@@ -25,19 +26,28 @@ def _start(workers: int) -> int:
             raise MemoryError
         return address + -address % (2 * ALIGNMENT)
 
-    size = _pool.FIRST_WORKER + workers * _pool.WORKER_SIZE
+    size = _pool.FIRST_WORKER + (workers + bool(openmp)) * _pool.WORKER_SIZE
     address = allocate(8 * size)
     fields = (ctypes.c_int64 * size).from_address(address)
-    fields[_pool.WORKER_COUNT] = workers
+    fields[_pool.WORKER_COUNT], fields[_pool.OPENMP] = workers, openmp
     fields[_pool.MAIN_THREAD] = threading.main_thread().ident or 0
     for first in range(_pool.FIRST_WORKER, size, _pool.WORKER_SIZE):
+        fields[first + _pool.SCRATCH] = allocate(SCRATCH_BYTES)
+        if openmp:
+            continue
         lock = python("PyThread_allocate_lock")
         python("PyThread_acquire_lock", lock, 1)  # Held from the start: a worker sleeps by waiting for it.
         fields[first + _pool.LOCK], fields[first + _pool.POOL] = lock, address
-        fields[first + _pool.SCRATCH] = allocate(SCRATCH_BYTES)
         python("PyThread_start_new_thread", runtime_addresses()["work"], address + 8 * first)
     return address
 
 
-pool = PerProcess(lambda: _start(thread_count() - 1), in_turn=True).get
-"""The pool's address. Its workers start on first use, and again in a forked child, which has none of its parent's."""
+_own = PerProcess(lambda: _start(thread_count() - 1), in_turn=True).get
+"""Its workers start on first use, and again in a forked child, which has none of its parent's."""
+_borrowing = PerProcess(lambda: functools.cache(_start)).get
+
+
+def pool() -> int:
+    """The address of the one that a run should use now."""
+    lent = lent_threads.get()
+    return _own() if lent is None else _borrowing()(lent[1] - 1, lent[0])

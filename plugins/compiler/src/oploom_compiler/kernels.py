@@ -183,7 +183,7 @@ Kernel: TypeAlias = LoopKernel | ProductKernel | RunningKernel | SortKernel
 
 def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
     """For an `Access` that goes through a buffer in order, over loops of these sizes."""
-    return Layout.identity(math.prod(sizes)).strides_over(sizes)
+    return Layout.identity(math.prod(sizes)).strides_over(tuple(sizes))
 
 
 def neutral(mode: str, dtype: DType) -> float:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ._sizes import hint, quotient, rank, split, surely
+
+_kept = functools.lru_cache(maxsize=1024)  # Equal layers ask the same questions.
 
 
 class Layout(NamedTuple):
@@ -40,11 +43,13 @@ class Layout(NamedTuple):
         return math.prod(size for size, _ in self.axes)
 
     @property
+    @_kept
     def cuts(self) -> frozenset[int]:
         """Where a loop nest over the flat index must start a new loop, as the number of iterations inside it."""
         return frozenset(row_major([size for size, _ in self.axes])[:-1])
 
-    def strides_over(self, sizes: Sequence[int]) -> tuple[int, ...]:
+    @_kept
+    def strides_over(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         """The stride for each loop of a nest that has all of this layout's cuts."""
         places = row_major([size for size, _ in self.axes])
 
@@ -66,6 +71,7 @@ class Layout(NamedTuple):
         parts = ([loop for loop in loops if low <= rank(loop[2]) < high] for low, high in bounds)
         return [Layout.of([n for n, _, _ in part], [stride for _, stride, _ in part]) for part in parts]
 
+    @_kept
     def then(self, view: Layout) -> Layout | None:
         """This map followed by `view`, or None if the two together are not affine."""
         if not view.axes:
@@ -92,6 +98,7 @@ class Layout(NamedTuple):
             result.append((size, 0))
         return Layout.along(result[::-1], offset)
 
+    @_kept
     def inverse(self) -> Layout | None:
         """The map back, if this one only permutes axes."""
         sizes = [size for size, _ in self.axes]
@@ -104,6 +111,7 @@ class Layout(NamedTuple):
     def strides(self) -> list[int]:
         return [stride for _, stride in self.axes]
 
+    @_kept
     def densely(self) -> tuple[Layout, Layout]:
         """This map as two: one onto a dense array that has its axes of non-zero stride, and one from that array."""
         kept = [(size, stride) for size, stride in self.axes if stride]
@@ -119,7 +127,12 @@ def permutation(sizes: Sequence[int], order: Sequence[int]) -> Layout:
 
 
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+    return _places(*sizes[1:]) if sizes else ()
+
+
+@_kept
+def _places(*inner: int) -> tuple[int, ...]:
+    return tuple(math.prod(inner[axis:]) for axis in range(len(inner) + 1))
 
 
 def loop_nest(size: int, cuts: Iterable[int]) -> tuple[int, ...] | None:

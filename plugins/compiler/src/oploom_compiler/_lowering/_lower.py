@@ -1,5 +1,6 @@
 """From a block of primitives to a graph of nodes."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ from oploom.internal import MAX_ELEMENTS
 from .._graph import Argument, Call, Graph, Node, Output
 from .._passes import CONTROL_FLOW, is_control_flow
 from ._dims import Dims
-from ._rules import ALONG_LINES, primitive
+from ._rules import ALONG_LINES, INDEXING, primitive
 from ._target import Target
 from ._use import Use, Value
 
@@ -18,7 +19,8 @@ from ._use import Use, Value
 def lower(block: ol.BlockDesc, target: Target, dims: Dims) -> tuple[Graph, list[Node], list[Node]]:
     """The graph, its arguments and its results."""
     graph = Graph()
-    shapes = {name: dims.shape(var.spec) for name, var in block.vars.items()}
+    shape_of = functools.cache(dims.shape)
+    shapes = {name: shape_of(var.spec) for name, var in block.vars.items()}
     if dims.space and not all(math.prod(shape) <= MAX_ELEMENTS for shape in set(shapes.values())):
         raise ol.OploomError("a value is too large")
     nodes: dict[str, Node] = {
@@ -31,7 +33,7 @@ def lower(block: ol.BlockDesc, target: Target, dims: Dims) -> tuple[Graph, list[
         whole_buffers = generated and (is_control_flow(op) or (supported and op.type in ALONG_LINES))
         if generated and supported and op.type not in (*CONTROL_FLOW, *ALONG_LINES):
             inputs = [Value(nodes[name], shapes[name]) for name in op.input_vars]
-            source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "")
+            source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "") if op.type in INDEXING else ""
             use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source)
             attrs = {name: dims.size(value) for name, value in op.attrs.items()} if dims.space else op.attrs
             if (node := primitive(use, op.type, attrs)) is not None:

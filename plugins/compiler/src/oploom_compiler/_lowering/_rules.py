@@ -17,13 +17,14 @@ from ._contract import contract
 from ._use import Use, Value
 
 ALONG_LINES = ("math.cumulate", "math.sort_order")
+INDEXING = ("math.gather", "math.scatter")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _LARGEST_UNROLLED_POWER = 4
 
 
 def primitive(use: Use, op_type: str, attrs: Mapping[str, Any]) -> Node | None:
     name = op_type.partition(".")[2]
-    if name in ("gather", "scatter") and not use.inputs[0].node.size:
+    if op_type in INDEXING and not use.inputs[0].node.size:
         return None  # Any index is out of range, and the kernel says so.
     if use.size == 0:
         return use.fill(0)

@@ -23,7 +23,7 @@ def run(instructions: Instructions, arrays: tuple[ol.Array, ...]) -> None:
         memory, address = _NO_MEMORY, 0
     if len(memory) < instructions.workspace_bytes:
         del memory  # before the larger one is taken
-        memory = _arrays.aligned(instructions.workspace_bytes)
+        memory = _arrays.aligned(instructions.workspace_bytes * 9 // 8)  # with room for the next length
         address = memory.ctypes.data
     try:
         failed = entry_point()(instructions.address, arrays, address, _threads.pool())

@@ -46,7 +46,7 @@ INTERNAL = (
 )
 # Callers name these, but only oploom makes them.
 _NOT_MADE = ("Op", "Slot", "Timing", "Node", "ExportedOp", "GradOpDescMakerBase", "Protocol")
-_PRIVATE_BASES = ("Block", "Program", "OpDef", "Typed", "Generic", "AttrValue", "Watchable")
+_PRIVATE_BASES = ("Block", "Program", "OpDef", "Typed", "Generic", "AttrValue", "Watchable", "LikeInt")
 
 
 class Entry(NamedTuple):

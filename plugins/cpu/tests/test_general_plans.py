@@ -181,3 +181,10 @@ def test_a_plugin_s_op_that_was_written_for_numbers_gets_them():
     op = ol.composite(shape=lambda x: x, name="gained")(lambda x: scope["gained"](x))
     program, executor = ol.trace(lambda x: op(x), x="float64[n]"), ol.Executor("cpu")
     assert [executor.run(program, {"x": np.ones(n)})["out"][0] for n in (19, 20, 21)] == [1, 2, 1]
+
+
+def test_a_narrow_range_of_sizes_has_one_plan(schedules):
+    program, executor = ol.trace(lambda x: x[100:128] * 2, x="float32[n]"), ol.Executor("cpu")
+    for n in range(102, 127):
+        np.testing.assert_array_equal(executor.run(program, feed((n,)))["out"], feed((n,))["x"][100:] * 2)
+    assert len(schedules) == 1

@@ -261,7 +261,7 @@ def test_a_general_plan_agrees_with_numpy_at_many_sizes(number, monkeypatch, tmp
     if rng.random() < 0.5:
         variants.lower_limits(monkeypatch, number)
 
-    def only_refusals_fall_back(sizes, general, made=_cases._made):
+    def only_refusals_fall_back(assumptions, general, made=_cases._made):
         def noted(assumptions):
             try:
                 return general(assumptions)
@@ -269,7 +269,7 @@ def test_a_general_plan_agrees_with_numpy_at_many_sizes(number, monkeypatch, tmp
                 failures.append(error)
                 raise
 
-        return made(sizes, noted)
+        return made(assumptions, noted)
 
     monkeypatch.setattr(_cases, "_made", only_refusals_fall_back)
     reference, native, agreed = ol.Executor("numpy"), ol.Executor("cpu"), 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from .._base import OploomError
 from .._types import Dim, Symbol, check_spec
@@ -32,6 +33,14 @@ class BlockDesc(Block):
             block.vars[name].spec = block.spec(name).substitute(sizes)
             check_spec(block.spec(name))
         rewrite(block, lambda _, op: _with_sizes(op, sizes) if sizes and op.attrs else op)
+        return block
+
+    def _with_symbols_renamed(self, symbols: Mapping[str, Symbol]) -> BlockDesc:
+        """As `specialize`, but nothing is inferred again."""
+        block = rewritten(self)
+        for var in block.vars.values():
+            var.spec = var.spec.substitute(symbols)
+        block.ops = [_with_sizes(op, symbols, BlockDesc._with_symbols_renamed) if op.attrs else op for op in self.ops]
         return block
 
     def prune(self, results: Iterable[str] | None = None) -> BlockDesc:
@@ -64,6 +73,6 @@ class BlockDesc(Block):
         return "\n".join(_text.block_lines(self))
 
 
-def _with_sizes(op: OpDesc, sizes: Mapping[str, Dim]) -> OpDesc:
+def _with_sizes(op: OpDesc, sizes: Mapping[str, Dim], inside: Any = BlockDesc.specialize) -> OpDesc:
     op = op.replace(attrs=_attrs.mapped(op.attrs, Symbol, lambda symbol: symbol.substitute(sizes)))
-    return with_blocks(op, lambda block: block.specialize(sizes))
+    return with_blocks(op, lambda block: inside(block, sizes))

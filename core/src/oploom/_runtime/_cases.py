@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from .._base import PerProcess, debug
-from .._types import Assumptions, Dim, Shape, Symbol, size_class
+from .._types import Assumptions, Dim, Shape, Symbol, plain_name, size_class
 from ._plan_cache import KEPT
 
 T = TypeVar("T")
@@ -21,7 +21,8 @@ class _Case(NamedTuple):
 class Cases(Generic[T]):
     """Work that was done under `Assumptions`, for the most recent of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, trace: bool = False) -> None:
+        self._trace = trace
         self._cases: list[_Case] = []
         self._making = PerProcess(threading.RLock)
 
@@ -31,7 +32,7 @@ class Cases(Generic[T]):
         if (found := self._found(sizes, classes)) is None:
             with self._making.get():
                 if (found := self._found(sizes, classes)) is None:
-                    self._cases = [*self._cases, _made(sizes, general)][-KEPT:]
+                    self._cases = [*self._cases, _made(Assumptions(sizes, trace=self._trace), general)][-KEPT:]
                     found = self._found(sizes, classes)
         return found[0] if found else exact()
 
@@ -45,17 +46,16 @@ class Cases(Generic[T]):
         return None
 
 
-def _made(sizes: Mapping[str, int], general: Callable[[Assumptions], Binder[T]]) -> _Case:
-    assumptions = Assumptions(sizes)
+def _made(assumptions: Assumptions, general: Callable[[Assumptions], Binder[T]]) -> _Case:
     try:
         case = _Case(assumptions, assumptions.run(lambda: general(assumptions)))
     except Exception as error:  # Users' code may do anything with a size that is no integer.
-        if not sizes:
+        if not assumptions.classes:
             raise
         cause = f"{type(error).__name__}: {error}"
         debug(lambda: f"sizes stay fixed for {assumptions}, because of this {cause}")
         return _Case(assumptions, None)
-    if sizes:
+    if assumptions.classes:
         debug(lambda: f"that holds for {assumptions}")
     return case
 
@@ -71,10 +71,10 @@ class ByShapes(Generic[T]):
 
     def forget(self) -> None:
         """Drop the work, but not which axes vary."""
-        self._seen = self._seen and (self._seen[0], Cases())
+        self._seen = self._seen and (self._seen[0], Cases(trace=True))
 
     def get(self, shapes: Sequence[Sequence[int]], make: Callable[[list[Shape]], T]) -> tuple[T, dict[str, int]]:
-        """What `make` gave for shapes that cover these, and the value of each symbol in them."""
+        """What `make` gave for shapes that cover these, and the value of each symbol, by its plain name."""
         sizes = [size for shape in shapes for size in shape]
         before, cases = self._seen or (list(sizes), None)
         names: dict[tuple[int | str, int], str] = {}
@@ -83,7 +83,7 @@ class ByShapes(Generic[T]):
             for old, new in zip(before, sizes, strict=True)
         ]
         if cases is None or axes != before:
-            cases = Cases()
+            cases = Cases(trace=True)
             self._seen = axes, cases
 
         def made_with(dims: Mapping[str, Dim]) -> T:
@@ -93,7 +93,7 @@ class ByShapes(Generic[T]):
         def general(assumptions: Assumptions) -> Binder[tuple[T, dict[str, int]]]:
             made = made_with(assumptions.dims)
             used = set[str]().union(*(dim.names for dim in assumptions.dims.values() if isinstance(dim, Symbol)))
-            return lambda values: (made, {name: values[name] for name in sorted(used)})
+            return lambda values: (made, {plain_name(name): values[name] for name in used})
 
         values = {name: size for (_, size), name in names.items()}
         return cases.get(values, general, lambda: (made_with(values), {})) if values else (made_with({}), {})

@@ -134,7 +134,8 @@ def make_planner(
         return tally.counted(lambda: make_plan(device, block.specialize(sizes), donate))
 
     used = block.symbols().union(*(block.spec(name).symbols for name in block.args)).intersection(names)
-    if not used or not device.takes_sizes or is_set("OPLOOM_CHECK_NAN"):
+    needs_numbers = tally.watch is not None and tally.watch.compares_types
+    if not used or not device.takes_sizes or needs_numbers or is_set("OPLOOM_CHECK_NAN"):
         return exact
     general = _staged(device, block, used) or device.compile_general(block, donate, tally)
     return lambda sizes: general({name: sizes[name] for name in sorted(used)})

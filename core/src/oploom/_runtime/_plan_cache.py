@@ -32,11 +32,11 @@ class Tally:
     """Counts how often something is compiled, and warns once that is often. Compiling reads what `watch` is over."""
 
     def __init__(self, owner: str, advice: str = "", watch: Watch | None = None) -> None:
-        self._owner, self._advice, self._watch, self._counts = owner, advice or _ADVICE, watch, itertools.count(1)
+        self._owner, self._advice, self.watch, self._counts = owner, advice or _ADVICE, watch, itertools.count(1)
 
     def counted(self, compile: Callable[[], T]) -> T:
         """What `compile` gives."""
-        with self._watch.reading() if self._watch else contextlib.nullcontext():
+        with self.watch.reading() if self.watch else contextlib.nullcontext():
             made = compile()
         if next(self._counts) == _WARN_AT:
             warn_at_user_line(

@@ -14,7 +14,7 @@ from .._ir import BlockDesc, _registry, local_ops
 from .._plugins import _selection
 from .._runtime import ByShapes, Device, Plan, PlanCache, Planner, Tally, make_plan, make_planner, resolve_device
 from .._tracing import Trace, Var, current_trace, foreign, is_weak, next_step
-from .._types import Array, Shape, Spec, as_array, is_remote
+from .._types import Array, Shape, Spec, Symbol, as_array, is_known, is_remote, plain_name, traced_at
 from .._watching import Watch
 from ..tree import Structure, flatten, unflatten
 from ._retracing import changed_constants, constants_at, taking_constants
@@ -51,7 +51,6 @@ class _Family:
     def __init__(self) -> None:
         self.by_shapes: ByShapes[_Version] = ByShapes()
         self.revision = 0
-        self.results: Hashable = None
         self.versions: PlanCache[_Version] = PlanCache()
         """The last for each list of shapes, whose plans a later trace may keep."""
 
@@ -79,11 +78,8 @@ def jit(
             with watch.reading():
                 traced = _trace(function, args, kwargs, shapes, donated, target)
                 watch.add(map(_registry.op, traced.local_ops))
-            specs, kinds = tuple(map(traced.block.spec, traced.block.args)), _result_kinds(traced)
-            if not any(spec.symbols for spec in specs):
-                family.results = kinds
-            elif kinds != family.results:  # `np.prod(x.shape)`, for one, is a NumPy integer only if the sizes are.
-                raise OploomError("the function gives other dtypes with symbolic sizes")
+            traced = traced._replace(block=_with_own_symbols(traced.block))
+            specs = tuple(map(traced.block.spec, traced.block.args))
             family.versions.put(specs, made := _version(traced, family.versions.kept(specs), target, tally))
             return made
 
@@ -95,7 +91,8 @@ def jit(
                 family.by_shapes.forget()
                 family.revision = revision
             shapes, tracing = [array.shape for array in arrays], functools.partial(version, family)
-            made, sizes = family.by_shapes.get(shapes, tracing) if target.takes_sizes else (tracing(shapes), {})
+            is_general = target.takes_sizes and not watch.compares_types
+            made, sizes = family.by_shapes.get(shapes, tracing) if is_general else (tracing(shapes), {})
             return _Compiled(made.planner(sizes), made.traced, revision, made.constants)
 
         if (made := plans.get(key, make)).revision != revision:
@@ -195,8 +192,20 @@ def _version(traced: _Traced, old: _Version | None, device: Device, tally: Tally
     return _Version(traced, planner, varying, constants_at(traced.block, varying))
 
 
-def _result_kinds(traced: _Traced) -> Hashable:
-    return tuple(traced.block.spec(name).dtype for name in traced.block.results)
+def _with_own_symbols(block: BlockDesc) -> BlockDesc:
+    """With only those of its arguments, under names that are the same in every trace and process."""
+    own = set[str]().union(*(block.spec(name).symbols for name in block.args))
+    sizes = [
+        x for part in block._with_inner_blocks() for op in part.ops for x in op._attr_leaves() if type(x) is Symbol
+    ]
+    if kept := {name: value for size in sizes for name, value in size._traced_at().items() if name not in own}:
+        block = block.specialize({name: int(traced_at(name, value)) for name, value in kept.items()})
+    if not own:
+        return block
+    for spec in {var.spec for var in block.vars.values()}:
+        if any(is_known(size) and size < 0 for size in spec.shape):  # As a number, it might have meant something else.
+            raise OploomError(f"{spec} has a negative size")
+    return block._with_symbols_renamed({name: Symbol(plain_name(name)) for name in own})
 
 
 def _the_same(plan: Plan, _: Mapping[str, int]) -> Plan:

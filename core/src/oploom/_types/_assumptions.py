@@ -7,12 +7,13 @@ other way, so all sizes that pass its guards would have led to the same result, 
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple, TypeVar
 
 from .._base import isolated, user_line
 from ._deciding import deciding
-from ._symbol import Dim, Symbol
+from ._symbol import Dim, Symbol, traced_at
 
 T = TypeVar("T")
 _FIRST_WIDE_CLASS, _CLASS_RATIO = 12, 16
@@ -45,6 +46,11 @@ def size_class(size: int) -> range:
     return range(least, least * _CLASS_RATIO)
 
 
+def plain_name(name: str) -> str:
+    """Without what tells one trace's symbols from another's."""
+    return re.sub(r"_trace\d+", "", name)
+
+
 def _placed(sizes: range, place: float) -> int:
     return min(round(sizes.start * (sizes.stop / max(sizes.start, 1)) ** place), sizes.stop - 1)
 
@@ -61,21 +67,24 @@ class _Restart(BaseException):
 
 
 class Assumptions:
-    """For work that starts from these sizes."""
+    """For work that starts from these sizes. Users' functions may have effects, so their `trace` is never cut short."""
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.number = 0
+    def __init__(self, sizes: Mapping[str, int], *, trace: bool = False) -> None:
+        self.number, self._is_trace, self._is_outdated = 0, trace, False
         self.classes = {name: size_class(size) for name, size in sizes.items()}
-        self.dims: dict[str, Dim] = {name: size if size < 2 else Symbol(name) for name, size in sizes.items()}
-        """What stands for each of the given names."""
         self.guards: dict[tuple[str, str], Guard] = {}
         self.values = dict(sizes)
         """Of the given names, and of the quotients."""
         self._quotients: dict[str, tuple[str, int]] = {}
-        self._causes: list[str] = []
+        self._causes: dict[str, None] = {}
+        self.dims: dict[str, Dim] = dict(sizes)
+        """What stands for each of the given names."""
+        for name in (name for name, size in sizes.items() if size > 1):
+            # A function may keep a symbol, which a later trace must not take for one of its own.
+            self.dims[name] = self._quotient(name, 1, f"{name}_trace{next(_numbers)}") if trace else Symbol(name)
 
     def run(self, work: Callable[[], T]) -> T:
-        """`work` reads `dims`, and may be cut short and called again."""
+        """`work` reads `dims`, and is called again whenever they have changed under it."""
 
         @isolated
         def attempt() -> T:
@@ -83,11 +92,14 @@ class Assumptions:
             return work()
 
         while True:
-            self.number = next(_numbers)
+            self.number, self._is_outdated = next(_numbers), False
             try:
-                return attempt()
-            except _Restart:
-                continue
+                result = attempt()
+                if not self._is_outdated:
+                    return result
+            except (_Restart, Exception):
+                if not self._is_outdated:
+                    raise
 
     def values_at(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """The value of each name in `dims`, or None if these sizes fail a guard."""
@@ -99,9 +111,9 @@ class Assumptions:
 
     def samples(self) -> list[dict[str, int]]:
         """Values, as from `values_at`, that stand for all those that pass. The first is typical of its classes."""
-        found = []
+        found, narrowed = [], [(name, self._narrowed(name)) for name in sorted(self.classes)]
         for places in _PLACES:
-            spans = zip(sorted(self.classes.items()), itertools.cycle(places))
+            spans = zip(narrowed, itertools.cycle(places))
             values = self._with_quotients({name: _placed(span, place) for (name, span), place in spans})
             sizes = {name: dim.evaluate(values) if isinstance(dim, Symbol) else dim for name, dim in self.dims.items()}
             if (passed := self.values_at(sizes)) is not None and passed not in found:
@@ -121,10 +133,10 @@ class Assumptions:
 
     def __str__(self) -> str:
         parts = (
-            f"{name} = {dim}" if str(dim) != name else f"{name} from {span.start} to {span.stop - 1}"
+            f"{name} = {dim}" if plain_name(str(dim)) != name else f"{name} from {span.start} to {span.stop - 1}"
             for (name, dim), span in zip(self.dims.items(), self.classes.values(), strict=True)
         )
-        return ", ".join([*parts, *self._causes])
+        return plain_name(", ".join([*parts, *self._causes]))
 
     def knows(self, dim: Symbol) -> bool:
         """Whether it has a value for every name in `dim`."""
@@ -138,20 +150,20 @@ class Assumptions:
         """Equal sizes are never left with two spellings, which the compiler would take for different sizes."""
         if not self._tested(dim, "eq"):
             return False
-        for name in sorted(dim.names, reverse=True):
+        for name in sorted(dim.names, reverse=True) if not self._is_outdated else ():
             rest = dim.substitute({name: 0})
             for sign in (1, -1):
                 if isinstance(gap := dim - rest - sign * Symbol(name), int) and not gap:
                     self._replace({name: -sign * rest})
-        if 1 < (period := math.lcm(*dim.divisors())) <= _LARGEST_PERIOD:
+        if not self._is_outdated and 1 < (period := math.lcm(*dim.divisors())) <= _LARGEST_PERIOD:
             self._replace({name: self._divided(name, period) for name in sorted(dim.names)})
-        return not self.fixed(dim)
+        return self._is_outdated or not self.fixed(dim)
 
     def fixed(self, dim: Symbol) -> int:
         """The work then holds for one value of each name in `dim`."""
         for name in sorted(dim.names):
             self._tested(Symbol(name) - self.values[name], "eq")
-        self._causes.append(f"{dim._text} needed as a number at {user_line()}")
+        self._causes[f"{dim._text} needed as a number at {user_line()}"] = None
         self._replace({name: self.values[name] for name in dim.names})
         return int(dim.evaluate(self.values))
 
@@ -172,14 +184,31 @@ class Assumptions:
         quotient = f"{name}_by_{divisor}"
         while quotient in self.values:
             quotient += "_"
-        self._quotients[quotient] = name, divisor
-        self.values[quotient], remainder = divmod(self.values[name], divisor)
-        dim: Dim = Symbol(quotient) * divisor + remainder
+        dim: Dim = self._quotient(name, divisor, quotient) * divisor + self.values[name] % divisor
         self._tested(Symbol(name) - dim, "eq")
         return dim
 
+    def _quotient(self, whole: str, divisor: int, name: str) -> Symbol:
+        self._quotients[name], self.values[name] = (whole, divisor), self.values[whole] // divisor
+        return traced_at(name, self.values[name]) if self._is_trace else Symbol(name)
+
     def _replace(self, values: Mapping[str, Dim]) -> None:
         """A symbol that has outlived an earlier attempt is in no dimension any more, and needs no new one."""
-        if any(isinstance(dim, Symbol) and not dim.names.isdisjoint(values) for dim in self.dims.values()):
+        is_used = any(isinstance(dim, Symbol) and not dim.names.isdisjoint(values) for dim in self.dims.values())
+        if is_used and not self._is_outdated:
+            self._is_outdated = True
             self.dims = {name: d.substitute(values) if isinstance(d, Symbol) else d for name, d in self.dims.items()}
+        if self._is_outdated and not self._is_trace:
             raise _Restart
+
+    def _narrowed(self, name: str) -> range:
+        """Its class, within the guards that are on it alone and linear, so that some samples pass them."""
+        span = self.classes[name]
+        for dim, test, outcome in self.guards.values():
+            if test == "lt" and dim.names == {name} and not dim.divisors():
+                base, slope = dim.evaluate({name: 0}), dim.evaluate({name: 1}) - dim.evaluate({name: 0})
+                if slope and dim.evaluate({name: 1 << 20}) == base + (slope << 20):
+                    base, slope = (-base - 1, -slope) if outcome else (base, slope)  # It is now not negative.
+                    start, stop = (-(base // slope), span.stop) if slope > 0 else (span.start, base // -slope + 1)
+                    span = range(max(span.start, start), min(span.stop, stop))
+        return span

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 class Decider(Protocol):
     number: int
     """Unlike any other's, so that what is inferred under its answers can be kept apart."""
+    values: dict[str, int]
 
     def knows(self, dim: Any) -> bool: ...
 
@@ -20,10 +21,6 @@ class Decider(Protocol):
 
 
 deciding: ContextVar[Decider | None] = ContextVar("oploom_deciding", default=None)
-
-
-def decider_of(dim: Any) -> Decider | None:
-    return decider if (decider := deciding.get()) is not None and decider.knows(dim) else None
 
 
 def decision_key() -> int:

@@ -10,11 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from .._base import OploomError, caller_expects_numbers, check_size
-from .._plugins import namespace
-from ._deciding import Decider, decider_of, deciding
+from .._base import OploomError, check_size
+from ._like_int import LikeInt
 
 _Bounds: TypeAlias = tuple[float, float]
 
@@ -28,24 +25,25 @@ class _Atom:
     args: tuple[Dim, ...] = field(default=(), compare=False)
     bounds: _Bounds = field(default=(0, math.inf), compare=False)
     depth: int = field(default=0, compare=False)
+    value: int | None = field(default=None, compare=False)
 
 
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
 _PRODUCTS_PER_TERM = 10  # Like terms merge, so a product may have far fewer than it takes to work out.
 
 
-class Symbol:
+class Symbol(LikeInt):
     """A dimension that is known only when a program runs, such as `batch` or `2*batch + 1`.
 
     It supports integer arithmetic. A comparison whose answer depends on its value raises, except while a plan is made.
     It is then answered, and the plan serves the sizes that give the same answer.
     """
 
-    __slots__ = ("_names", "_terms", "_text")
-    __array_ufunc__ = None
+    __slots__ = ("_names", "_terms", "_text", "_values")
     _terms: _Terms
     _text: str
     _names: set[str]
+    _values: dict[str, int]
 
     def __init__(self, name: str) -> None:
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -104,66 +102,18 @@ class Symbol:
 
         return total(factor * math.prod(map(value, monomial)) for monomial, factor in self._terms.items())
 
-    def __repr__(self) -> str:
-        self._fix_for_users()
-        return self._text
+    def _traced_at(self) -> dict[str, int]:
+        if not hasattr(self, "_values"):
+            atoms = {atom for monomial in self._terms for atom in monomial}
+            self._values = {atom.text: atom.value for atom in atoms if atom.value is not None}
+            for arg in (arg for atom in atoms for arg in atom.args if isinstance(arg, Symbol)):
+                self._values |= arg._traced_at()
+        return self._values
 
-    def __hash__(self) -> int:
-        self._fix_for_users()
-        return hash(self._text)
+    def _plus(self, other: Dim) -> Dim:
+        return total((self, other))
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """`isinstance(size, int)` asks this before it says no."""
-        self._fix_for_users()
-        return Symbol
-
-    def _fix_for_users(self) -> None:
-        """Their code may have been written for numbers, and would take a symbol for another key, text or type."""
-        if (decider := deciding.get()) is not None and caller_expects_numbers() and decider.knows(self):
-            decider.fixed(self)
-
-    def _decider(self, gap: Symbol | None = None) -> Decider:
-        if (decider := decider_of(self if gap is None else gap)) is None:
-            raise OploomError(
-                f"Python needs the value of the dimension '{self}', which is known only when the program runs. "
-                "Use ops such as `where` instead of branching, or give this axis a fixed size."
-            )
-        return decider
-
-    def __eq__(self, other: object) -> bool:
-        if not _is_dim(other):
-            return int(self) == other if isinstance(other, float) and is_known(self) else NotImplemented
-        gap = self - other
-        return gap == 0 if type(gap) is int else self._decider(gap).is_zero(gap)
-
-    def _is_negative(self, gap: Dim) -> bool:
-        return self._decider(gap).is_negative(gap) if isinstance(gap, Symbol) else gap < 0
-
-    def __lt__(self, other: Any) -> Any:
-        return self._is_negative(self - other) if _is_dim(other) else int(self) < other
-
-    def __le__(self, other: Any) -> Any:
-        return self._is_negative(self - other - 1) if _is_dim(other) else int(self) <= other
-
-    def __gt__(self, other: Any) -> Any:
-        return not self._is_negative(self - other - 1) if _is_dim(other) else int(self) > other
-
-    def __ge__(self, other: Any) -> Any:
-        return not self._is_negative(self - other) if _is_dim(other) else int(self) >= other
-
-    def __bool__(self) -> bool:
-        return not self._decider().is_zero(self)
-
-    def __index__(self) -> int:
-        return self._decider().fixed(self)
-
-    def __add__(self, other: Any) -> Any:
-        return total((self, other)) if _is_dim(other) else self._as_var() + other
-
-    def __mul__(self, other: Any) -> Any:
-        if not _is_dim(other):  # A list is repeated, through `__index__`.
-            return NotImplemented if isinstance(other, list | tuple | str) else self._as_var() * other
+    def _times(self, other: Dim) -> Dim:
         check_size(terms=len(self._terms) * len(_terms(other)) // _PRODUCTS_PER_TERM)
         terms: _Terms = {}
         for left, a in self._terms.items():
@@ -172,44 +122,9 @@ class Symbol:
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return _from_terms(terms)
 
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __neg__(self) -> Any:
-        return self * -1
-
-    def __sub__(self, other: Any) -> Any:
-        return self + -other
-
-    def __rsub__(self, other: Any) -> Any:
-        return -self + other
-
-    def __floordiv__(self, other: Any) -> Any:
-        return _floor_divide(self, other) if _is_dim(other) else self._as_var() // other
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return _floor_divide(other, self) if _is_dim(other) else self._as_var().__rfloordiv__(other)
-
-    def __mod__(self, other: Any) -> Any:
-        return self - other * (self // other)
-
-    def __rmod__(self, other: Any) -> Any:
-        return other - self * (other // self)
-
-    def __truediv__(self, other: Any) -> Any:
-        return self._as_var() / other
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return self._as_var().__rtruediv__(other)
-
-    def __pow__(self, other: Any) -> Any:
-        return self._as_var() ** other
-
-    def _as_var(self) -> Any:
-        """What a polynomial cannot express is computed by the program, as from a Python integer."""
-        var = namespace().asarray(self)
-        var.weak = True
-        return var
+    @staticmethod
+    def _divided(a: Dim, b: Dim) -> Dim:
+        return _floor_divide(a, b)
 
 
 Dim: TypeAlias = int | Symbol
@@ -237,13 +152,16 @@ def is_stand_in(name: str) -> bool:
     return name.startswith(_STAND_IN)
 
 
-def _is_dim(value: object) -> bool:
-    return isinstance(value, (Symbol, int, np.integer))
+def traced_at(name: str, value: int) -> Symbol:
+    """A symbol for one trace of a function, which may keep it. Outside that trace it stands for `value`."""
+    symbol = Symbol(name)
+    symbol._terms = {(_Atom(name, value=value),): 1}
+    return symbol
 
 
 def is_known(dim: Dim) -> bool:
     """Whether a dimension can be compared: it is a number, or a plan is being made. Checks on sizes ask this first."""
-    return not isinstance(dim, Symbol) or decider_of(dim) is not None
+    return not isinstance(dim, Symbol) or dim._is_known()
 
 
 def _terms(dim: Dim) -> _Terms:

@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import types
 from collections import ChainMap, UserDict, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -63,13 +63,11 @@ class _Identities(list[Any]):
         return len(self) == len(other) and all(map(operator.is_, self, other))
 
 
-def guards_for(roots: Iterable[object]) -> dict[Place, Guard]:
-    return Search(list(roots)).guards
-
-
 class Search:
     def __init__(self, roots: list[object]) -> None:
         self.guards: dict[Place, Guard] = {}
+        self.compares_types = False
+        """Whether some code may ask `type(n) is int`, which no symbol can pass."""
         self._home = {_package(root) for root in roots}
         self._pending: list[tuple[Any, Path]] = [(root, ()) for root in roots]
         self._seen: dict[tuple[int, Path], Any] = {}  # which keeps each alive, and so its identity its own
@@ -220,6 +218,7 @@ class Search:
         if own := self._is_own(module, code.co_filename):
             self.bind(function, "code", functools.partial(getattr, function, "__code__"))
             self.enter(function.__defaults__, function.__kwdefaults__)
+        self.compares_types |= {"type", "int"} <= {name for kind, name, _ in reads(code) if kind == "global"}
         for kind, name, path in reads(code):
             if kind == "cell" and name in cells:
                 self.bind(cells[name], None, functools.partial(_cell_contents, cells[name]), path)

@@ -7,7 +7,7 @@ import operator
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 
-from ._reachable import Guard, Place, guards_for
+from ._reachable import Guard, Place, Search
 
 
 class _Snapshot:
@@ -44,6 +44,8 @@ class Watch:
 
     def __init__(self, *roots: object) -> None:
         self._roots, self._snapshot, self._revision = {id(root): root for root in roots}, _NOTHING, 0
+        self.compares_types = False
+        """As the search found, at the last `reading`."""
 
     def revision(self) -> int:
         """A number that grows when any of it has changed since the last `reading`."""
@@ -61,9 +63,10 @@ class Watch:
     def reading(self) -> Iterator[None]:
         """A context in which something is derived from the roots."""
         self.revision()
-        before, earlier = guards_for(self._roots.values()), self._snapshot.written
+        search = Search(list(self._roots.values()))
+        before, earlier, self.compares_types = search.guards, self._snapshot.written, search.compares_types
         yield
-        after = guards_for(self._roots.values())
+        after = Search(list(self._roots.values())).guards
         written = {place for place, old in before.items() if place in after and not old.agrees(after[place])}
         self._snapshot = _Snapshot(after, written.union(after.keys() & earlier))
         _last_writers.update(dict.fromkeys(written, self._snapshot))

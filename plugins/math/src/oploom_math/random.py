@@ -71,6 +71,8 @@ def _unit(words: ol.Var, dtype: np.dtype[Any]) -> ol.Var:
 
 def _known(*values: Any) -> bool:
     """Whether parameters have values already, so that they can be checked."""
+    for value in (value for value in values if isinstance(value, dims.Symbol) and dims.is_known(value)):
+        int(value)  # The trace is then repeated with the number.
     return not any(isinstance(value, ol.Var | dims.Symbol) for value in values)
 
 
@@ -121,14 +123,16 @@ def integers(
     dtype = as_dtype(dtype)
     if not is_integer(dtype) or any(type(end) is not int and not is_integer(operand(end)) for end in (low, high)):
         raise ol.OploomError(f"integers needs whole bounds and an integer dtype, got {low}, {high} and {dtype}")
-    if _known(low, high):
-        limits, start, end = limits_of(dtype), np.array(low, object), np.array(high, object)
+    are_sizes = all(isinstance(end, dims.Symbol | int) and dims.is_known(end) for end in (low, high))
+    if is_checked := are_sizes or _known(low, high):
+        ends: list[Any] = [end if are_sizes else np.array(end, object) for end in (low, high)]
+        limits, (start, end) = limits_of(dtype), ends
         if not np.all((limits.min <= start) & (start < end) & (end <= limits.max + 1)):
             raise ol.OploomError(f"the range from {low} up to {high} is empty, or does not fit {dtype}")
     first, last = (_word(end) if type(end) is int else astype(end, np.uint64) for end in (low, high))
     words, count = bits(shape, key=key), subtract(last, first)
     # Only known bounds can span all 2**64 values, which wraps round to a count of 0.
-    offsets = where(count == 0, words, remainder(words, count)) if _known(low, high) else remainder(words, count)
+    offsets = where(count == 0, words, remainder(words, count)) if is_checked else remainder(words, count)
     return broadcast_to(astype(add(offsets, first), dtype), shape)
 
 

@@ -36,6 +36,13 @@ def test_a_function_is_traced_once_more_for_all_lengths():
     assert next(function.traces) == 2
 
 
+def test_an_index_can_be_drawn_at_any_length():
+    function = Counted(lambda x: x[xp.random.integers((50,), low=0, high=x.shape[0])])
+    compiled = ol.jit(function, "cpu")
+    assert all(compiled(np.arange(n)).max() < n for n in range(12, 30))
+    assert next(function.traces) == 2
+
+
 def test_axes_that_varied_together_may_part():
     compiled = ol.grad(lambda x, y: xp.sum(x[:, None] * y), device="cpu")
     for n, m in [(13, 13), (14, 14), (15, 15), (15, 16), (17, 1), (20, 20)]:

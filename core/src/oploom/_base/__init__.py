@@ -8,6 +8,7 @@ from ._errors import (
     caller_expects_numbers,
     check_name,
     debug,
+    handles_symbols,
     is_set,
     listed,
     located,

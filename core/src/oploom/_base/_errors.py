@@ -74,7 +74,11 @@ def caller_expects_numbers() -> bool:
     frame: FrameType | None = sys._getframe(3)
     while frame is not None and (package := _package(frame)) in sys.stdlib_module_names:
         frame = frame.f_back
-    return not getattr(sys.modules.get(package), "_handles_symbols", False)
+    return not handles_symbols(package)
+
+
+def handles_symbols(module: str) -> bool:
+    return getattr(sys.modules.get(module.partition(".")[0]), "_handles_symbols", False)
 
 
 def _package(frame: FrameType) -> str:

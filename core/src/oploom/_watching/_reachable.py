@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._base import handles_symbols
 from ._code_reads import Path, Step, reads
 from ._contents import contents_reader
 
@@ -218,7 +219,8 @@ class Search:
         if own := self._is_own(module, code.co_filename):
             self.bind(function, "code", functools.partial(getattr, function, "__code__"))
             self.enter(function.__defaults__, function.__kwdefaults__)
-        self.compares_types |= {"type", "int"} <= {name for kind, name, _ in reads(code) if kind == "global"}
+        if not handles_symbols(str(module)):
+            self.compares_types |= {"type", "int"} <= {name for kind, name, _ in reads(code) if kind == "global"}
         for kind, name, path in reads(code):
             if kind == "cell" and name in cells:
                 self.bind(cells[name], None, functools.partial(_cell_contents, cells[name]), path)

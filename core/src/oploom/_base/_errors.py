@@ -1,5 +1,6 @@
 """The one error type, and the helpers that make its messages useful."""
 
+import functools
 import inspect
 import os
 import re
@@ -89,13 +90,18 @@ def warn_at_user_line(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=_user_frame()[1])
 
 
+@functools.cache
+def _is_users(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in _NOT_THE_USER and not package.startswith("oploom_")
+
+
 def _user_frame() -> tuple[FrameType | None, int]:
     """With its level, where this function's caller is 1."""
     frame, level = inspect.currentframe(), 0
     while frame is not None:
-        package = _package(frame)
-        if package not in _NOT_THE_USER and not package.startswith("oploom_"):
-            is_launcher = package == "__main__" and Path(frame.f_code.co_filename).stem == "oploom"
+        if _is_users(module := frame.f_globals.get("__name__", "")):
+            is_launcher = module == "__main__" and Path(frame.f_code.co_filename).stem == "oploom"
             return None if is_launcher else frame, level
         frame, level = frame.f_back, level + 1
     return None, 1

@@ -186,7 +186,8 @@ class Assumptions:
             quotient += "_"
         dim: Dim = self._quotient(name, divisor, quotient) * divisor + self.values[name] % divisor
         self._tested(Symbol(name) - dim, "eq")
-        return dim
+        is_one = self._tested(Symbol(quotient) - 1, "eq")  # That changes what ops do, as it would for a whole size.
+        return self.values[name] if is_one else dim
 
     def _quotient(self, whole: str, divisor: int, name: str) -> Symbol:
         self._quotients[name], self.values[name] = (whole, divisor), self.values[whole] // divisor

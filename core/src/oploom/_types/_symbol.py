@@ -29,7 +29,23 @@ class _Atom:
 
 
 _Terms: TypeAlias = dict[tuple[_Atom, ...], int]
+_RESULTS_KEPT = 1024
 _PRODUCTS_PER_TERM = 10  # Like terms merge, so a product may have far fewer than it takes to work out.
+
+
+def _remembered(method: Callable[[Symbol, Dim], Dim]) -> Callable[[Any, Dim], Dim]:
+    """A model's layers do the same arithmetic again and again."""
+    known: dict[tuple[str, Any], Dim] = {}
+
+    def recalled(self: Symbol, other: Any) -> Dim:
+        key = self._text, other._text if type(other) is Symbol else int(other)
+        if (result := known.get(key)) is None:
+            if len(known) >= _RESULTS_KEPT:
+                known.clear()
+            result = known[key] = method(self, other)
+        return result
+
+    return recalled
 
 
 class Symbol(LikeInt):
@@ -110,9 +126,11 @@ class Symbol(LikeInt):
                 self._values |= arg._traced_at()
         return self._values
 
+    @_remembered
     def _plus(self, other: Dim) -> Dim:
         return total((self, other))
 
+    @_remembered
     def _times(self, other: Dim) -> Dim:
         check_size(terms=len(self._terms) * len(_terms(other)) // _PRODUCTS_PER_TERM)
         terms: _Terms = {}

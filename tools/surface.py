@@ -39,6 +39,7 @@ INTERNAL = (
     "oploom_compiler.sizes.",
     *(f"oploom_compiler.{name}" for name in ("KeptPlans", "expand", "needed_bytes", "progress", "schedule_primitives")),
     "oploom_compiler.showing_progress",
+    "oploom_compiler.Signature.at",
     "oploom.Device.compile_general",
     "oploom.Device.takes_sizes",
     "oploom.dims.Symbol.divisors",

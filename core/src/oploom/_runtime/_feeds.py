@@ -48,6 +48,10 @@ def bind_sizes(inputs: Mapping[str, Spec], arrays: Mapping[str, Array]) -> dict[
     """The value of each named dimension. Raises if the shapes contradict their specs or each other."""
     sizes: dict[str, int] = {}
     set_by: dict[str, str] = {}
+    distinct: dict[tuple[Spec, tuple[int, ...], DType], str] = {}  # A decoder's cache is many inputs of one shape.
+    for name, array in arrays.items():
+        distinct.setdefault((inputs[name], array.shape, array.dtype), name)
+    arrays = {name: arrays[name] for name in distinct.values()}
     for name, array in arrays.items():
         for dim, size in zip(inputs[name].shape, array.shape, strict=False):
             if str(dim).isidentifier() and str(dim) not in sizes:

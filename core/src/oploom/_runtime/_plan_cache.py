@@ -1,6 +1,7 @@
 """A bounded cache of plans, and a warning for when they are made again and again."""
 
 import contextlib
+import contextvars
 import itertools
 import threading
 import weakref
@@ -8,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from .._base import PerProcess, isolated, warn_at_user_line
+from .._base import PerProcess, warn_at_user_line
 from .._watching import Watch
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class PlanCache(Generic[T]):
         with making:
             if (plan := self._plans.get(key)) is not None:
                 return plan
-            plan = isolated(make)()
+            plan = contextvars.copy_context().run(make)
             self.put(key, plan)
         return plan
 

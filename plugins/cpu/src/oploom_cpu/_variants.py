@@ -1,5 +1,6 @@
 """The compiled forms of one block: for each choice of constant state, and for each class of sizes."""
 
+import contextvars
 import dataclasses
 import functools
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import oploom as ol
-from oploom.internal import Assumptions, Cases, PerProcess, Tally, debug, isolated
+from oploom.internal import Assumptions, Cases, PerProcess, Tally, debug
 from oploom_compiler import (
     KeptPlans,
     Signature,
@@ -62,8 +63,10 @@ class Variants:
             assert ready is not None
             return ready
 
-        # Isolated, so that Ctrl-C cannot leave one of the compiler's traces current.
-        ready = isolated(cases.get)(sizes, lambda assumptions: compiled(assumptions.dims, assumptions), exact)
+        # In a copy of the context, so that Ctrl-C cannot leave one of the compiler's traces current.
+        ready = contextvars.copy_context().run(
+            cases.get, sizes, lambda assumptions: compiled(assumptions.dims, assumptions), exact
+        )
         self._check_memory(ready.instructions.needed_bytes, sizes)
         return ready
 
@@ -86,12 +89,12 @@ class Variants:
         if self._tally:
             debug(lambda: f"plan for cpu:\n{schedule_text(planned)}")
         prepared = set_up(planned.setup, functools.partial(_run_once, device, compiled)) if planned.setup else []
-        assembly, ends, donate = Assembly(planned, device, compiled, timed=timed), _ends(block), self._donate
+        assembly, signature = Assembly(planned, device, compiled, timed=timed), Signature(block, self._donate)
         assembly.kept_alive += [*prepared, *constants.values()]
 
         def bound(values: Mapping[str, int]) -> Ready | None:
             instructions = assembly.bound(values)
-            return Ready(Signature(ends, donate, values), instructions) if instructions else None
+            return Ready(signature.at(values), instructions) if instructions else None
 
         return bound
 
@@ -113,14 +116,6 @@ class Variants:
         codes = {kernel: made.code for kernel, made in compiled.items()}
         kept.write(planned, (codes, {made.code.name: made.object_code for made in compiled.values()}))
         return planned, compiled
-
-
-def _ends(block: ol.BlockDesc) -> ol.BlockDesc:
-    """Only the arguments and the results, so that the ops need not be kept."""
-    ends = ol.BlockDesc()
-    ends.args, ends.results = block.args, block.results
-    ends.vars = {name: block.vars[name] for name in [*block.args, *block.results]}
-    return ends
 
 
 def _run_once(

@@ -1,8 +1,10 @@
 """What every native device needs to run a schedule: its signature, its host calls and its errors."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -18,14 +20,27 @@ def _type(spec: ol.Spec, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], DTy
 
 
 class Signature:
-    """What a block's plan takes and gives, with these values for any symbols.
+    """What a block's plan takes and gives.
 
     Each of `results` is the position of the argument that it takes over or None, its shape and its dtype.
     """
 
-    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int], sizes: Mapping[str, int] | None = None) -> None:
-        self._args = [_type(block.spec(name), sizes or {}) for name in block.args]
-        self.results = [(donate.get(i), *_type(block.spec(name), sizes or {})) for i, name in enumerate(block.results)]
+    def __init__(self, block: ol.BlockDesc, donate: Mapping[int, int]) -> None:
+        numbers: dict[ol.Spec, int] = {}
+        self._numbers = [numbers.setdefault(block.spec(name), len(numbers)) for name in [*block.args, *block.results]]
+        self._specs, self._donated = list(numbers), list(map(donate.get, range(len(block.results))))
+        if not any(spec.symbols for spec in numbers):
+            self._fill({})
+
+    def at(self, sizes: Mapping[str, int]) -> Self:
+        """For a block with symbols, given their values."""
+        (sized := copy.copy(self))._fill(sizes)
+        return sized
+
+    def _fill(self, sizes: Mapping[str, int]) -> None:
+        types = list(map([_type(spec, sizes) for spec in self._specs].__getitem__, self._numbers))
+        self._args = types[: len(types) - len(self._donated)]
+        self.results = [(i, *kind) for i, kind in zip(self._donated, types[len(self._args) :], strict=True)]
 
     def check(self, args: Sequence[ol.Array]) -> None:
         """Raise unless the shapes and dtypes are the block's. Kernels trust those."""

@@ -6,6 +6,7 @@ from ._base._forking import IMPORTED_AT, PerProcess
 from ._base._isolation import isolated
 from ._base._limits import MAX_ELEMENTS
 from ._data._rows import Rows
+from ._data._safetensors import crc_of, read_header, read_tensors, write_tensors
 from ._ir import OpDesc, _registry
 from ._ir._block import owned_blocks
 from ._ir._flow import downstream, every_op, makers, upstream
@@ -28,12 +29,15 @@ from ._runtime._plan_cache import Tally
 from ._runtime._staging import Plan, Planner
 from ._tracing._expansion import expansion
 from ._types._assumptions import Assumptions
+from ._types._frozen import read_frozen
+from ._types._spilling import let_go, pieces
 
 __all__ = [
     "IMPORTED_AT", "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement",
-    "Rows", "Tally", "alone", "arrange", "debug", "declares_gradient", "downstream", "every_op", "expansion",
-    "extensions", "inlined", "is_set", "isolated", "lent_threads", "makers", "owned_blocks", "rebuilt",
-    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "written_atomically",
+    "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream", "every_op", "expansion",
+    "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "makers", "owned_blocks", "pieces",
+    "read_frozen", "read_header", "read_tensors", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite",
+    "rewritten", "upstream", "with_blocks", "write_tensors", "written_atomically",
 ]  # fmt: skip
 
 

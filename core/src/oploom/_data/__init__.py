@@ -4,3 +4,4 @@ from ._arrays import cast, cast_data, lacking, matched, numeric, readings
 from ._files import read_data
 from ._matching import match_inputs
 from ._rows import Rows
+from ._safetensors import crc_of, read_header, read_tensors, write_tensors

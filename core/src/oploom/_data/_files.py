@@ -1,22 +1,20 @@
 """Reading data files. Those that allow it are mapped into memory, so they may be larger than it is."""
 
-import json
 import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 
 from .._base import OploomError
-from .._types import ROWS, Array
+from .._types import Array
 from ._mapped import mapped
 from ._rows import Rows
+from ._safetensors import DTYPES, Entry, read_header
 
-_SAFETENSORS_DTYPES = {row.safetensors: dtype.newbyteorder("<") for dtype, row in ROWS.items()}
 _NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError)
 
 
@@ -99,26 +97,19 @@ def _unread(reason: str) -> Array:
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
-    import safetensors
-
     try:
-        # The library checks the header against the file, but gives copies of the arrays, and not their places.
-        with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
+        with path.open("rb") as file:
+            entries, _ = read_header(path, file)
             contents = mapped(path, lambda: np.memmap(path, np.uint8, "r"))
-            size = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(size))
-        header.pop("__metadata__", None)
-        return {name: _tensor(contents, 8 + size, entry) for name, entry in sorted(header.items())}
-    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        return {name: _tensor(contents, entry) for name, entry in entries.items()}
+    except (OSError, ValueError) as error:
         raise OploomError(f"cannot read {path}: it is truncated, damaged or not a safetensors file ({error})") from None
 
 
-def _tensor(contents: Array, start: int, entry: dict[str, Any]) -> Array:
-    kind, shape = entry["dtype"], entry["shape"]
-    if (dtype := _SAFETENSORS_DTYPES.get("U16" if kind == "BF16" else kind)) is None:
-        return _unread(f"it is {kind}, which is not supported; save it as F32")
-    first, end = (start + offset for offset in entry["data_offsets"])
-    array = contents[first:end].view(dtype)
-    if kind == "BF16":  # the upper half of a float32
+def _tensor(contents: Array, entry: Entry) -> Array:
+    if (dtype := DTYPES.get("U16" if entry.kind == "BF16" else entry.kind)) is None:
+        return _unread(f"it is {entry.kind}, which is not supported; save it as F32")
+    array = contents[entry.start : entry.end].view(dtype)
+    if entry.kind == "BF16":  # the upper half of a float32
         array = np.left_shift(Rows(array).whole(), 16, dtype=np.uint32).view(np.float32)
-    return array.reshape(shape)
+    return array.reshape(entry.shape)

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .._base import OploomError, written_atomically
+from .._data import crc_of, read_header, read_tensors, write_tensors
 from .._plugins import _catalog, _selection, _services
 from .._tracing import ProgramDesc
 from .._types import Array
@@ -56,33 +55,28 @@ def _plugin_format(path: Path) -> Any:
 
 
 def _write(program: ProgramDesc, path: Path) -> None:
-    import safetensors.numpy
-
     if "__metadata__" in program.state:
         raise OploomError("safetensors reserves the name '__metadata__'; rename that parameter")
     encoder = Encoder()
     text = json.dumps(encoder.program(program, program.state), separators=(",", ":"))
     packages = {name: _catalog.plugins()[name].package for name in sorted(encoder.plugins)}
     metadata = {"oploom.format": str(FORMAT_VERSION), "oploom.plugins": json.dumps(packages), "oploom.program": text}
-    tensors = {name: np.asarray(value, order="C") for name, value in encoder.tensors.items()}
-    metadata["oploom.crc32"] = _checksum(text, tensors)
-    path.write_bytes(safetensors.numpy.save(tensors, metadata))
+    write_tensors(path, encoder.tensors, metadata | {"oploom.crc32": _checksum(text, encoder.tensors)})
 
 
 def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
     crc = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, crc)
+        crc = crc_of(tensors[name], crc)
     return f"{crc:08x}"
 
 
 def _tensors_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    import safetensors
-
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
+        with path.open("rb") as file:
+            entries, metadata = read_header(path, file)
+            return read_tensors(file, entries) if "oploom.format" in metadata else {}, metadata
+    except (OSError, ValueError) as error:
         formats = ", ".join(f".{suffix}" for suffix in ["oploom", *_services.available("formats")])
         raise OploomError(
             f"cannot read {path}: it is truncated, damaged or not a model of an installed format: {formats} ({error})"

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base import OploomError, between_forks
 from .._scopes import UPDATE, Scope, note_update
-from .._types import Array, Spec
+from .._types import Array, Spec, let_go
 from ._device import Device
 from ._staging import Plan
 
@@ -78,7 +78,9 @@ def _state(scope: Scope, name: str, initial: Array, device: Device, *, overwritt
         known[1:] = [initial]
     if overwritten and name not in holder._unshared:
         # The copy is kept now, so that a plan which works in place changes all of the state or none.
-        value = holder._values[name] = device.place(value, copy=True)
+        given, value = value, device.place(value, copy=True)
+        holder._values[name] = value
+        let_go(given)
         holder._unshared.add(name)
         note_update(holder, name, initial)
     elif not device.on_host or type(value) is not np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from .._base import OploomError, UnknownName, suggest
-from .._types import Array, Spec, as_array, chosen, frozen
+from .._types import Array, Spec, as_array, chosen, frozen, frozen_together
 from ._scope import Scope
 
 
@@ -36,7 +36,7 @@ class InitialState(dict[str, Array]):
         for name, array in arrays.items():
             if (wanted := Spec.of(self[name])) != Spec.of(array):
                 raise OploomError(f"the state {name!r} is {wanted}, but its value is {Spec.of(array)}")
-        for name, array in arrays.items():
+        for name, array in zip(arrays, frozen_together(list(arrays.values())), strict=True):
             self._declare(name, chosen(array))
 
     def setdefault(self, name: str, default: Any = None) -> Array:

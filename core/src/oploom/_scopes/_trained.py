@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base import OploomError
-from .._types import Array, is_chosen, is_superseded, supersede
+from .._types import Array, is_chosen, is_superseded, let_go, supersede
 from ._scope import Scope
 
 _updated: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
@@ -65,4 +65,6 @@ def _in_a_live_scope(weights: Mapping[str, Array]) -> bool:
 
 
 def _equal(a: Array, b: Array) -> bool:
-    return a is b or bool(np.array_equal(a, b, equal_nan=True))
+    equal = a is b or bool(np.array_equal(a, b, equal_nan=True))
+    let_go(b)
+    return equal

@@ -42,7 +42,7 @@ def schedule_primitives(
         block = optimize_scans(simplify(block, target.device), target.device)
     progress(f"fusing {len(block.ops):,} ops")
     dims = Dims(block, assumptions)
-    result = assign_buffers(block, target, donate, dims)
+    result = assign_buffers(block, target, donate, dims, constants if target.sets_up else ())
     result.space = dims.space
     for position, array in constants.items():
         result.args[position].array = array

@@ -1,17 +1,24 @@
 """Reading and writing model files, with the tensors that they keep in other files."""
 
+import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto
-from onnx.external_data_helper import load_external_data_for_tensor, set_external_data, uses_external_data
+from onnx.external_data_helper import set_external_data, uses_external_data
 
 import oploom as ol
+from oploom.internal import pieces, read_frozen
+
+from ._held import Held
 
 _LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
 _SMALLEST_EXTERNAL = 1024
@@ -51,25 +58,38 @@ def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
         yield from in_attributes(itertools.chain(function.attribute_proto, *(node.attribute for node in function.node)))
 
 
-def read(path: Path) -> tuple[onnx.ModelProto, External]:
-    """The model with all its data, and what of that was in other files."""
+def read(path: Path) -> tuple[onnx.ModelProto, Held, External]:
+    """The model, the data of its large tensors, and what of that was in other files."""
+    held = Held()
     try:
-        model = onnx.load_model(path, "protobuf", load_external_data=False)
+        with contextlib.ExitStack() as stack:
+            opened = functools.cache(lambda file: stack.enter_context(file.open("rb")))
+            text, stretches = held.cut(opened(path))
+            model = onnx.ModelProto.FromString(text)
+            if not model.HasField("graph") or not model.opset_import:
+                raise DecodeError
+            external = {place: tensor for place, tensor in enumerate(tensors(model)) if uses_external_data(tensor)}
+            files = {Path(_entries(tensor).get("location", "")).name for tensor in external.values()}
+            for tensor in external.values():
+                stretches.append(_stretch(tensor, path, opened))
+                tensor.raw_data, tensor.data_location = held.token(len(stretches) - 1), TensorProto.DEFAULT
+                del tensor.external_data[:]
+            held.arrays = read_frozen(stretches)
     except OSError as error:
         raise ol.OploomError(str(error.strerror or error)) from None
-    except DecodeError:
-        model = onnx.ModelProto()
-    if not model.HasField("graph") or not model.opset_import:
-        raise ol.OploomError("it is truncated, damaged or not an ONNX model")
-    external = {position: tensor for position, tensor in enumerate(tensors(model)) if uses_external_data(tensor)}
-    files = {_load_data(tensor, path) for tensor in external.values()}
-    return model, External(set(external), files, path.name)
+    except (DecodeError, EOFError, RecursionError):
+        raise ol.OploomError("it is truncated, damaged or not an ONNX model") from None
+    return model, held, External(set(external), files, path.name)
 
 
-def _load_data(tensor: TensorProto, model: Path) -> str:
-    """Returns the name of the file that held it."""
-    entries = [entry for entry in tensor.external_data if entry.key == "location"]
-    location = str(entries[-1].value) if entries else ""
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
+
+
+def _stretch(tensor: TensorProto, model: Path, opened: Callable[[Path], BinaryIO]) -> tuple[BinaryIO, int, int]:
+    """The file that has an external tensor's data, and its start and size there."""
+    entries = _entries(tensor)
+    location = entries.get("location", "")
     try:
         file = (model.parent / location).resolve()
         # A download cache makes both the model and its data links into one store, so the model's real folder counts.
@@ -80,24 +100,29 @@ def _load_data(tensor: TensorProto, model: Path) -> str:
             )
         if not file.is_file():
             raise ol.OploomError(f"the data of {tensor.name!r} is in {location!r}; put that file beside the model")
-        entries[-1].value = file.name
-        load_external_data_for_tensor(tensor, str(file.parent))
-    except (onnx.checker.ValidationError, ValueError, OSError, RuntimeError) as error:
+        start, end = int(entries.get("offset", 0)), file.stat().st_size
+        size = int(entries.get("length", end - start))
+        if min(start, size) < 0 or start + size > end:
+            raise ValueError(f"{size} bytes from offset {start} are not within its {end} bytes")
+        return opened(file), start, size
+    except (ValueError, OSError, RuntimeError) as error:
         raise ol.OploomError(f"cannot read the data of {tensor.name!r} from {location!r}: {error}") from None
-    return Path(location).name
 
 
-def write(model: onnx.ModelProto, path: Path, before: External) -> None:
+def write(model: onnx.ModelProto, held: Held, path: Path, before: External) -> None:
     """Tensors that were external, and every large one if the model is too big, move out of `model` to a data file."""
     listed, external = list(tensors(model)), before.positions
-    sizes = [len(tensor.raw_data) for tensor in listed]
-    if sum(size for position, size in enumerate(sizes) if position not in external) > _LARGEST_FILE:
-        external = {*external, *(position for position, size in enumerate(sizes) if size >= _SMALLEST_EXTERNAL)}
+    arrays = [np.frombuffer(t.raw_data, np.uint8) if (array := held.find(t)) is None else array for t in listed]
+    if sum(array.nbytes for position, array in enumerate(arrays) if position not in external) > _LARGEST_FILE:
+        external = {*external, *(place for place, array in enumerate(arrays) if array.nbytes >= _SMALLEST_EXTERNAL)}
     if external:
         with path.with_name(location := before.file_for(path)).open("wb") as file:
-            for position in sorted(external):
+            for tensor, array in ((listed[position], arrays[position]) for position in sorted(external)):
                 file.write(bytes(-file.tell() % _ALIGNMENT))
-                set_external_data(listed[position], location, file.tell(), sizes[position])
-                file.write(listed[position].raw_data)
-                listed[position].ClearField("raw_data")
-    path.write_bytes(model.SerializeToString())
+                tensor.raw_data = b""  # which the next call insists on
+                set_external_data(tensor, location, file.tell(), array.nbytes)
+                file.writelines(pieces(array))
+                for field in ("raw_data", "float_data"):
+                    tensor.ClearField(field)
+    with path.open("wb") as file:
+        held.write(model, file)

@@ -13,6 +13,7 @@ import oploom as ol
 from . import _files
 from ._export._model import as_model
 from ._files import External
+from ._held import Held
 from ._importer import import_model
 from ._source import Source
 
@@ -31,10 +32,11 @@ def load(
     """
     outputs = [outputs] if isinstance(outputs, str) else outputs
     try:
-        proto, external = (
-            (copy.deepcopy(model), External()) if isinstance(model, onnx.ModelProto) else _files.read(Path(model))
-        )
-        program = import_model(proto, inputs or {}, constants or {}, outputs)
+        if isinstance(model, onnx.ModelProto):
+            proto, held, external = copy.deepcopy(model), Held(), External()
+        else:
+            proto, held, external = _files.read(Path(model))
+        program = import_model(proto, held, inputs or {}, constants or {}, outputs)
     except ol.OploomError as error:
         if not isinstance(model, onnx.ModelProto):
             error.args = (f"cannot load {model}: {error.args[0]}",)
@@ -42,15 +44,15 @@ def load(
     imported = program.clone()
     if constants or outputs is not None:  # It is then another model than the file's, and saving it exports it.
         imported.outputs = {}
-    program.source = Source(proto, external, imported)
+    program.source = Source(proto, held, external, imported)
     return program
 
 
 def save(program: ol.ProgramDesc, path: Path) -> None:
     if isinstance(source := program.source, Source) and source.describes(program):
-        _files.write(source.with_state(program), path, source.external)
+        _files.write(*source.with_state(program), path, source.external)
     else:
-        _files.write(as_model(program), path, External())
+        _files.write(as_model(program, held := Held()), held, path, External())
 
 
 def write_back(program: ol.ProgramDesc, path: str | os.PathLike[str], state: Mapping[str, Any] | None = None) -> None:

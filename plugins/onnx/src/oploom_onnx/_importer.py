@@ -11,6 +11,7 @@ from oploom.dtypes import is_narrow
 from oploom_nn.importing import choose_parameters
 
 from . import _converters  # noqa: F401 - It fills the table.
+from ._held import Held
 from ._import import (
     BuiltInNode,
     Guesses,
@@ -29,7 +30,11 @@ from ._reading import Flattener, Graph, as_array, as_dtype, input_specs, is_spar
 
 
 def import_model(
-    model: onnx.ModelProto, inputs: Mapping[str, Any], constants: Mapping[str, Any], outputs: Sequence[str] | None
+    model: onnx.ModelProto,
+    held: Held,
+    inputs: Mapping[str, Any],
+    constants: Mapping[str, Any],
+    outputs: Sequence[str] | None,
 ) -> ol.ProgramDesc:
     try:
         flat = Flattener(model)
@@ -43,7 +48,7 @@ def import_model(
         fed = fed if outputs is None else [name for name in fed if name in used]
         specs = input_specs(declared[name] for name in fed if name not in inputs) | dict(inputs)
         wanted = used - specs.keys()
-        arrays = {name: as_array(stored) for name, stored in flat.constants.items() if name in wanted}
+        arrays = {name: as_array(stored, held) for name, stored in flat.constants.items() if name in wanted}
     except (ValueError, TypeError, LookupError) as error:
         raise ol.OploomError(f"the model is damaged: {error}") from None
     noted = noted_state(model)
@@ -62,7 +67,7 @@ def import_model(
 
     def converted(guesses: Guesses, precision: Precision) -> Variant:
         program = ol.ProgramDesc()
-        shared = Import(flat, arrays, program.block, guesses, precision, BuiltInNode)
+        shared = Import(flat, held, arrays, program.block, guesses, precision, BuiltInNode)
         with program.edit():
             values = {name: program.add_input(name, specs[name]) for name in fed}
             values |= {name: program.add_state(name, arrays[name]) for name in state}

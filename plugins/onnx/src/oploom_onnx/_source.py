@@ -10,6 +10,7 @@ import oploom as ol
 from oploom.internal import owned_blocks, with_blocks
 
 from ._files import External
+from ._held import Held
 from ._reading import Flattener, store
 
 _ANY_BLOCK = ol.BlockDesc()
@@ -18,6 +19,7 @@ _ANY_BLOCK = ol.BlockDesc()
 @dataclass(frozen=True)
 class Source:
     model: onnx.ModelProto
+    held: Held
     external: External
     imported: ol.ProgramDesc
 
@@ -29,9 +31,9 @@ class Source:
         results = [*ours.outputs.values(), *ours.updates.values()]
         return _outline(program.block.prune(results)) == _outline(ours.block.prune(results))
 
-    def with_state(self, program: ol.ProgramDesc) -> onnx.ModelProto:
+    def with_state(self, program: ol.ProgramDesc) -> tuple[onnx.ModelProto, Held]:
         """A copy of the model with the program's values for the state that they share."""
-        model = copy.deepcopy(self.model)
+        model, held = copy.deepcopy(self.model), Held(list(self.held.arrays), self.held.mark)
         constants = Flattener(model).constants
         for name, old in self.imported.state.items():
             new = program.state.get(name, old)
@@ -39,9 +41,8 @@ class Source:
                 continue
             if ol.Spec.of(new) != ol.Spec.of(old):
                 raise ol.OploomError(f"{name!r} is {ol.Spec.of(new)}, but the model needs {ol.Spec.of(old)}")
-            if new.tobytes() != old.tobytes():
-                store(constants[name], new)
-        return model
+            store(constants[name], new, held)
+        return model, held
 
 
 def _outline(block: ol.BlockDesc) -> list[Any]:

@@ -9,6 +9,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import oploom as ol
 
+from ._held import Held
 from ._import import NotConstant
 from ._importer import import_model
 
@@ -57,7 +58,7 @@ class _Prepared(BackendRep):
         key = tuple(specs.items()), tuple((name, value.shape, value.tobytes()) for name, value in constants.items())
         if key not in self._programs:
             try:
-                program = import_model(self._model, specs, constants, None)
+                program = import_model(self._model, Held(), specs, constants, None)
             except NotConstant as error:
                 if not (more := error.inputs & inputs.keys() - self._fixed):
                     raise

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import oploom as ol
+from oploom.internal import pieces
 
 from . import _proto, _weights
 from ._importer import imported
@@ -16,10 +17,10 @@ _PROGRAM, _WEIGHTS = ".pdmodel", ".pdiparams"
 
 @dataclass(frozen=True, repr=False)
 class Original:
-    """The bytes of the two files, and the outputs of the program that was made from them."""
+    """What the two files held, and the outputs of the program that was made from them."""
 
     program: bytes
-    weights: bytes
+    weights: dict[str, _weights.Record]
     outputs: dict[str, str]
 
 
@@ -33,13 +34,13 @@ def load(path: Path) -> ol.ProgramDesc:
         message = _proto.parse("Program", text)
         if not message.blocks or not message.blocks[0].ops:
             raise ol.OploomError("it holds no program: it is empty, or not a file of Paddle's")
-    declared = _persistable(message)
-    with _reading(weights_path):
-        data = weights_path.read_bytes() if declared else b""
-        weights = _weights.views(data, declared)
+    records = {}
+    if declared := _persistable(message):
+        with _reading(weights_path), weights_path.open("rb") as file:
+            records = _weights.records(file, declared)
     with _reading(program_path):
-        program = imported(message, weights)
-    program.source = Original(text, data, dict(program.outputs))
+        program = imported(message, {name: record.array for name, record in records.items()})
+    program.source = Original(text, records, dict(program.outputs))
     return program
 
 
@@ -50,15 +51,13 @@ def save(program: ol.ProgramDesc, path: Path) -> None:
             "can be written as them. Save this one in another format, or put its weights into the original with "
             "`save(load(original), path, program.state)`."
         )
-    message = _proto.parse("Program", original.program)
-    data = bytearray(original.weights)
-    for name, view in _weights.views(data, _persistable(message)).items():
-        if name in program.state:
-            view[...] = program.state[name]
     program_path, weights_path = _pair(path)
     program_path.write_bytes(original.program)
-    if data or path == weights_path:
-        weights_path.write_bytes(data)
+    if original.weights or path == weights_path:
+        with weights_path.open("wb") as file:
+            for name, (header, array) in original.weights.items():
+                file.write(header)
+                file.writelines(pieces(program.state.get(name, array)))
 
 
 def load_json(path: Path) -> NoReturn:
@@ -107,5 +106,5 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
     except OSError as error:
         raise ol.OploomError(f"cannot read {path}: {error.strerror}") from None
-    except (ol.OploomError, ValueError) as error:
+    except (ol.OploomError, ValueError, EOFError) as error:
         raise ol.OploomError(f"cannot load {path}: {error}") from None

@@ -1,7 +1,7 @@
 """Giving each stored value a buffer, and updating state in place where that is safe."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import oploom as ol
 
@@ -16,9 +16,11 @@ from ._fuse import Group, fuse
 from ._storage import choose_stored, live_nodes
 
 
-def assign_buffers(block: ol.BlockDesc, target: Target, donate: Mapping[int, int], dims: Dims) -> Schedule:
+def assign_buffers(
+    block: ol.BlockDesc, target: Target, donate: Mapping[int, int], dims: Dims, constants: Collection[int] = ()
+) -> Schedule:
     """A block of primitives as steps, with no offsets in the arena yet."""
-    graph, args, results = lower(block, target, dims)
+    graph, args, results = lower(block, target, dims, constants)
     results = _distinct(graph, args, results, donate)
     overwrites = {results[i]: args[j] for i, j in donate.items() if results[i] is not args[j] and args[j].size}
     nodes = live_nodes(graph.nodes, [node for node in results if node.size])

@@ -20,6 +20,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.origin = ""
+        self.prepared: set[Node] = set()  # arguments that a product packs once for all runs
         self._known: dict[Any, Any] = {}
         self._settled: set[Node] = set()  # values whose order in memory is not ours to choose
 

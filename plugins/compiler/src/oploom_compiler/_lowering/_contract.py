@@ -7,10 +7,11 @@ from typing import NamedTuple
 from oploom.dtypes import kind_of
 
 from .._base import Layout, hint, row_major, split_subscripts
-from .._graph import Node, Product, axis_strides, extent
+from .._graph import Graph, Node, Product, View, axis_strides, extent
 from ._use import Use
 
 _NARROW = 6  # columns that leave most of a vector idle
+_WIDE, _LARGE = 16, 1 << 16
 
 
 class _Operand(NamedTuple):
@@ -53,6 +54,8 @@ def contract(use: Use, subscripts: str) -> Node:
     summed = _in_memory_order(summed, max(left, right, key=lambda operand: extent(operand.node)))
 
     vector = 1 in (left.width, right.width) and (count(batch) != 1 or not right.free_is_contiguous or left.width != 1)
+    if left.width == 1 and _is_a_packed_weight(right, graph):  # Reading it as it lies would keep two copies in memory.
+        vector = False
     if count(summed) == 1 or vector or kind_of(use) == "b":
         factors = (ordered(operand.node, operand.labels, [*out, *summed]) for operand in operands)
         product = graph.map("multiply", left.node.dtype, *factors)
@@ -72,6 +75,11 @@ def contract(use: Use, subscripts: str) -> Node:
     )
     result = graph.shared(Product, use.size, left.node.dtype, inputs, *map(count, (batch, rows, columns, summed)))
     return graph.cast(ordered(result, batch + rows + columns, out), use.dtype)
+
+
+def _is_a_packed_weight(operand: _Operand, graph: Graph) -> bool:
+    base = operand.node.inputs[0] if isinstance(operand.node, View) else operand.node
+    return base in graph.prepared and hint(operand.width) >= _WIDE and hint(base.size) >= _LARGE
 
 
 def _oriented(operands: Sequence[_Operand], out: Sequence[str], depth: int) -> tuple[_Operand, _Operand]:

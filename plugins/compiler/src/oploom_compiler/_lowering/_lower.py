@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from ._target import Target
 from ._use import Use, Value
 
 
-def lower(block: ol.BlockDesc, target: Target, dims: Dims) -> tuple[Graph, list[Node], list[Node]]:
-    """The graph, its arguments and its results."""
+def lower(
+    block: ol.BlockDesc, target: Target, dims: Dims, constants: Collection[int]
+) -> tuple[Graph, list[Node], list[Node]]:
+    """The graph, its arguments and its results. `constants` are the arguments that the device prepares once."""
     graph = Graph()
     shape_of = functools.cache(dims.shape)
     shapes = {name: shape_of(var.spec) for name, var in block.vars.items()}
@@ -26,6 +29,7 @@ def lower(block: ol.BlockDesc, target: Target, dims: Dims) -> tuple[Graph, list[
     nodes: dict[str, Node] = {
         name: graph.add(Argument(math.prod(shapes[name]), block.spec(name).dtype, ())) for name in block.args
     }
+    graph.prepared.update(nodes[block.args[position]] for position in constants)
     for op in block.ops:
         names, graph.origin = op.output_vars, op.origin
         generated = target.generates(op.type) and not target.device.has_kernel(op, block)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import oploom as ol
 from oploom.dtypes import is_float
+from oploom.internal import let_go
 
 from ._flow import Flow, Value
 from ._patterns import formula, is_uniform, is_vector
@@ -34,7 +35,11 @@ def choose_parameters(program: ol.ProgramDesc, known: Mapping[str, tuple[bool, s
 
     def verdicts(weights: list[Value]) -> dict[str, tuple[bool, str]]:
         roles = Roles(flow, weights, vectors).of
-        return {name: known.get(name) or _verdict(name, floats[name], roles[flow.state[name]], made) for name in floats}
+        found = {}
+        for name, array in floats.items():
+            found[name] = known.get(name) or _verdict(name, array, roles[flow.state[name]], made)
+            let_go(array)
+        return found
 
     # Which products are layers depends on which weights were learned, and the rest depends on where the layers are.
     made: dict[str, str | None] = {}

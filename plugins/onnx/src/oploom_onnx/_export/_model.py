@@ -11,6 +11,7 @@ import oploom as ol
 from oploom.dtypes import is_float
 from oploom.inputs import MODE
 
+from .._held import SMALLEST_HELD, Held
 from .._notes import note_state
 from ._graph import Graph, Node, Shared, all_nodes, needed_nodes, node_proto, stand_ins, value_info
 from ._walk import convert
@@ -31,7 +32,8 @@ def export(program: ol.ProgramDesc, state: Mapping[str, Any] | None = None) -> o
     return as_model(program.with_state(state))
 
 
-def as_model(program: ol.ProgramDesc) -> onnx.ModelProto:
+def as_model(program: ol.ProgramDesc, held: Held | None = None) -> onnx.ModelProto:
+    """Large initializers go to `held`, if that is given."""
     if not program.outputs and not program.updates:
         raise ol.OploomError("cannot export the program: it has no outputs")
     block = program.block.prune([*program.outputs.values(), *program.updates.values()])
@@ -80,7 +82,7 @@ def as_model(program: ol.ProgramDesc) -> onnx.ModelProto:
     values = program.state | graph.shared.constants | ({_STEP: _UNFED_STEP} if _STEP in program.updates else {})
     stored = {name: value for name, value in values.items() if name in needed}
     for name, value in stored.items():
-        _add_initializer(model.graph, name, value)
+        _add_initializer(model.graph, name, value, held)
     note_state(model, _verdicts(program, stored))
     return model
 
@@ -136,7 +138,10 @@ def _refuse_faults(nodes: Sequence[Node]) -> None:
         raise ol.OploomError("\n".join(["cannot export the program, because of these ops:", *faults, fix]))
 
 
-def _add_initializer(graph: onnx.GraphProto, name: str, value: ol.Array) -> None:
+def _add_initializer(graph: onnx.GraphProto, name: str, value: ol.Array, held: Held | None) -> None:
     """In place, as protobuf copies a message by serialising it, which fails from 2 GB on."""
     tensor = graph.initializer.add(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
-    tensor.raw_data = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
+    if held is not None and value.nbytes >= SMALLEST_HELD:
+        held.hold(tensor, value)
+    else:
+        tensor.raw_data = value.tobytes()

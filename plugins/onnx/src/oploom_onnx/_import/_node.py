@@ -14,6 +14,7 @@ import oploom_math as xp
 from oploom.dims import Dim, Symbol
 from oploom_math.folding import Runtime
 
+from .._held import Held
 from .._reading import Step, as_array
 from ._assumptions import Assumption
 from ._scope import Scope
@@ -51,7 +52,8 @@ class Node:
         """Numbers, text, lists and arrays, with the defaults of the op's schema if it has one."""
         found = schema(self.op_type, self._step.domain, self.opset) or schema(self.op_type, self._step.domain, 0)
         defaults = {name: entry.default_value for name, entry in (found.attributes if found else {}).items()}
-        return {name: _python(value) for name, value in (defaults | self._step.attributes).items() if value.type}
+        given, held = defaults | self._step.attributes, self._scope.shared.held
+        return {name: _python(value, held) for name, value in given.items() if value.type}
 
     def constant(self, value: ol.Var) -> ol.Array:
         """The value of a small input that must not depend on the data."""
@@ -71,7 +73,7 @@ class Node:
         return list(known.ravel().tolist())
 
 
-def _python(attribute: AttributeProto) -> Any:
+def _python(attribute: AttributeProto, held: Held) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     match attribute.type:
         case AttributeProto.STRING:
@@ -79,7 +81,9 @@ def _python(attribute: AttributeProto) -> Any:
         case AttributeProto.STRINGS:
             return [text.decode() for text in value]
         case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
-            return as_array(value)
+            return as_array(value, held)
+        case AttributeProto.TENSORS | AttributeProto.SPARSE_TENSORS:
+            return [as_array(tensor, held) for tensor in value]
     return value
 
 

@@ -12,6 +12,7 @@ import oploom_math as xp
 from oploom.internal import rename
 from oploom_math.folding import Folder
 
+from .._held import Held
 from .._reading import Flattener, Graph, Step, as_array
 from ._assumptions import Assumptions
 from ._definitions import definition
@@ -32,6 +33,7 @@ class Import:
     """What all the graphs of one model share."""
 
     flat: Flattener
+    held: Held
     arrays: Mapping[str, ol.Array]
     main: ol.BlockDesc
     guesses: Guesses
@@ -81,7 +83,8 @@ class Scope:
         if scope is None:
             array = self.shared.arrays.get(name)
             value = self._named(
-                xp.asarray(as_array(self.shared.flat.constants[name]) if array is None else array), name
+                xp.asarray(as_array(self.shared.flat.constants[name], self.shared.held) if array is None else array),
+                name,
             )
         elif isinstance(value := scope.values[name], ol.Var) and value.block is not self.block:
             value = self.folder.captured(value)

@@ -9,6 +9,8 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto, numpy_helper
 
 import oploom as ol
 
+from .._held import Held
+
 Stored: TypeAlias = TensorProto | SparseTensorProto | AttributeProto
 """Where a file keeps a constant: an initializer, or the attribute of a Constant node."""
 
@@ -26,10 +28,10 @@ def as_dtype(element_type: int) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(element_type)
 
 
-def as_array(stored: Stored) -> ol.Array:
+def as_array(stored: Stored, held: Held) -> ol.Array:
     value = onnx.helper.get_attribute_value(stored) if isinstance(stored, AttributeProto) else stored
     if isinstance(value, SparseTensorProto):
-        return _dense(value)
+        return _dense(value, held)
     if isinstance(value, TensorProto):
         as_dtype(value.data_type)
         if onnx.external_data_helper.uses_external_data(value):
@@ -37,7 +39,9 @@ def as_array(stored: Stored) -> ol.Array:
         if min(value.dims, default=0) < 0:
             raise ValueError(f"the tensor {value.name!r} has a negative size")
         try:
-            return numpy_helper.to_array(value)
+            if (data := held.find(value)) is None:
+                return numpy_helper.to_array(value)
+            return data.reshape(-1).view(as_dtype(value.data_type)).reshape(value.dims)
         except ValueError:
             declared = f"{as_dtype(value.data_type)}{list(value.dims)}"
             raise ValueError(f"the data of the tensor {value.name!r} does not fit its type, {declared}") from None
@@ -49,8 +53,8 @@ def as_array(stored: Stored) -> ol.Array:
     )
 
 
-def _dense(sparse: SparseTensorProto) -> ol.Array:
-    name, values, indices = sparse.values.name, as_array(sparse.values), as_array(sparse.indices)
+def _dense(sparse: SparseTensorProto, held: Held) -> ol.Array:
+    name, values, indices = sparse.values.name, as_array(sparse.values, held), as_array(sparse.indices, held)
     if math.prod(sparse.dims) > (most := min(max(_SPARSEST * values.size, _SMALL_SPARSE), _LARGEST_SPARSE)):
         raise ol.OploomError(
             f"the sparse tensor {name!r} has the shape {list(sparse.dims)}, and one with {values.size} values can have "
@@ -65,11 +69,16 @@ def _dense(sparse: SparseTensorProto) -> ol.Array:
     return dense
 
 
-def store(stored: Stored, array: ol.Array) -> None:
-    """Change a float tensor's values, in the field that held them, and nothing else about it."""
-    if isinstance(stored, SparseTensorProto) or is_sparse(stored):
+def store(stored: Stored, array: ol.Array, held: Held) -> None:
+    """Change a tensor's values, in the field that held them, and nothing else about it."""
+    tensor = stored.t if isinstance(stored, AttributeProto) else stored
+    if isinstance(tensor, TensorProto) and held.find(tensor) is not None:
+        held.hold(tensor, array)
+        return
+    if array.tobytes() == as_array(stored, held).tobytes():
+        return
+    if isinstance(tensor, SparseTensorProto) or is_sparse(stored):
         raise ol.OploomError("a tensor that the model stores in sparse form cannot be given new values")
-    tensor = stored if isinstance(stored, TensorProto) else stored.t
     if isinstance(stored, AttributeProto) and stored.type == AttributeProto.FLOATS:
         stored.floats[:] = array.tolist()
     elif isinstance(stored, AttributeProto) and stored.type == AttributeProto.FLOAT:

@@ -5,15 +5,15 @@ import dataclasses
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import oploom as ol
-from oploom.internal import written_atomically
+from oploom.internal import crc_of, read_header, read_tensors, write_tensors, written_atomically
 
 from ._identity import Identity
 
@@ -50,15 +50,12 @@ class Checkpoint(NamedTuple):
 
 def write(path: Path, checkpoint: Checkpoint, like: Path | None = None) -> None:
     """Replace the file whole or not at all, even if the power fails. A new one has the permissions of `like`."""
-    import safetensors.numpy
-
-    tensors = {_STATE + name: np.asarray(value, order="C") for name, value in checkpoint.state.items()}
+    tensors = {_STATE + name: value for name, value in checkpoint.state.items()}
     texts = [json.dumps(dataclasses.asdict(part)) for part in (checkpoint.identity, checkpoint.position)]
     metadata = {"checkpoint": _VERSION, "run": texts[0], "position": texts[1], "crc32": _checksum(texts, tensors)}
     metadata |= {"diverged": "1"} if checkpoint.diverged else {}
-    contents = safetensors.numpy.save(tensors, {f"oploom.{name}": text for name, text in metadata.items()})
     with _writing(path, like) as temporary:
-        temporary.write_bytes(contents)
+        write_tensors(temporary, tensors, {f"oploom.{name}": text for name, text in metadata.items()})
 
 
 def check_can_write(path: Path) -> None:
@@ -84,8 +81,8 @@ def read_position(path: Path) -> Position:
 
 
 def read(path: Path) -> Checkpoint:
-    with _opened(path) as (file, metadata):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    with _opened(path) as (read_state, metadata):
+        tensors = read_state()
         texts = [metadata["oploom.run"], metadata["oploom.position"]]
         if _checksum(texts, tensors) != metadata["oploom.crc32"]:
             raise ValueError("its checksum is wrong")
@@ -123,20 +120,18 @@ def _is_table(value: object, *kinds: type) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
-    import safetensors
-
+def _opened(path: Path) -> Iterator[tuple[Callable[[], dict[str, ol.Array]], dict[str, str]]]:
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
+        with path.open("rb") as file:
+            entries, metadata = read_header(path, file)
             if (version := metadata.get("oploom.checkpoint")) is None:
                 raise ol.OploomError(
                     f"{path} is not a checkpoint, and was left as it is. Give the checkpoint its own path."
                 )
             if version != _VERSION:
                 raise ol.OploomError(f"the checkpoint {path} has format {version!r}, which is newer; upgrade oploom")
-            yield file, metadata
-    except (safetensors.SafetensorError, OSError, *_INCONSISTENT) as error:
+            yield lambda: read_tensors(file, entries), metadata
+    except (OSError, *_INCONSISTENT) as error:
         raise ol.OploomError(
             f"cannot read {path}: it is truncated, damaged or not a checkpoint ({error}). "
             "To start afresh, move it away or give another path."
@@ -146,5 +141,5 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
 def _checksum(texts: list[str], tensors: Mapping[str, ol.Array]) -> str:
     crc = zlib.crc32("".join(texts).encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].data, zlib.crc32(name.encode(), crc))
+        crc = crc_of(tensors[name], zlib.crc32(name.encode(), crc))
     return f"{crc:08x}"

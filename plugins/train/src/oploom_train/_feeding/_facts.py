@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import oploom as ol
-from oploom.internal import expansion
+from oploom.internal import expansion, pieces
 
 from ._reading import parts
 
@@ -32,10 +32,11 @@ def differences(old: Facts, new: Facts, there: str, here: str) -> list[str]:
     ]
 
 
-def digest(pieces: Iterable[ol.Array | str]) -> str:
+def digest(items: Iterable[ol.Array | str]) -> str:
     result = hashlib.sha256()
-    for piece in pieces:
-        result.update(piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data)
+    for item in items:
+        for piece in [item.encode()] if isinstance(item, str) else pieces(item):
+            result.update(piece)
     return f"#{result.hexdigest()[:16]}"
 
 

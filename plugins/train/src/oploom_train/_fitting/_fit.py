@@ -148,6 +148,6 @@ def _with_state(model: ol.ProgramDesc, steps: Steps) -> ol.ProgramDesc:
     state = steps.state()
     trained = model.with_state({name: state.get(name, value) for name, value in model.state.items()})
     for name in steps.trained:
-        if not np.isfinite(trained.state[name]).all() and np.isfinite(model.state[name]).all():
+        if not np.isfinite(state[name]).all() and np.isfinite(model.state[name]).all():
             raise ol.OploomError(f"the last step left NaN or infinity in {name!r}. Try a lower learning rate.")
     return trained

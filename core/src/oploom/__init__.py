@@ -28,6 +28,7 @@ from ._tracing._var import Operand, Var
 from ._transforms._grad import grad, value_and_grad
 from ._transforms._jit import jit
 from ._transforms._products import hvp, jvp, vjp
+from ._transforms._remat import remat
 from ._transforms._rewrite import rewrite
 from ._types._spec import Array, Spec
 
@@ -52,6 +53,6 @@ __all__ = [
     "GradOpDescMakerBase", "Index", "Op", "OpDesc", "Operand", "OperatorBase", "OploomError", "Profile", "ProgramDesc",
     "Scope", "ShapeOnly", "SingleGradOpDescMaker", "Spec", "Var", "VarDesc", "append_backward", "composite",
     "current_program", "dims", "draw_identity", "draws_from", "dtypes", "get_device", "get_seed", "grad", "hookimpl",
-    "hvp", "inline", "jit", "jvp", "kernel", "load", "op", "parameter", "rewrite", "save", "seed", "select_plugins",
-    "stop_gradient", "structural", "trace", "trace_block", "tree", "update", "value_and_grad", "vjp",
+    "hvp", "inline", "jit", "jvp", "kernel", "load", "op", "parameter", "remat", "rewrite", "save", "seed",
+    "select_plugins", "stop_gradient", "structural", "trace", "trace_block", "tree", "update", "value_and_grad", "vjp",
 ]  # fmt: skip

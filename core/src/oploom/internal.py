@@ -1,5 +1,6 @@
 """What this project's own plugins share with the core. It may change in any release."""
 
+from ._autodiff._recomputing import marked
 from ._base._atomic import remove_leftovers, written_atomically
 from ._base._errors import debug, is_set
 from ._base._forking import IMPORTED_AT, PerProcess
@@ -9,7 +10,7 @@ from ._data._rows import Rows
 from ._data._safetensors import crc_of, read_header, read_tensors, write_tensors
 from ._ir import OpDesc, _registry
 from ._ir._block import owned_blocks
-from ._ir._flow import downstream, every_op, makers, upstream
+from ._ir._flow import UNCHANGED, downstream, every_op, makers, upstream
 from ._ir._rewriter import (
     Replacement,
     alone,
@@ -33,11 +34,11 @@ from ._types._frozen import read_frozen
 from ._types._spilling import let_go, pieces
 
 __all__ = [
-    "IMPORTED_AT", "MAX_ELEMENTS", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner", "Replacement",
-    "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream", "every_op", "expansion",
-    "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "makers", "owned_blocks", "pieces",
-    "read_frozen", "read_header", "read_tensors", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite",
-    "rewritten", "upstream", "with_blocks", "write_tensors", "written_atomically",
+    "IMPORTED_AT", "MAX_ELEMENTS", "UNCHANGED", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner",
+    "Replacement", "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream",
+    "every_op", "expansion", "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "makers",
+    "marked", "owned_blocks", "pieces", "read_frozen", "read_header", "read_tensors", "rebuilt", "remove_leftovers",
+    "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "write_tensors", "written_atomically",
 ]  # fmt: skip
 
 

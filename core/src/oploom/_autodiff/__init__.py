@@ -3,3 +3,4 @@
 from ._backward import append_backward
 from ._expanding import expanded
 from ._grad_makers import EmptyGradOpMaker
+from ._recomputing import marked

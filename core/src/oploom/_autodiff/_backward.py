@@ -13,6 +13,7 @@ from .._types import is_float
 from ._derived_makers import ExpansionMaker, FunctionMaker
 from ._grad_makers import GradOpDescMakerBase
 from ._gradients import Gradients
+from ._recomputing import with_recomputation
 
 Callback: TypeAlias = Callable[[BlockDesc, OpDesc], Mapping[str, str] | None]
 
@@ -83,7 +84,7 @@ def differentiate(
     grads = {name: backward.gradient_or_zeros(name) for name in wrt if name in backward.contributions}
     ops = [op.renamed(backward.final_names) for op in needed_ops(backward.block.ops, grads.values())]
     replaced: dict[str, str] = {}
-    for op in ops:
+    for op in with_recomputation(backward, forward, ops):
         _add_gradient_op(block, op, backward.annotate, callbacks, replaced)
     final = {name: backward.final_names.get(grad, grad) for name, grad in grads.items()}
     return {name: replaced.get(grad, grad) for name, grad in final.items()}

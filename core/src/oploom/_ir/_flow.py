@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from ._block import Block, owned_blocks
 from ._descs import OpDesc
 
+UNCHANGED = ("core.identity", "core.remat", "core.barrier")
+"""The ops that pass on their one input, and its gradient."""
+
 
 def makers(block: Block) -> dict[str, OpDesc]:
     """The op that assigns each variable."""

@@ -68,6 +68,28 @@ def stop_gradient(x: Array) -> Array:
     return x
 
 
+def _remat_grad(out_grad: Var, enters: bool) -> Var:
+    """Gradients cross a stretch the other way, so their own ops are a stretch to a higher derivative."""
+    return remat(out_grad, enters=not enters)  # type: ignore[no-any-return]
+
+
+@kernel(
+    lambda x, *, enters: x,
+    grad=_remat_grad,
+    samples=lambda rng: [(rng.normal(size=3), {"enters": enters}) for enters in (True, False)],
+    reference=lambda x, enters: x,
+)
+def remat(x: Array, *, enters: bool) -> Array:
+    """`x`, as it enters or leaves a stretch of ops whose values a backward pass computes again."""
+    return x
+
+
+@kernel(_same, grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+def barrier(x: Array) -> Array:
+    """`x`. A device does not merge what is computed from it with the same work on `x`, done earlier."""
+    return x
+
+
 def _refuse(reason: str) -> None:
     raise OploomError(reason)
 

@@ -27,10 +27,8 @@ def frozen(value: Array) -> Array:
     if _views_a_frozen_one(value := as_array(value)):
         return np.asarray(_Seal(value))
     check_copy(value)
-    if _is_zeros(value):
-        copy = np.zeros(value.shape, value.dtype)  # Its pages take no memory, as an optimizer's first state should not.
-    else:
-        copy = np.array(value, order="C")
+    # Untouched zeros take no memory, as an optimizer's first state should not.
+    copy = np.zeros(value.shape, value.dtype) if _is_zeros(value) else np.array(value, order="C")
     if copy.dtype == bool:  # A file can hold any byte there, and generated code counts on 0 or 1.
         copy[...] = copy.view(np.uint8) != 0
     return np.asarray(_Seal(copy))

@@ -39,7 +39,8 @@ def call_steps(
 
     count = len(op.inputs["init"])
     body, carries = schedule(attrs["body"], count), outputs[:count]
-    starts = [Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], carries[i]]) for i in range(count) if sizes[i]]
+    copied = (i for i in range(count) if sizes[i] and inputs[i] is not carries[i])
+    starts = [Launch(copy_kernel(sizes[i], specs[i].dtype), [inputs[i], carries[i]]) for i in copied]
     if op.type == "math.while_loop":
         test = schedule(attrs["condition"], 0)
         return [*starts, While(test, body, carries, inputs[count:], Buffer(1), Buffer(0))]

@@ -14,7 +14,7 @@ import numpy as np
 from oploom.dtypes import DType, is_float
 
 from .._base import Layout, Size, hint, loop_nest, row_major
-from .._graph import Assembly, Gather, Iota, Map, Node, Product, Reduction, Scalar, View
+from .._graph import Assembly, Check, Gather, Iota, Map, Node, Product, Reduction, Scalar, View, behind_view
 from ..kernels import REDUCERS
 
 _MOST_TERMS = 400
@@ -62,6 +62,9 @@ class Write:
     cuts: frozenset[int] = frozenset()
     factors: Sequence[Factor] = ()
     origins: dict[str, None] = field(default_factory=dict)
+    copied: Node | None = None
+    """The stored node that it copies whole, as the start of an assembly."""
+    checked_ahead: bool = False
 
     @property
     def reads(self) -> list[Place]:
@@ -69,11 +72,16 @@ class Write:
 
     @property
     def sources(self) -> list[Node]:
-        return [place.node for place in self.reads] + [factor.node for factor in self.factors]
+        return [place.node for place in self.reads] + self.operands
+
+    @property
+    def operands(self) -> list[Node]:
+        """What a product reads, apart from its epilogue."""
+        return [factor.node for factor in self.factors]
 
     @property
     def fallible(self) -> bool:
-        return any(term.function == "checked" for term in self.terms)
+        return not self.checked_ahead and any(term.function == "checked" for term in self.terms)
 
 
 def plan_writes(nodes: Sequence[Node], stored: set[Node], *, fma: bool) -> dict[Node, list[Write]]:
@@ -96,7 +104,9 @@ class _Builder:
                 write = self._start(piece.value.size, node, piece.layout, "add" if piece.add else "set", node.source)
                 indices = tuple((self._index(index, bound), stride) for index, bound, stride in piece.indices)
                 write.place, write.value = Place(node, piece.layout, indices), self._element(piece.value)
+                write.checked_ahead = all(isinstance(behind_view(index), Check) for index, _, _ in piece.indices)
                 writes.append(write)
+            writes[0].copied = node.changed if node.changed in self._stored else None
             return writes
         whole = Layout.identity(node.size)
         if isinstance(node, Reduction):
@@ -113,6 +123,9 @@ class _Builder:
         elif isinstance(node, Gather):
             write = self._start(node.size, node, whole, source=node.source)
             write.value = self._gathered(node)
+        elif isinstance(node, Check):
+            write = self._start(node.size, node, whole, source=node.source)
+            write.value = self._index(node.inputs[0], node.bound)
         elif isinstance(node, Map | View | Scalar | Iota):
             write = self._start(node.size, node, whole)
             write.value = self._computed(node, whole)

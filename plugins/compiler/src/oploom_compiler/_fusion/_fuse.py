@@ -39,7 +39,7 @@ class Group:
         first = self.writes[0].place.node
         if not _may_share(first) or self.writes[0].size != write.size or write.fallible:
             return False
-        if loop_nest(write.size, self.cuts | write.cuts) is None:
+        if first.era != write.place.node.era or loop_nest(write.size, self.cuts | write.cuts) is None:
             return False
         if isinstance(first, Product) and (
             write.mode != "set" or any(rank(cut) < rank(first.columns) for cut in write.cuts)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from .._base import function_cost, hint
-from .._graph import Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View
+from .._graph import Assembly, Call, Copy, Gather, Iota, Map, Node, Product, Scalar, View, behind_view
 
 _CHEAP = 2
 _LONGEST_FORMULA = 100
@@ -27,6 +27,10 @@ def live_nodes(nodes: Sequence[Node], results: Iterable[Node]) -> list[Node]:
 def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
     stored = {*results, *(node for node in nodes if not isinstance(node, Map | View | Scalar | Iota))}
     stored.update(node for node in nodes if isinstance(node, Copy))
+    for node in nodes:  # Read as they are written, they would keep the old array from being changed in place.
+        if isinstance(node, Assembly) and (old := node.changed):
+            values = (piece.value for piece in node.pieces[1:] if 2 * hint(piece.value.size) <= hint(node.size))
+            stored.update(v for v in values if isinstance(base := behind_view(v), Map) or base is old)
     users: dict[Node, set[Node]] = defaultdict(set)
     repeated = set()
     for node in reversed(nodes):

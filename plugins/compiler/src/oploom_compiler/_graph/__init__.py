@@ -6,6 +6,7 @@ from ._nodes import (
     Argument,
     Assembly,
     Call,
+    Check,
     Copy,
     Gather,
     Iota,
@@ -18,4 +19,5 @@ from ._nodes import (
     Scalar,
     Table,
     View,
+    behind_view,
 )

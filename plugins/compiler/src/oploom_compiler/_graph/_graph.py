@@ -10,22 +10,40 @@ from oploom.dtypes import DType
 
 from .._base import Layout, Size, hint
 from ._axis_order import common_order, extent, own_order
-from ._nodes import Argument, Assembly, Copy, Iota, Map, Node, Output, Piece, Product, Reduction, Scalar, Table, View
+from ._nodes import (
+    Argument,
+    Assembly,
+    Copy,
+    Iota,
+    Map,
+    Node,
+    Output,
+    Piece,
+    Product,
+    Reduction,
+    Scalar,
+    Table,
+    View,
+    behind_view,
+)
 
 N = TypeVar("N", bound=Node)
 _READS_WORTH_A_COPY = 8
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, *, checks_ahead: bool = False) -> None:
         self.nodes: list[Node] = []
-        self.origin = ""
+        self.origin, self._era = "", 0
         self.prepared: set[Node] = set()  # arguments that a product packs once for all runs
+        self.sparse: dict[Node, tuple[Piece, str]] = {}
+        """The values that are zero but for one piece, each with the source of its errors."""
+        self.checks_ahead = checks_ahead
         self._known: dict[Any, Any] = {}
         self._settled: set[Node] = set()  # values whose order in memory is not ours to choose
 
     def add(self, node: N) -> N:
-        node.origin = self.origin
+        node.origin, node.era = self.origin, self._era
         self.nodes.append(node)
         if isinstance(node, Argument | Table | Output | Product) or (
             isinstance(node, Map) and not self._settled.isdisjoint(node.inputs)
@@ -37,6 +55,11 @@ class Graph:
         if (key := (kind, *fields)) not in self._known:
             self._known[key] = self.add(kind(*fields))
         return self._known[key]  # type: ignore[no-any-return]
+
+    def behind_barrier(self, node: Node) -> Node:
+        """No later node is shared or fused with an earlier one."""
+        self._known, self._era = {}, self._era + 1
+        return node
 
     def constant(self, array: ol.Array) -> Node:
         if array.size == 1:
@@ -144,5 +167,5 @@ class Graph:
 
 def constant_value(node: Node) -> Any:
     """The value that all of a node's elements are known to have, or None."""
-    base = node.inputs[0] if isinstance(node, View) else node
+    base = behind_view(node)
     return base.value if isinstance(base, Scalar) else None

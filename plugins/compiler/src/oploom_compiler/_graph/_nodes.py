@@ -19,6 +19,8 @@ class Node:
     dtype: DType
     inputs: tuple[Node, ...]
     origin: str = field(default="", init=False)
+    era: int = field(default=0, init=False)
+    """The number of barriers before it."""
 
     @property
     def nbytes(self) -> int:
@@ -96,6 +98,14 @@ class Gather(Node):
     source: str
 
 
+@dataclass(eq=False)
+class Check(Node):
+    """Indices, checked against their bound ahead of the scatter that uses them, which then cannot fail."""
+
+    bound: int
+    source: str
+
+
 class Piece(NamedTuple):
     """A value written through `layout`, and further along by `stride` times each `(index, bound, stride)`."""
 
@@ -114,6 +124,13 @@ class Assembly(Node):
     disjoint: bool
     """Whether each element is written once, so that the order is free."""
 
+    @property
+    def changed(self) -> Node | None:
+        """The value that it starts as, unless that is one number throughout."""
+        value, *place = self.pieces[0]
+        is_whole = place == [Layout.identity(self.size), False, ()]
+        return value if is_whole and not isinstance(behind_view(value), Scalar | Iota) else None
+
 
 @dataclass(eq=False)
 class Call(Node):
@@ -127,3 +144,7 @@ class Call(Node):
 @dataclass(eq=False)
 class Output(Node):
     position: int
+
+
+def behind_view(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node, View) else node

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from oploom.dtypes import kind_of
 
 from .._base import Layout, hint, row_major, split_subscripts
-from .._graph import Graph, Node, Product, View, axis_strides, extent
+from .._graph import Graph, Node, Product, axis_strides, behind_view, extent
 from ._use import Use
 
 _NARROW = 6  # columns that leave most of a vector idle
@@ -78,7 +78,7 @@ def contract(use: Use, subscripts: str) -> Node:
 
 
 def _is_a_packed_weight(operand: _Operand, graph: Graph) -> bool:
-    base = operand.node.inputs[0] if isinstance(operand.node, View) else operand.node
+    base = behind_view(operand.node)
     return base in graph.prepared and hint(operand.width) >= _WIDE and hint(base.size) >= _LARGE
 
 

@@ -18,10 +18,9 @@ from ._use import Use, Value
 
 
 def lower(
-    block: ol.BlockDesc, target: Target, dims: Dims, constants: Collection[int]
-) -> tuple[Graph, list[Node], list[Node]]:
-    """The graph, its arguments and its results. `constants` are the arguments that the device prepares once."""
-    graph = Graph()
+    block: ol.BlockDesc, graph: Graph, target: Target, dims: Dims, constants: Collection[int]
+) -> tuple[list[Node], list[Node]]:
+    """Add it to the graph, and give its arguments and results. `constants` are the arguments that are prepared once."""
     shape_of = functools.cache(dims.shape)
     shapes = {name: shape_of(var.spec) for name, var in block.vars.items()}
     if dims.space and not all(math.prod(shape) <= MAX_ELEMENTS for shape in set(shapes.values())):
@@ -48,4 +47,4 @@ def lower(
         call = graph.add(Call(0, np.dtype(bool), read, op, block, whole_buffers))
         for position, name in enumerate(names):
             nodes[name] = graph.add(Output(math.prod(shapes[name]), block.spec(name).dtype, (call,), position))
-    return graph, [nodes[name] for name in block.args], [nodes[name] for name in block.results]
+    return [nodes[name] for name in block.args], [nodes[name] for name in block.results]

@@ -9,8 +9,8 @@ import numpy as np
 
 from oploom.dtypes import is_float, is_narrow
 
-from .._base import Layout, row_major
-from .._graph import Gather, Iota, Node, Piece, constant_value
+from .._base import Layout, hint, row_major
+from .._graph import Check, Gather, Iota, Node, Piece, constant_value
 from .._passes import CONTROL_FLOW, COPIES
 from . import _views
 from ._contract import contract
@@ -20,6 +20,7 @@ ALONG_LINES = ("math.cumulate", "math.sort_order")
 INDEXING = ("math.gather", "math.scatter")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _LARGEST_UNROLLED_POWER = 4
+_LARGE_TARGET = 1 << 12
 
 
 def primitive(use: Use, op_type: str, attrs: Mapping[str, Any]) -> Node | None:
@@ -60,7 +61,16 @@ def _power(use: Use, base: Node, exponent: Node) -> Node | None:
 
 
 def _accumulate(use: Use) -> Node:
-    return functools.reduce(functools.partial(use.graph.map, "add", use.dtype), (value.node for value in use.inputs))
+    """The gradient of a slice or a gather is added where it belongs, which costs only its own size."""
+    graph, nodes = use.graph, [value.node for value in use.inputs]
+    total, *rest = sorted(nodes[:2], key=graph.sparse.__contains__) + nodes[2:]
+    for node in rest:
+        if node in graph.sparse:
+            piece, source = graph.sparse[node]
+            total = graph.assemble(use.size, [use.whole(total), piece], source)
+        else:
+            total = graph.map("add", use.dtype, total, node)
+    return total
 
 
 def _reduce(use: Use, function: str, axes: Sequence[int]) -> Node:
@@ -91,16 +101,25 @@ def _scatter(use: Use, mode: str) -> Node:
     if not updates.node.size:
         return x.node
     rest = math.prod(x.shape[len(indices) :])
+    if use.graph.checks_ahead and hint(use.size) >= max(_LARGE_TARGET, *(4 * hint(i.node.size) for i in indices)):
+        indices = [_checked(use, index, bound) for index, bound in zip(indices, x.shape, strict=False)]
     where = tuple(zip(_indices(use, indices, updates.shape), x.shape, row_major(x.shape), strict=False))
     piece = Piece(updates.node, Layout.of([updates.node.size // rest, rest], [0, 1]), mode == "add", where)
-    return use.graph.assemble(use.size, [use.whole(x.node), piece], use.source)
+    result = use.graph.assemble(use.size, [use.whole(x.node), piece], use.source)
+    if piece.add and constant_value(x.node) == 0:
+        use.graph.sparse[result] = piece, use.source
+    return result
+
+
+def _checked(use: Use, index: Value, bound: int) -> Value:
+    node = use.graph.shared(Check, index.node.size, np.dtype(np.int64), (index.node,), bound, use.source)
+    return Value(node, index.shape)
 
 
 _RULES: dict[str, Callable[..., Node]] = {
     "core.constant": lambda use, value: use.graph.constant(value),
     "core.dim_value": lambda use, value: use.fill(value),
-    "core.zeros_like": lambda use: use.fill(0),
-    "core.ones_like": lambda use: use.fill(1),
+    "core.barrier": lambda use: use.graph.behind_barrier(use.inputs[0].node),
     "core.accumulate": _accumulate,
     "math.iota": lambda use, size: use.graph.shared(Iota, size, use.dtype, ()),
     "math.reshape": lambda use, shape: use.inputs[0].node,
@@ -118,5 +137,5 @@ _RULES: dict[str, Callable[..., Node]] = {
     "math.scatter": _scatter,
 }
 
-PRIMITIVES = frozenset([*_RULES, *ALONG_LINES, *COPIES, *CONTROL_FLOW])
+PRIMITIVES = frozenset([*_RULES, *ALONG_LINES, *COPIES, *CONTROL_FLOW, "core.zeros_like", "core.ones_like"])
 """All but the scalar functions, which each device lists for itself."""

@@ -9,6 +9,7 @@ from .._graph import Node, Piece, axis_strides, memory_order
 from ._use import Use
 
 _LARGEST_FILLED_WHOLE = 8192
+_SPARSE = 8
 
 
 def permute(use: Use, axes: Sequence[int]) -> Node:
@@ -30,6 +31,13 @@ def windows(use: Use, axes: Sequence[int], sizes: Any, steps: Sequence[int], dil
 
 
 def pad(use: Use, low: Sequence[int], high: Sequence[int], steps: Sequence[int], value: float) -> Node:
+    (x,), padded = use.inputs, _padded(use, low, high, steps, value)
+    if value == 0 and 0 < hint(x.node.size) * _SPARSE <= hint(use.size):
+        use.graph.sparse[padded] = Piece(x.node, _region(row_major(use.shape), x.shape, low, steps), add=True), ""
+    return padded
+
+
+def _padded(use: Use, low: Sequence[int], high: Sequence[int], steps: Sequence[int], value: float) -> Node:
     (x,) = use.inputs
     if x.node.size in (0, use.size):
         return x.node if x.node.size else use.fill(value)

@@ -10,7 +10,7 @@ from oploom_math.folding import folded
 
 from ._control import inside, is_control_flow
 
-COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
+COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient", "core.remat")
 _LARGEST_FOLDED = 256
 
 
@@ -32,13 +32,16 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
         if op.type == "core.constant":
             return [constant(new, op.attrs["value"])]
-        if op.type in COPIES:
+        if op.type in COPIES or (op.type == "core.barrier" and op.input_vars[0] in constants):
             return op.input_vars
         if op.type == "math.cond" and op.inputs["predicate"][0] in constants and is_control_flow(op):
             branch = op.attrs["then" if constants[op.inputs["predicate"][0]] else "otherwise"]
             return inlined(new, branch, op.inputs["xs"], rule)
-        if op.type in ("core.zeros_like", "core.ones_like") and not (spec := new.spec(op.input_vars[0])).ndim:
-            return [constant(new, np.array(op.type == "core.ones_like", spec.dtype))]
+        if op.type in ("core.zeros_like", "core.ones_like"):  # They must not keep their input, as a loop would.
+            spec = new.spec(op.input_vars[0])
+            value = constant(new, np.array(op.type == "core.ones_like", spec.dtype))
+            spread = ol.OpDesc("math.broadcast_to", {"x": value}, attrs={"shape": spec.shape}, origin=op.origin)
+            return shared(new, spread) if spec.ndim else [value]
         if op.type.startswith(("core.", "math.")) and all(name in constants for name in op.input_vars):
             # Only where a table is no worse than computing the value in a fused loop.
             inputs = [constants[name] for name in op.input_vars]

@@ -36,7 +36,7 @@ def scan_grad(
     sums = [joint.add_arg(joint.spec(name)) for name in captured_wanted]
     grads = _add_step_gradient(joint, seeded, seeds, carry_wanted + captured_wanted + x_wanted)
     for name, total in zip(captured_wanted, sums, strict=True):
-        grads[name] = joint.append(ol.OpDesc("math.add", {"x1": total, "x2": grads[name]})).output_vars[0]
+        grads[name] = joint.append(ol.OpDesc("core.accumulate", {"xs": [total, grads[name]]})).output_vars[0]
 
     # Values that change from step to step are stacked. The others are cheaper to compute again.
     changing = downstream(body, carry_args + x_args).difference(x_args)

@@ -13,6 +13,7 @@ from .._base import Rng, Sample, operand
 from .._shapes import zeros_like
 from ._blocks import Vars, carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
 from ._cond import cond
+from ._reversal import backwards
 from ._scan import scan
 
 
@@ -49,21 +50,17 @@ def _grad(
 
         return scan(guarded, args[:count], length=bound)[0]
 
-    def after(test: Callable[[Any], ol.Var]) -> Any:
-        return while_loop(test, lambda state: (state[0] + 1, step(*state[1], *captured)), (0, init))
-
-    def undo_one(state: Any) -> Any:
-        trip, grads, totals = state
-        carries = after(lambda earlier: earlier[0] < trip - 1)[1]
-        grads = pulled_back(step, [*carries, *captured], wanted, carried, grads)
-        return trip - 1, grads[: len(seeds)], [a + b for a, b in zip(totals, grads[len(seeds) :], strict=True)]
+    def undone(carries: Vars, sums: tuple[Vars, Vars]) -> tuple[Vars, Vars]:
+        grads = pulled_back(step, [*carries, *captured], wanted, carried, sums[0])
+        add = ol.op("core.accumulate")
+        return grads[: len(seeds)], [add(a, b) for a, b in zip(sums[1], grads[len(seeds) :], strict=True)]
 
     if bound is not None:
         found = pulled_back(bounded, [*init, *captured], wanted, carried, seeds)
-    else:  # There is no room to keep each step's values, so they are computed again from the start.
-        start = after(lambda state: goes_on(state[1]))[0], seeds, list(map(zeros_like, compress(captured, shared)))
-        _, grads, totals = while_loop(lambda state: state[0] > 0, undo_one, start)
-        found = grads + totals
+    else:
+        start = seeds, list(map(zeros_like, compress(captured, shared)))
+        grads, totals = backwards(while_loop, goes_on, lambda carries: step(*carries, *captured), init, undone, start)
+        found = [*grads, *totals]
     gradients = spread(found, wanted)
     return [gradients[:count], gradients[count:]]
 
@@ -110,8 +107,8 @@ def while_loop(
 ) -> Any:
     """Repeat `state = body(state)` while `condition(state)` holds, and at most `max_steps` times.
 
-    The gradient takes time and memory in proportion to `max_steps`. Without it, the gradient takes no extra memory,
-    but time in proportion to the square of the number of steps.
+    The gradient takes time and memory in proportion to `max_steps`. Without it, the gradient keeps 16 states and
+    runs each step a few times more: 4 times for a thousand steps, and 10 for a million.
     """
     if max_steps is not None:
         if not isinstance(max_steps, int | np.integer) or max_steps < 0:

@@ -68,10 +68,11 @@ def _scatter_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var, mode: 
     if mode == "add":
         return out_grad, None, picked
     shape = dims.broadcast_shapes(*(index.shape for index in indices))
-    order = reshape(arange(dims.size(shape)), shape)
-    last = gather(scatter(full(x.shape[: len(indices)], 0), indices, order, mode="set"), indices) == order
-    survives = reshape(last, shape + (1,) * (x.ndim - len(indices)))
-    return scatter(out_grad, indices, zeros_like(picked), mode="set"), None, where(survives, picked, 0)
+    if not dims.same(dims.size(shape), 1):  # An update may have been overwritten.
+        order = reshape(arange(dims.size(shape)), shape)
+        last = gather(scatter(full(x.shape[: len(indices)], 0), indices, order, mode="set"), indices) == order
+        picked = where(reshape(last, shape + (1,) * (x.ndim - len(indices))), picked, 0)
+    return scatter(out_grad, indices, zeros_like(picked), mode="set"), None, picked
 
 
 def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Array, mode: Mode) -> ol.Array:

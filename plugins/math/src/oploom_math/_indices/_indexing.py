@@ -87,9 +87,25 @@ class at:
         return astype(array(values, dtype) if type(values) is int else given, dtype)  # a number must fit
 
     def _scattered(self, values: ol.Var, mode: Literal["add", "set"]) -> ol.Var:
-        x = self._x
-        places = getitem(reshape(arange(x.size), x.shape), self._key)
-        return reshape(scatter(reshape(x, -1), [places], broadcast_to(values, places.shape), mode=mode), x.shape)
+        """The axes after the last one that the key touches are written whole, and no table of places is made."""
+        x, items = self._x, list(map(_normalized, self._key if isinstance(self._key, tuple) else [self._key]))
+        given, items = _without_masks(x, items)
+        count = given.ndim
+        if not any(item is ... for item in items[:-1]):
+            while items and (items[-1] is ... or (isinstance(items[-1], slice) and _is_whole(items[-1]))):
+                items.pop()
+            count = sum(item is not None for item in items)
+        if not count:
+            given, items, count = expand_dims(given, 0), [0, *items], 1
+        lead = given.shape[:count]
+        along = (reshape(arange(size), [size] + [1] * (count - 1 - axis)) for axis, size in enumerate(lead))
+        places = [getitem(broadcast_to(positions, lead), tuple(items)) for positions in along]
+        updates = broadcast_to(values, places[0].shape + given.shape[count:])
+        return reshape(scatter(given, places, updates, mode=mode), x.shape)
+
+
+def _is_whole(item: slice) -> bool:
+    return item.start is None and item.stop is None and item.step is None
 
 
 def _normalized(item: Any) -> Any:

@@ -5,10 +5,17 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
+from oploom import dims
+from oploom.dims import Dim
+from oploom.dtypes import extremes, is_float
 
 from .._base import Rng, Sample, logical, one_axis, operand, real, whole
-from .._shapes import flip, moveaxis, slice_axis
+from .._elementwise import isnan, where
+from .._reductions import max, min
+from .._shapes import arange, flip, moveaxis, pad_op, reshape, slice_axis
 from ._gather import take_along_axis
+
+_GROUP = 32
 
 
 def _order(x: Any, descending: bool = False) -> Any:
@@ -60,21 +67,57 @@ def sort(x: ol.Var, *, axis: int = -1, descending: bool = False, stable: bool = 
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
 
 
+def _top_spec(x: ol.Spec, *, k: Dim, largest: bool) -> ol.Spec:
+    return ol.Spec((*x.shape[:-1], k), np.int64)
+
+
+def _top_samples(rng: Rng) -> list[Sample]:
+    gaps = np.where(rng.random((2, 300)) < 0.99, np.nan, real(rng, (2, 300)))
+    lines = real(rng, 5), whole(rng, (2, 9000)), logical(rng, 999), gaps, np.where(np.isnan(gaps), -np.inf, np.nan)
+    return [(x, {"k": 2, "largest": largest}) for x in lines for largest in (True, False)]
+
+
+@ol.composite(
+    shape=_top_spec,
+    grad=ol.EmptyGradOpMaker,
+    samples=_top_samples,
+    reference=lambda x, k, largest: _order(x, largest)[..., :k],
+)
+def top_order(x: ol.Var, *, k: Dim, largest: bool) -> ol.Var:
+    """The first `k` indices of each line's falling or rising order. They lie in the `k` groups whose best are best."""
+    *rows, size = x.shape
+    if not (dims.is_known(k) and dims.is_known(size)) or size < 4 * _GROUP * k or not k >= 1:
+        return slice_axis(argsort(x, descending=largest), x.ndim - 1, 0, k)
+    count, (low, high) = (size + _GROUP - 1) // _GROUP, extremes(x.dtype)
+    worst = low if largest else np.nan if is_float(x) else high  # It comes last, and so loses ties too.
+    spare = (0,) * len(rows) + (count * _GROUP - size,)
+    padded = pad_op(x, low=(0,) * x.ndim, high=spare, steps=(1,) * x.ndim, value=worst)
+    groups = reshape(padded, (*rows, count, _GROUP))
+    if largest:
+        best = max(groups, axis=-1)
+    else:
+        best = min(where(isnan(groups), high, groups), axis=-1) if is_float(x) else min(groups, axis=-1)
+        best = where(min(isnan(groups), axis=-1), worst, best) if is_float(x) else best
+    chosen = sort(top_order(best, k=k, largest=largest))
+    places = reshape(chosen[..., None] * _GROUP + arange(_GROUP), (*rows, k * _GROUP))
+    return take_along_axis(places, top_order(take_along_axis(padded, places), k=k, largest=largest))
+
+
 @ol.composite(
     name="top_k",
     outputs=["values", "indices"],
     samples=lambda rng: [(real(rng, (3, 7)), {"k": 2})],
     reference=lambda x, k: (np.sort(x)[:, : -k - 1 : -1], np.argsort(-x)[:, :k]),
 )
-def top_k_op(x: ol.Var, *, k: ol.dims.Dim, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
+def top_k_op(x: ol.Var, *, k: Dim, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
     """The `k` largest or smallest elements along an axis, best first, and their indices."""
     axis = one_axis(axis, x.ndim)
-    if ol.dims.is_known(k) and (k < 0 or (ol.dims.is_known(size := x.shape[axis]) and k > size)):
+    if dims.is_known(k) and (k < 0 or (dims.is_known(size := x.shape[axis]) and k > size)):
         raise ValueError(f"k must be from 0 to the size of the axis, {x.shape[axis]}; got {k}")
-    indices = slice_axis(argsort(x, axis=axis, descending=largest), axis, 0, k)
+    indices = moveaxis(top_order(moveaxis(x, axis, -1), k=k, largest=largest), -1, axis)
     return take_along_axis(x, indices, axis=axis), indices
 
 
-def top_k(x: ol.Operand, k: ol.dims.Dim, /, *, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
+def top_k(x: ol.Operand, k: Dim, /, *, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
     """The `k` largest or smallest elements along an axis, best first, and their indices. Of ties, the first wins."""
     return top_k_op(operand(x), k=k, axis=axis, largest=largest)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import oploom as ol
 from oploom.dtypes import is_float, is_integer
-from oploom.internal import owned_blocks, replay
+from oploom.internal import UNCHANGED, owned_blocks, replay
 
 CARRY, EITHER, FROM_INTEGERS = "<carry>", "<either>", "<from integers>"
 """The kinds of step that are no op: the start of a loop, the end of a block, and a cast to floating point."""
 
 _VIEWS = ("astype", "reshape", "permute_dims", "broadcast_to", "flip", "slice", "split", "pad", "windows", "positive")
-_SAME_VALUES = {"core.identity", "core.no_gradient", *(f"math.{name}" for name in _VIEWS)}
+_SAME_VALUES = {*UNCHANGED, "core.no_gradient", *(f"math.{name}" for name in _VIEWS)}
 LOOKUPS = {"math.take": "x", "math.gather": "x", "math.take_along_axis": "x", "nn.embedding": "weight"}
 _CARRIED, _NOT_PASSED_IN = ("init", "initial_states"), ("predicate", "lengths")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
-from oploom.internal import expansion, replay
+from oploom.internal import UNCHANGED, expansion, replay
 from oploom_math.folding import folded
 
 from . import _control, _sizes
@@ -15,7 +15,7 @@ from ._graph import Graph
 from ._table import converter_for
 from ._use import NODE, SIZES, Converter, ExportedOp
 
-_COPIES = ("core.identity", "core.stop_gradient", "core.no_gradient")
+_COPIES = (*UNCHANGED, "core.stop_gradient", "core.no_gradient")
 _LARGEST_FOLDED = 256
 
 

@@ -34,6 +34,7 @@ _COUNT = click.IntRange(1)
 @click.option("--epochs", type=_COUNT, default=10, help="Passes over the data.")
 @click.option("--batch-size", type=_COUNT, default=32, help="Examples in a batch, over all ranks.")
 @click.option("--accumulate", type=_COUNT, default=1, help="Batches whose gradients make one step.")
+@click.option("--remat", is_flag=True, help="Save memory by computing most of the model twice in a step.")
 @click.option("--validation", type=click.FloatRange(0, 1, max_open=True), default=0.0, help="The share to hold out.")
 @click.option("--shuffle/--no-shuffle", default=True, help="Take the examples in a new order each epoch.")
 @optimizer_flags

@@ -39,6 +39,7 @@ def fit(
     epochs: int = 10,
     batch_size: int = 32,
     accumulate: int = 1,
+    remat: bool = False,
     validation: float | Mapping[str, Any] = 0.0,
     shuffle: bool = True,
     freeze: str | Sequence[str] = (),
@@ -60,7 +61,8 @@ def fit(
     `loss` is used. `validation` is a share of the data to hold out, or other data. A model's input `training` is true
     for the steps and false for validation. The optimizer defaults to Adam, and takes a step every `accumulate` batches.
     It leaves the parameters that match a pattern in `freeze`, and trains the fixed tables that match one in `unfreeze`.
-    `oploom.seed` decides all that is random.
+    With `remat`, a step computes most of the model twice, and so keeps few of its values. `oploom.seed` decides all
+    that is random.
 
     The file `checkpoint` is written from time to time, or `checkpoint_every` so many steps, and on Ctrl-C. With
     `resume`, the run goes on from it if it is there. Under an MPI launcher the ranks share each batch and all return
@@ -74,6 +76,7 @@ def fit(
             epochs=epochs,
             batch_size=batch_size,
             accumulate=accumulate,
+            remat=remat,
             validation=validation,
             shuffle=shuffle,
             freeze=as_patterns(freeze, "freeze"),

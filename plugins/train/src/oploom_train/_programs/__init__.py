@@ -8,4 +8,5 @@ from ._mending import mend_losses
 from ._mode import bind_mode
 from ._parts import Split, split
 from ._probing import Probe
+from ._stretches import mark_stretches
 from ._widening import widen

@@ -8,7 +8,7 @@ import numpy as np
 
 import oploom as ol
 from oploom.dtypes import is_float
-from oploom.internal import Replacement, arrange, makers, owned_blocks, rewrite
+from oploom.internal import UNCHANGED, Replacement, arrange, makers, owned_blocks, rewrite
 
 from ._editing import added, stepping_back, with_argument
 
@@ -145,7 +145,7 @@ def normalised_by_the_batch(block: ol.BlockDesc) -> list[ol.Spec]:
 
 
 def _is_false(made_by: Mapping[str, ol.OpDesc], name: str) -> bool:
-    op = made_by.get(stepping_back(made_by, name, ["core.identity"]))
+    op = made_by.get(stepping_back(made_by, name, UNCHANGED))
     if op is not None and op.type == "math.logical_and":
         return any(_is_false(made_by, operand) for operand in op.input_vars)
     return op is not None and op.type == "core.constant" and not op.attrs["value"]
@@ -197,4 +197,4 @@ def _passed(block: ol.BlockDesc, op: ol.OpDesc, body: ol.BlockDesc, state: Mappi
 
 
 def _behind(block: ol.BlockDesc, name: str, state: Mapping[str, str]) -> str | None:
-    return state.get(name) or state.get(stepping_back(makers(block), name, ["core.identity", "math.astype"]))
+    return state.get(name) or state.get(stepping_back(makers(block), name, [*UNCHANGED, "math.astype"]))

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import oploom as ol
 import oploom_math as xp
-from oploom.internal import downstream, makers, rewrite, upstream
+from oploom.internal import UNCHANGED, downstream, makers, rewrite, upstream
 
 from ._editing import stepping_back
 from ._widening import widen
 
-_SAME_VALUE = ("core.identity", "math.astype", "math.reshape")
+_SAME_VALUE = (*UNCHANGED, "math.astype", "math.reshape")
 _SUMS = ("math.sum", "math.mean", "math.count_nonzero")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, kind_of, limits_of
-from oploom.internal import makers
+from oploom.internal import UNCHANGED, makers
 from oploom_activations import log_softmax, logsigmoid
 
 from ._editing import repeated
@@ -18,7 +18,7 @@ from ._probing import Probe
 Activation: TypeAlias = Literal["softmax", "sigmoid"]
 
 SELECTING = (
-    "core.identity",
+    *UNCHANGED,
     *(f"math.{name}" for name in ("astype", "broadcast_to", "concat", "flip", "gather", "max", "min", "permute_dims")),
     *(f"math.{name}" for name in ("reshape", "slice", "split", "take", "take_along_axis")),
 )

@@ -13,7 +13,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom.dtypes import is_float, is_integer
-from oploom.internal import declares_gradient, downstream, inlined, makers
+from oploom.internal import UNCHANGED, declares_gradient, downstream, inlined, makers
 
 from ._editing import expansion_if_known, repeated, stepping_back
 from ._gradients import mean_of
@@ -23,7 +23,7 @@ Kind: TypeAlias = Literal["sum", "size", "mean"]
 """A sum over examples; a size that grows with their number; or that number times a value that has no exact total."""
 
 _LARGEST_PART = 4096
-_SAME_VALUES = ("core.identity", "math.astype", "math.reshape", "math.negative", "math.positive")
+_SAME_VALUES = (*UNCHANGED, "math.astype", "math.reshape", "math.negative", "math.positive")
 _NOT_GROWING = tuple(f"math.{name}" for name in ("mean", "max", "min", "var", "std", "any", "all"))
 
 
@@ -171,7 +171,7 @@ class _Splitter:
         adds = op.type == "math.reduce" and op.attrs["function"] == "sum"
         if (adds or op.type == "math.contract") and any(map(self._has_examples, op.input_vars)):
             return bool(self._fixed) or not self._is_normalised(op)
-        return (adds or op.type in ("core.identity", "math.reshape")) and self._is_sum(op.input_vars[0])
+        return (adds or op.type in (*UNCHANGED, "math.reshape")) and self._is_sum(op.input_vars[0])
 
     def _is_normalised(self, total: ol.OpDesc) -> bool:
         """Whether what it adds up is scaled, after the model's layers, by something that grows with the batch."""

@@ -20,6 +20,7 @@ class Options:
     epochs: int
     batch_size: int
     accumulate: int
+    remat: bool
     validation: float | Mapping[str, Any]
     shuffle: bool
     freeze: Sequence[str]

@@ -10,7 +10,7 @@ from oploom.dtypes import is_float
 from oploom.inputs import MODE
 
 from .._distributing import Ranks
-from .._programs import gradients_of
+from .._programs import gradients_of, mark_stretches
 from ._batches import Share
 from ._metrics import Metrics
 from ._objective import Objective
@@ -71,7 +71,7 @@ class WholeSteps(Steps):
     """One program takes the whole step, on one batch in one process."""
 
     def __init__(self, objective: Objective, ranks: Ranks, options: Options) -> None:
-        program = self._program = objective.program.clone()
+        program = self._program = _forward(objective, options)
         with program.edit():
             gradients = gradients_of(program.block, {program.outputs["loss"]: None}, objective.choice.trained)
             options.optimizer._descend(program.block, gradients)
@@ -154,6 +154,14 @@ class SplitSteps(Steps):
             self._executor.scope[_RANDOM_STEP] = np.asarray(self._executor.scope[_RANDOM_STEP]) + batches
 
 
+def _forward(objective: Objective, options: Options) -> ol.ProgramDesc:
+    """A copy to add the backward pass to."""
+    program = objective.program.clone()
+    if options.remat:
+        mark_stretches(program, set(objective.choice.trained))
+    return program
+
+
 def _adding(objective: Objective, slopes: ol.ProgramDesc, options: Options) -> tuple[ol.ProgramDesc, list[str]]:
     """A program that adds its gradients to those that it keeps, and the parameters that have gradients."""
     for op in (op for op in objective.program.block.ops if op.type.startswith("mpi.")):
@@ -161,7 +169,7 @@ def _adding(objective: Objective, slopes: ol.ProgramDesc, options: Options) -> t
             f"the model uses {op.type}, but `fit` runs it on different ranks at different times. "
             "Write the loop yourself, with oploom_mpi.data_parallel."
         )
-    program = objective.program.clone()
+    program = _forward(objective, options)
     with program.edit():
         seeds = {name: program.add_input(_SLOPE + name, program.block.spec(name)) for name in slopes.outputs}
         gradients = gradients_of(program.block, seeds, objective.choice.trained)

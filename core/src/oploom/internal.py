@@ -9,6 +9,7 @@ from ._base._limits import MAX_ELEMENTS
 from ._data._rows import Rows
 from ._data._safetensors import crc_of, read_header, read_tensors, write_tensors
 from ._ir import OpDesc, _registry
+from ._ir._attrs import AttrValue
 from ._ir._block import owned_blocks
 from ._ir._flow import UNCHANGED, downstream, every_op, makers, upstream
 from ._ir._rewriter import (
@@ -25,7 +26,7 @@ from ._ir._rewriter import (
 )
 from ._plugins._catalog import extensions
 from ._runtime._cases import ByShapes, Cases
-from ._runtime._device import lent_threads
+from ._runtime._device import lent_threads, make_planner
 from ._runtime._plan_cache import Tally
 from ._runtime._staging import Plan, Planner
 from ._tracing._expansion import expansion
@@ -34,11 +35,12 @@ from ._types._frozen import read_frozen
 from ._types._spilling import let_go, pieces
 
 __all__ = [
-    "IMPORTED_AT", "MAX_ELEMENTS", "UNCHANGED", "Assumptions", "ByShapes", "Cases", "PerProcess", "Plan", "Planner",
-    "Replacement", "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream",
-    "every_op", "expansion", "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "makers",
-    "marked", "owned_blocks", "pieces", "read_frozen", "read_header", "read_tensors", "rebuilt", "remove_leftovers",
-    "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "write_tensors", "written_atomically",
+    "IMPORTED_AT", "MAX_ELEMENTS", "UNCHANGED", "Assumptions", "AttrValue", "ByShapes", "Cases", "PerProcess", "Plan",
+    "Planner", "Replacement", "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream",
+    "every_op", "expansion", "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "make_planner",
+    "makers", "marked", "owned_blocks", "pieces", "read_frozen", "read_header", "read_tensors", "rebuilt",
+    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "write_tensors",
+    "written_atomically",
 ]  # fmt: skip
 
 

@@ -6,6 +6,7 @@ import oploom as ol
 from oploom.internal import Assumptions
 
 from ._base import progress
+from ._blocks import with_rows_in_blocks
 from ._fusion import assign_buffers
 from ._lowering import Dims, Target
 from ._passes import expand, optimize_scans, simplify
@@ -40,6 +41,8 @@ def schedule_primitives(
     progress(f"simplifying {len(block.ops):,} ops")
     with ol.Profile():  # Folding constants is no part of a run that is being profiled.
         block = optimize_scans(simplify(block, target.device), target.device)
+        if target.device.takes_sizes and target.device.on_host:
+            block = with_rows_in_blocks(block, target.functions, target.device)
     progress(f"fusing {len(block.ops):,} ops")
     dims = Dims(block, assumptions)
     result = assign_buffers(block, target, donate, dims, constants if target.sets_up else ())

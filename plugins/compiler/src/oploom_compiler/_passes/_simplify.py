@@ -25,7 +25,7 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
         return name
 
     def shared(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
-        if not (outputs := seen.setdefault(op, [])) or not ol.op(op.type).pure:
+        if not (outputs := seen.setdefault(op, [])) or not ol.op(op.type).pure or op.type == "core.barrier":
             outputs[:] = new.append(inside(op, lambda body: simplify(body, device))).output_vars
         return list(outputs)
 

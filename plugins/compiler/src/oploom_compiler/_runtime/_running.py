@@ -12,6 +12,7 @@ import oploom as ol
 from oploom.dtypes import DType
 from oploom.internal import Plan
 
+from .._blocks import is_stage, run_stage
 from ..steps import HostCall
 
 
@@ -62,24 +63,29 @@ def host_function(
     count = len(step.buffers)
 
     @functools.lru_cache(maxsize=8)
-    def prepared(*values: int) -> tuple[Plan, list[tuple[tuple[int, ...], DType]]]:
+    def prepared(*values: int) -> tuple[Plan | ol.OpDesc, list[tuple[tuple[int, ...], DType]]]:
         block = step.block.specialize(dict(zip(step.sizes, values, strict=True))) if values else step.block
-        return device.interpret(block), [_type(block.spec(name), {}) for name in block.args]
+        work = block.ops[0] if is_stage(block.ops[0]) else device.interpret(block)
+        return work, [_type(block.spec(name), {}) for name in [*block.args, *block.results]]
 
     if not step.sizes:
         prepared()  # A missing kernel is reported before anything runs.
 
     def run(addresses: Sequence[int]) -> None:
         (plan, types), given, inputs = prepared(*addresses[count:]), iter(addresses[:count]), []
-        for buffer, (shape, dtype) in zip(step.inputs, types, strict=True):
+        for buffer, (shape, dtype) in zip(step.inputs, types, strict=False):
             address = None if buffer is None else next(given)
             unread = address is None or 0 in shape
             inputs.append(np.broadcast_to(np.zeros((), dtype), shape) if unread else view(address or 0, shape, dtype))
         with ol.Profile() if ol.Profile.active() else contextlib.nullcontext():  # The device times the step, once.
+            if isinstance(plan, ol.OpDesc):
+                outputs = [view(address, *kind) for address, kind in zip(given, types[len(inputs) :], strict=True)]
+                return run_stage(plan, device, inputs, outputs)
             results = plan(inputs)
         for address, value in zip(given, results, strict=True):
             if value.size:
                 write(address, value)
+        return None
 
     return run
 

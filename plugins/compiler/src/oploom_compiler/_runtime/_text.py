@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from oploom.dims import format_shape
 
+from .._blocks import is_stage
 from ..kernels import LoopKernel, ProductKernel, RunningKernel, SortKernel
 from ..steps import Branch, HostCall, Launch, Scan, Schedule, Slabs, While
 
@@ -15,7 +16,7 @@ def summary(step: Launch | HostCall) -> tuple[str, tuple[str, ...]]:
     """One line on what a step computes, and the user's lines and ops that it comes from."""
     if isinstance(step, HostCall):
         (op,) = step.block.ops
-        return f"host {step.block.describe(op)}", (op.origin,)
+        return f"{op.attrs['stage'] if is_stage(op) else 'host'} {step.block.describe(op)}", (op.origin,)
     kernel = getattr(step.kernel, "kernel", step.kernel)  # A device's own may wrap one of ours.
     if isinstance(kernel, LoopKernel):
         return f"loop {format_shape(kernel.sizes)} {_work(kernel)}", step.origins

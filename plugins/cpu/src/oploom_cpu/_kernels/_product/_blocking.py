@@ -165,7 +165,8 @@ def _right_costs(
     count, small = hint(right.batch.size) * size, size * itemsize <= _LEVEL_ONE_BYTES
     contiguous = stride_within(right.columns, lanes) == 1
     packing = 0.25 if contiguous else 0.5 if stride_within(right.rows, lanes) == 1 else 1.5
-    can_pack = not _overlaps(right) and hint(right.columns.size) * 2 >= lanes and (steady or not serial)
+    can_pack = not _overlaps(right) and hint(right.columns.size) * 2 >= lanes
+    can_pack &= steady or (not serial and count * itemsize <= _MOST_UNFOLDED_BYTES)
     if not (can_pack and steady and count * itemsize > _PACKED_BYTES):  # Every plan then reads one copy of a weight.
         yield count * row_blocks * packing, "task"
         if stride_of(right.columns) == 1 and stride_of(right.rows) is not None:

@@ -1,0 +1,188 @@
+"""Writing a stage's body: each op that its exits need, for one block."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import oploom as ol
+from oploom import dims
+from oploom.dims import Dim, Symbol
+
+from ._axes import Entangled, Label, Labels, Program, bound, labelled, parts_of, regrouped
+from ._regions import Region
+
+_Value = tuple[str, Labels]
+
+
+def added(block: ol.BlockDesc, op_type: str, *inputs: str, **attrs: Any) -> str:
+    """For an op that takes one variable in each slot."""
+    slots = dict(zip((slot.name for slot in ol.op(op_type).inputs), inputs, strict=True))
+    return block.append(ol.OpDesc(op_type, slots, {}, attrs)).output_vars[0]
+
+
+class Arrangement(NamedTuple):
+    """How a stage takes or gives a value: as `shape`, and then with its axes in `order`, so that parts lie together."""
+
+    name: str
+    shape: dims.Shape
+    order: tuple[int, ...]
+    places: tuple[int, ...]
+
+    @property
+    def arranged(self) -> dims.Shape:
+        return tuple(self.shape[axis] for axis in self.order)
+
+    @property
+    def back(self) -> tuple[int, ...]:
+        return tuple(sorted(range(len(self.order)), key=self.order.__getitem__))
+
+
+class Body:
+    """`is_here` tells the region's values that this stage computes from those that an earlier one has."""
+
+    def __init__(
+        self, program: Program, region: Region, exits: Sequence[str], is_here: Callable[[str], bool], *, narrows: bool
+    ) -> None:
+        """If it `narrows`, a block has only some of the columns."""
+        self._program, self._region, self._is_here, self._narrows = program, region, is_here, narrows
+        self.block, self.labels = ol.BlockDesc(), [*region.cut, region.column]
+        self.symbols = [
+            f"oploom_{label.kind}{place}" if label.kind == "rows" or (narrows and not label.is_cut) else None
+            for place, label in enumerate(self.labels)
+        ]
+        self.inputs: list[Arrangement] = []
+        self.outputs: list[Arrangement] = []
+        self.looks_along_rows = False
+        """Whether an op moves values from one column to another."""
+        self._made: dict[_Value, str] = {}
+        values = [self._copied_exit(name) for name in exits]
+        for name, value in zip(exits, values, strict=True):
+            labels = region.exits[name]
+            arrangement, shape, old = self._argument(name, labels)
+            new = added(self.block, "math.reshape", value, shape=shape)
+            new = added(self.block, "math.permute_dims", new, axes=arrangement.order)
+            self.block.results.append(
+                new if region.is_in_one_block(labels) else added(self.block, "math.add", old, new)
+            )
+            self.outputs.append(arrangement)
+
+    def _extent(self, label: Label | None, size: Dim) -> Dim:
+        symbol = self.symbols[self.labels.index(label)] if label else None
+        return Symbol(symbol) if symbol else 1 if label and label.is_cut else size
+
+    def _shape(self, name: str, labels: Labels) -> dims.Shape:
+        pairs = zip(labels, self._program.shape(name), strict=True)
+        return tuple(dims.size([self._extent(*part) for part in parts_of((axis,), (size,))]) for axis, size in pairs)
+
+    def _argument(self, name: str, labels: Labels) -> tuple[Arrangement, dims.Shape, str]:
+        """Also the shape of a block's part before it is arranged."""
+        parts = parts_of(labels, self._program.shape(name))
+        places = {a: self.labels.index(x) for a, (x, _) in enumerate(parts) if x and (x.is_cut or self._narrows)}
+        order = tuple(sorted(range(len(parts)), key=lambda axis: places.get(axis, len(self.labels))))
+        shape = tuple(self._extent(*part) for part in parts)
+        arg = self.block.add_arg(ol.Spec([shape[axis] for axis in order], self._program.block.spec(name).dtype))
+        return Arrangement(name, tuple(size for _, size in parts), order, tuple(sorted(places.values()))), shape, arg
+
+    def _input(self, name: str, labels: Labels) -> str:
+        arrangement, _, arg = self._argument(name, labels)
+        self.inputs.append(arrangement)
+        restored = added(self.block, "math.permute_dims", arg, axes=arrangement.back)
+        return added(self.block, "math.reshape", restored, shape=self._shape(name, labels))
+
+    def _local(self, wanted: _Value) -> str:
+        """With no recursion, since a row's formula may be long."""
+        waiting = [wanted]
+        while waiting:
+            value = waiting[-1]
+            if value in self._made:
+                waiting.pop()
+            elif (recipe := self._recipe(*value)) is None:
+                self._made[value] = self._input(*value)
+            elif missing := [source for source in recipe[1] if isinstance(source, tuple) and source not in self._made]:
+                waiting += reversed(missing)
+            else:
+                self._made[value] = self._copied(*recipe, value[1])
+        return self._made[wanted]
+
+    def _copied_exit(self, name: str) -> str:
+        """One that is summed over the blocks is of no use inside them, where the whole is an input."""
+        labels, op = self._region.exits[name], self._program.maker(name)
+        if name in self._region.labels or op is None:
+            return self._local((name, labels))
+        sources = self._sources(op, labels)
+        for source in (source for source in sources if isinstance(source, tuple)):
+            self._local(source)
+        return self._copied(op, sources, labels)
+
+    def _recipe(self, name: str, labels: Labels) -> tuple[ol.OpDesc, list[_Value | list[Dim]]] | None:
+        """The op and its inputs, unless the stage takes the value. A shape stands for the positions along its axis."""
+        region, op = self._region, self._program.maker(name)
+        own = region.labels.get(name)
+        is_due = own is not None and (region.is_wide(own) or self._is_here(name))
+        if op is None or not (is_due or self._is_worth_repeating(op, labels)):
+            return None
+        try:
+            if is_due and own is not None and _cut_only(own) != _cut_only(labels):
+                raise Entangled
+            return op, self._sources(op, labels)
+        except Entangled:
+            if is_due:
+                raise
+            return None
+
+    def _is_worth_repeating(self, op: ol.OpDesc, labels: Labels) -> bool:
+        """Whatever has rows and columns, such as a mask; and what costs nothing here, and would outside."""
+        kinds = {label.kind for axis in labels for label in axis}
+        if op.type == "core.constant":
+            return bool(op.attrs["value"].size == 1)
+        is_free = op.type == "math.broadcast_to" or (op.type == "math.permute_dims" and kinds <= {"columns"})
+        return is_free or (kinds >= {"rows", "columns"} and op.output_vars[0] not in self._region.exits)
+
+    def _sources(self, op: ol.OpDesc, labels: Labels) -> list[_Value | list[Dim]]:
+        program, region = self._program, self._region
+        if op.type in ("core.constant", "math.iota"):
+            return []
+        if op.type == "math.reshape":
+            (source,) = op.input_vars
+            return [(source, regrouped(labels, program.shape(op.output_vars[0]), program.shape(source)))]
+        axes = program.axes(op)
+        inputs = list(zip(op.input_vars, axes.inputs, strict=True))
+        wide = [(tags, region.labels[name]) for name, tags in inputs if region.is_wide(region.labels.get(name, ()))]
+        found = bound(axes, [(axes.output, labels), *wide])
+        self.looks_along_rows |= any(tag in found for tag in axes.across)
+        sources: list[_Value | list[Dim]] = []
+        for place, (name, tags) in enumerate(inputs):
+            own = labelled(tags, program.shape(name), found)
+            sources.append(list(self._shape(name, own)) if place in axes.positions else (name, own))
+        return sources
+
+    def _copied(self, op: ol.OpDesc, sources: Sequence[_Value | list[Dim]], labels: Labels) -> str:
+        names = iter([self._made[s] if isinstance(s, tuple) else self._positions(s) for s in sources])
+        shape = self._shape(op.output_vars[0], labels)
+        if op.type == "math.iota":
+            return self._numbered(labels[0], shape)
+        attrs = {key: shape if key in ("shape", "sizes") else value for key, value in op.attrs.items()}
+        inputs = {slot: [next(names) for _ in held] for slot, held in op.inputs.items()}
+        return self.block.append(ol.OpDesc(op.type, inputs, {}, attrs, origin=op.origin)).output_vars[0]
+
+    def _positions(self, shape: Sequence[Dim]) -> str:
+        return added(self.block, "math.reshape", added(self.block, "math.iota", size=dims.size(shape)), shape=shape)
+
+    def _numbered(self, axis: Sequence[Label], shape: dims.Shape) -> str:
+        """The block's part of a count through all the elements, such as random draws start from."""
+        total, block = "", self.block
+        for place, label in enumerate(axis):
+            extent = self._extent(label, label.size)
+            number = self.labels.index(label)
+            if label.is_cut or self._narrows:
+                self.inputs.append(Arrangement("", (label.size,), (0,), (number,)))
+                own = block.add_arg(ol.Spec([extent], "int64"))
+            else:
+                own = self._positions([extent])
+            own = added(block, "math.reshape", own, shape=(extent, *[1] * (len(axis) - 1 - place)))
+            scaled = total and added(block, "math.multiply", total, added(block, "core.dim_value", value=label.size))
+            total = added(block, "math.add", scaled, own) if total else own
+        return added(block, "math.reshape", total, shape=shape)
+
+
+def _cut_only(labels: Labels) -> Labels:
+    return tuple(tuple(label for label in axis if label.is_cut) for axis in labels)

@@ -1,0 +1,100 @@
+"""Finding the values that would be far larger than what they come from, and what is computed from them."""
+
+import heapq
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import oploom as ol
+from oploom import dims
+
+from .._base import split_subscripts
+from ._axes import Entangled, Finer, Label, Labels, Program
+
+LONG = 512
+"""Rows and columns, each. Up to this, keeping the result is quicker than computing it again."""
+_TIMES_THE_DEPTH = 8
+_VOCABULARY = 8192  # columns that are worth blocks of rows, however deep the product is
+
+
+@dataclass(eq=False)
+class Region:
+    """A product, the *wide* values that follow from it and have its columns, and the *exits*, which no longer do."""
+
+    product: ol.OpDesc
+    cut: list[Label]
+    column: Label
+    depth: int
+    labels: dict[str, Labels]
+    """Of the wide values, and of the statistics of their rows, which may be used in more wide ones."""
+    exits: dict[str, Labels] = field(default_factory=dict)
+
+    def is_wide(self, labels: Labels) -> bool:
+        return any(self.column in axis for axis in labels)
+
+    def is_in_one_block(self, labels: Labels) -> bool:
+        return {label for axis in labels for label in axis}.issuperset(self.cut)
+
+    def refine(self, finer: Finer) -> None:
+        """Start again, with several labels for one."""
+        new, (name,) = [Label(finer.label.kind, size) for size in finer.sizes], self.product.output_vars
+
+        def replaced(labels: Collection[Label]) -> tuple[Label, ...]:
+            return tuple(part for label in labels for part in (new if label is finer.label else [label]))
+
+        self.cut, self.labels, self.exits = (
+            list(replaced(self.cut)),
+            {name: tuple(map(replaced, self.labels[name]))},
+            {},
+        )
+
+
+def candidates(program: Program, op: ol.OpDesc) -> Iterator[Region]:
+    """For each side of a product that could be its columns. Symbolic sizes are compared last, as that adds a guard."""
+    left, right, out = split_subscripts(op.attrs["subscripts"])
+    sizes = dict(zip(left + right, (size for name in op.input_vars for size in program.shape(name)), strict=True))
+    depth, real = dims.size([sizes[c] for c in left if c not in out]), [c for c in out if not dims.same(sizes[c], 1)]
+    if not isinstance(depth, int) or any(isinstance(size, int) and not size for size in sizes.values()):
+        return
+    for last in reversed(real):
+        own, other = (left, right) if last in left else (right, left)
+        if [c for c in real if c in own and c not in other] != [last]:
+            continue
+        rows, columns = dims.size([sizes[c] for c in real if c not in own]), sizes[last]
+        long = max(LONG, _TIMES_THE_DEPTH * depth - 1)
+        is_vocabulary = isinstance(columns, int) and columns > max(long, _VOCABULARY)
+        floors = [(columns, long), (rows, max(LONG, depth) if is_vocabulary else long)]
+        if all(size > floor for size, floor in sorted(floors, key=lambda pair: not isinstance(pair[0], int))):
+            named = {c: Label("columns" if c == last else "batch" if c in own else "rows", sizes[c]) for c in real}
+            cut = sorted((label for label in named.values() if label.is_cut), key=lambda label: label.kind == "rows")
+            labels = {op.output_vars[0]: tuple((named[c],) if c in named else () for c in out)}
+            yield Region(op, cut, named[last], depth, labels)
+
+
+def grow(region: Region, program: Program, taken: Collection[str]) -> None:
+    """Raises `Entangled` if a wide value is needed whole. `taken` are the values of other regions."""
+    (first,) = region.product.output_vars
+    waiting, seen = sorted(set(program.readers[first])), set(program.readers[first])
+    while waiting:
+        op = program.block.ops[heapq.heappop(waiting)]
+        known = {name: region.labels[name] for name in op.input_vars if name in region.labels}
+        wide = {name: labels for name, labels in known.items() if region.is_wide(labels)}
+        try:
+            if any(name in taken for name in op.output_vars) or not op.output_vars:
+                raise Entangled
+            labels, name = program.output_labels(op, wide or known, region.column), op.output_vars[0]
+        except Entangled:
+            if wide:
+                raise
+            continue
+        is_own = region.is_in_one_block(labels)
+        if wide and not is_own and not program.axes(op).sums:
+            raise Entangled
+        if wide and not (is_own and region.is_wide(labels)):
+            region.exits[name] = labels
+        if is_own and (op.type != "math.contract" or region.is_wide(labels)):
+            region.labels[name] = labels
+            for position in set(program.readers[name]) - seen:
+                seen.add(position)
+                heapq.heappush(waiting, position)
+    if any(region.is_wide(region.labels.get(name, ())) for name in program.block.results):
+        raise Entangled

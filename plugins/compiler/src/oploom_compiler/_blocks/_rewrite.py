@@ -1,0 +1,168 @@
+"""Putting stages in the place of a block's wide values."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import oploom as ol
+from oploom.dims import Symbol
+
+from .._passes import inside
+from ._axes import Entangled, Finer, Program
+from ._bodies import Arrangement, Body, added
+from ._masks import with_mask
+from ._regions import Region, candidates, grow
+from ._stage import Stage, in_blocks
+
+
+class _Use(NamedTuple):
+    """Of a stage, in the outer block."""
+
+    body: Body
+    stage: Stage
+
+    @property
+    def input_vars(self) -> list[str]:
+        return [given.name for given in self.body.inputs if given.name]
+
+    @property
+    def output_vars(self) -> list[str]:
+        return [given.name for given in self.body.outputs]
+
+
+def with_rows_in_blocks(block: ol.BlockDesc, functions: Collection[str], device: ol.Device) -> ol.BlockDesc:
+    """For a simplified block of primitives. `functions` are the scalar ones."""
+    if block._nesting:
+        block = block.prune()
+        block.ops = [inside(op, lambda body: with_rows_in_blocks(body, functions, device)) for op in block.ops]
+    program = Program(block, functions, device)
+    if not (regions := _regions(program)):
+        return block
+    return _ordered(block, _live_work(program, regions, _levels(block, regions)))
+
+
+def _regions(program: Program) -> dict[str, Region]:
+    """That of each value that is in one."""
+    regions: dict[str, Region] = {}
+    for op in program.block.ops:
+        if op.type == "math.contract" and op.output_vars[0] not in regions:
+            found = next((region for region in candidates(program, op) if _can_be_cut(region, program, regions)), None)
+            regions |= dict.fromkeys([*found.labels, *found.exits], found) if found else {}
+    return regions
+
+
+def _can_be_cut(region: Region, program: Program, taken: Collection[str]) -> bool:
+    while True:
+        try:
+            grow(region, program, taken)
+            Body(program, region, list(region.exits), region.labels.__contains__, narrows=False)
+            return True
+        except Finer as finer:
+            region.refine(finer)
+        except Entangled:
+            return False
+
+
+def _levels(block: ol.BlockDesc, regions: Mapping[str, Region]) -> dict[str, int]:
+    """For each value, how many times the way to it leaves a region. Exits of one level never wait for each other."""
+    levels = dict.fromkeys(block.args, 0)
+    for op in block.ops:
+        own = regions.get(op.output_vars[0]) if op.output_vars else None
+        leaves = (name in regions and (own is not regions[name] or name not in own.labels) for name in op.input_vars)
+        level = max((levels[name] + left for name, left in zip(op.input_vars, leaves, strict=True)), default=0)
+        levels |= dict.fromkeys(op.output_vars, level)
+    return levels
+
+
+def _live_work(
+    program: Program, regions: Mapping[str, Region], levels: Mapping[str, int]
+) -> dict[int, ol.OpDesc | _Use]:
+    """By position, the ops and stages that the results need. A stage's outputs are known once all later ones are."""
+    work: dict[int, ol.OpDesc | _Use] = {}
+    waiting, seen = list(program.block.results), set(program.block.args)
+    wanted: dict[tuple[int, Region], list[str]] = defaultdict(list)
+    stages: dict[Hashable, Stage] = {}
+    while waiting or wanted:
+        if not waiting:
+            level, region = key = max(wanted, key=lambda key: key[0])
+            exits = sorted(wanted.pop(key), key=program.positions.__getitem__)
+            here = {name for name in region.labels if levels[name] == level}
+            work[program.positions[exits[0]]] = use = _use(program, region, exits, here, stages)
+            waiting = use.input_vars
+        elif (name := waiting.pop()) not in seen:
+            seen.add(name)
+            if name in regions and name in regions[name].exits:
+                wanted[levels[name], regions[name]].append(name)
+            else:
+                op = work[program.positions[name]] = program.block.ops[program.positions[name]]
+                waiting += op.input_vars
+    return work
+
+
+def _use(
+    program: Program, region: Region, exits: Sequence[str], here: Collection[str], stages: dict[Hashable, Stage]
+) -> _Use:
+    """Equal layers share a stage, and so its plans."""
+    plain = Body(program, region, exits, here.__contains__, narrows=False)
+    narrow = None if plain.looks_along_rows else Body(program, region, exits, here.__contains__, narrows=True)
+    if (key := _outline(plain, region)) not in stages:
+        masked = narrow and with_mask(narrow.block, str(narrow.symbols[-1]))
+        body, (block, mask) = (narrow, masked) if narrow and masked else (plain, (plain.block, None))
+        symbols = block.symbols().union(*(block.spec(name).symbols for name in block.args)).difference(body.symbols)
+        places = [arrangement.places for arrangement in [*body.inputs, *body.outputs]]
+        stages[key] = Stage(block, body.symbols, places, sorted(symbols), region.depth, mask)
+    return _Use(narrow if narrow and stages[key].mask else plain, stages[key])
+
+
+def _outline(body: Body, region: Region) -> Hashable:
+    block, places = body.block, tuple(arrangement.places for arrangement in [*body.inputs, *body.outputs])
+    return tuple(map(block.spec, block.args)), tuple(block.ops), tuple(block.results), places, region.depth
+
+
+def _ordered(source: ol.BlockDesc, work: Mapping[int, ol.OpDesc | _Use]) -> ol.BlockDesc:
+    """Each keeps its place, unless it has to wait for its inputs."""
+    block, readers = ol.BlockDesc(), defaultdict[str, list[int]](list)
+    names = {name: block.add_arg(source.spec(name)) for name in source.args}
+    lacking = dict.fromkeys(work, 0)
+    for position, item in work.items():
+        for name in set(item.input_vars) - names.keys():
+            lacking[position] += 1
+            readers[name].append(position)
+    ready = sorted(position for position, missing in lacking.items() if not missing)
+    while ready:
+        item = work[heapq.heappop(ready)]
+        if isinstance(item, _Use):
+            outputs = _staged(block, item, names, source)
+        else:
+            outputs = block.append(item.renamed(names).replace(outputs={})).output_vars
+        names.update(zip(item.output_vars, outputs, strict=True))
+        for position in (position for name in item.output_vars for position in readers[name]):
+            lacking[position] -= 1
+            if not lacking[position]:
+                heapq.heappush(ready, position)
+    block.results = [names[name] for name in source.results]
+    return block
+
+
+def _staged(block: ol.BlockDesc, use: _Use, names: Mapping[str, str], source: ol.BlockDesc) -> list[str]:
+    def arranged(given: Arrangement) -> str:
+        if not given.name:
+            return added(block, "math.iota", size=given.shape[0])
+        split = added(block, "math.reshape", names[given.name], shape=given.shape)
+        return added(block, "math.permute_dims", split, axes=given.order)
+
+    def restored(name: str, made: Arrangement) -> str:
+        name = added(block, "math.permute_dims", name, axes=made.back)
+        return added(block, "math.reshape", name, shape=source.spec(made.name).shape)
+
+    body, stage = use
+    attrs = {
+        "stage": stage,
+        "sizes": [label.size for label in body.labels],
+        "outer_sizes": list(map(Symbol, stage.outer_symbols)),
+        "shapes": [made.arranged for made in body.outputs],
+    }
+    origin = next(op.origin for op in body.block.ops if op.type == "math.contract")
+    op = block.append(ol.OpDesc(in_blocks.type, {"xs": list(map(arranged, body.inputs))}, {}, attrs, origin=origin))
+    return list(map(restored, op.output_vars, body.outputs))

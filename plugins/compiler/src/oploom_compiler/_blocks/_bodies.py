@@ -7,6 +7,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim, Symbol
 
+from .._base import split_subscripts
 from ._axes import Entangled, Label, Labels, Program, bound, labelled, parts_of, regrouped
 from ._regions import Region
 
@@ -54,16 +55,26 @@ class Body:
         self.looks_along_rows = False
         """Whether an op moves values from one column to another."""
         self._made: dict[_Value, str] = {}
-        values = [self._copied_exit(name) for name in exits]
-        for name, value in zip(exits, values, strict=True):
-            labels = region.exits[name]
-            arrangement, shape, old = self._argument(name, labels)
-            new = added(self.block, "math.reshape", value, shape=shape)
-            new = added(self.block, "math.permute_dims", new, axes=arrangement.order)
-            self.block.results.append(
-                new if region.is_in_one_block(labels) else added(self.block, "math.add", old, new)
-            )
-            self.outputs.append(arrangement)
+        made = [self._copied_exit(name) for name in exits]
+        for name, value in zip(exits, made, strict=True):
+            self._give(name, value)
+
+    def _give(self, name: str, value: str) -> None:
+        block, labels = self.block, self._region.exits[name]
+        arrangement, shape, old = self._argument(name, labels)
+        op = next(op for op in reversed(block.ops) if value in op.output_vars)
+        if op.type == "math.contract" and all(len(axis) < 2 for axis in labels):
+            # A product that gives that order itself can add to the old part as it goes.
+            left, right, out = split_subscripts(op.attrs["subscripts"])
+            real = [c for c, size in zip(out, self._program.shape(name), strict=True) if not dims.same(size, 1)]
+            out = "".join([*(c for c in out if c not in real), *(real[axis] for axis in arrangement.order)])
+            value = added(block, op.type, *op.input_vars, subscripts=f"{left},{right}->{out}")
+            new = added(block, "math.reshape", value, shape=block.spec(old).shape)
+        else:
+            new = added(block, "math.reshape", value, shape=shape)
+            new = added(block, "math.permute_dims", new, axes=arrangement.order)
+        block.results.append(new if self._region.is_in_one_block(labels) else added(block, "math.add", old, new))
+        self.outputs.append(arrangement)
 
     def _extent(self, label: Label | None, size: Dim) -> Dim:
         symbol = self.symbols[self.labels.index(label)] if label else None

@@ -139,9 +139,9 @@ def ocr(side="oploom", model="ocr_detector", count=200):
     return calls(side, model, job_inputs.ocr_shapes(model, count))
 
 
-def decoding(side="oploom", count=40):
+def decoding(side="oploom", count=40, model="smollm2_decoder"):
     """SmolLM2 on a prompt, a first token, and `count` more. The tokens are given, so that both sides see the same."""
-    load_model, ids = inference(side, "smollm2_decoder"), job_inputs.tokens((1, PROMPT + 1 + count))["input_ids"]
+    load_model, ids = inference(side, model), job_inputs.tokens((1, PROMPT + 1 + count))["input_ids"]
     names = [f"past.{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
 
     def load():

@@ -85,7 +85,7 @@ def _bytes(array):
 @contextlib.contextmanager
 def _workspace(poison):
     """Scratch and slots, for one of the runs in progress. The last page of each large part of the scratch is closed."""
-    ends = [_product._PACKED_RIGHT, _product._TOTALS, _frame.KERNEL_BYTES]
+    ends = [_product._PACKED_RIGHT, _product._TOTALS, _product._WIDENED, _frame.KERNEL_BYTES]
     if _idle_workspaces:
         memory = _idle_workspaces.pop()
     else:

@@ -3,7 +3,9 @@
 import dataclasses
 import weakref
 
-from oploom_compiler._fusion import _formulas, _fuse, _storage
+from oploom_compiler._blocks import _regions, _running
+from oploom_compiler._fusion import _formulas, _fuse, _ordering, _storage
+from oploom_compiler._lowering import _low_bits, _rules
 from oploom_compiler._lowering import _views as _lower_views
 from oploom_compiler._scheduling import _slabs
 from oploom_cpu import _device
@@ -40,7 +42,12 @@ def lower_limits(monkeypatch, seed):
         _loops: {"_LONGEST_CHAIN": 4},
         _nesting: {"BUDGET": 40 << seed % 8},
         _lines: {"_ELEMENTS_PER_CHUNK": 16},
-        _lower_views: {"_LARGEST_FILLED_WHOLE": 0},
+        _lower_views: {"_LARGEST_FILLED_WHOLE": 0, "_SPARSE": 1},
+        _regions: {"LONG": 2, "_TIMES_THE_DEPTH": 1},
+        _running: {"FEWEST_ROWS": 2, "FEWEST_COLUMNS": 2, "COLUMN_STEP": 1 + seed % 2},
+        _ordering: {"_MUCH_STATE": 0},
+        _rules: {"_LARGE_TARGET": 0},
+        _low_bits: {"SMALLEST_WIDENED": 4},
         _slabs: {"_FEWEST_SLABS": 2, "_FEWEST_ROWS": 1, "_FEWEST_ROWS_IN_A_LOOP": 1, "_LEAST_WORK": seed % 2 * 100},
         _codegen: {"_known": {}},
     }

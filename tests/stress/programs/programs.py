@@ -11,7 +11,7 @@ from plugins.cpu.tests import test_random_programs as _base
 Item, Program, item, tamed, converted = _base.Item, _base.Program, _base.item, _base.tamed, _base.converted
 
 SHARED_RULES = """unary binary binary where permute reshape slice flip broadcast pad concat windows reduce contract
-contract gather scatter cumulate sort emptied batched scan loop branch""".split()  # noqa: SIM905
+contract gather scatter cumulate sort emptied batched scan loop branch attending recomputed changed""".split()  # noqa: SIM905
 _CONTROL_FLOW = {"scan", "loop", "branch"}
 _OF_ANY_RANK = {"unary", "binary", "where", "cast", "scalar", "special", "elementary", "broadcast", "loop", "branch"}
 
@@ -97,6 +97,38 @@ class Stepped(Program):
         ends = [lambda: xp.sum(x, axis=0), lambda: x.T @ x, lambda: xp.min(pad(), axis=0), lambda: pad()[-3:]]
         return item(self.pick(ends)(), math.inf)
 
+    def attending(self, a):
+        """Work along the rows of a product that is larger than its operands, which may be done in blocks of rows."""
+        heads, rows, columns = self.pick([(), (2,)]), self.pick([3, 5, 8]), self.pick([3, 4, 9])
+        dtype = a.x.dtype if a.x.dtype in (np.float32, np.float64) else np.float32
+        q, k, v = (xp.astype(self.small(self.shaped((*heads, n, 2)).x), dtype) for n in (rows, columns, columns))
+        scores, allowed = q @ k.mT, xp.arange(columns) <= xp.arange(rows)[:, None] + self.pick([0, 1, -1])
+        ways = [
+            lambda x: xp.where(allowed, x, 0),
+            lambda x: x * xp.astype(allowed, dtype),
+            lambda x: x - xp.max(x, axis=-1, keepdims=True),
+            lambda x: xp.cumulative_sum(x, axis=-1),
+            lambda x: xp.sort(x),
+            lambda x: x + self.small(xp.sum(x, axis=-2, keepdims=True)),
+            lambda x: x - xp.take_along_axis(x, self.rng.integers(columns, size=(*heads, rows, 1))),
+        ]
+        for _ in range(self.rng.integers(1, 3)):
+            scores = self.pick(ways)(scores)
+        return [item(x, math.inf) for x in (scores @ v, scores.mT @ q)[: self.pick([1, 2])]]
+
+    def recomputed(self, a):
+        return item(ol.remat(self.body([a]))(a.x)[0][0], math.inf)
+
+    def changed(self, a):
+        """A slice is replaced by a function of another, perhaps in a loop."""
+        x, size = self.small(a.x), a.x.shape[0]
+
+        def step(x, t):
+            return getattr(xp.at(x)[t % size], mode)(xp.astype(self.small(x[(t + 1) % size]), x.dtype)), None
+
+        mode = self.pick(["set", "add"])
+        return item(xp.scan(step, x, xp.arange(3))[0] if self.pick([0, 1]) else step(step(x, 1)[0], 0)[0], math.inf)
+
     def emptied(self, a):
         """Nothing is cut out, goes through an op, and is added back in."""
         axis = int(self.rng.integers(a.x.ndim))
@@ -126,7 +158,18 @@ atan2""".split()  # noqa: SIM905
 class Exact(Stepped):
     """Every step has one right answer, bit for bit, in any dtype."""
 
-    RULES = (*SHARED_RULES, "cast", "scalar", "scalar", "special", "elementary", "elementary", "draw", "selected")
+    RULES = (
+        *SHARED_RULES,
+        "cast",
+        "scalar",
+        "scalar",
+        "special",
+        "elementary",
+        "elementary",
+        "draw",
+        "selected",
+        "narrow",
+    )
     DTYPES, ROW_DTYPES = "fffffdd?bhiqBHIQe", "fdiq"
 
     def small(self, x):
@@ -162,6 +205,16 @@ class Exact(Stepped):
             functions += [xp.bitwise_and, xp.bitwise_or, xp.bitwise_left_shift, xp.bitwise_right_shift]
             functions += [lambda x, y: ~x, lambda x, y: xp.pow(x, y & 7)]
         return item(self.pick(functions)(a.x, b), math.inf)
+
+    def narrow(self, a):
+        """A product whose weights are bytes, with bytes or with floats."""
+        rows, depth, columns = self.pick([1, 3, 14]), self.pick([3, 8, 34, 64]), self.pick([2, 17, 40])
+        x, w = (
+            xp.astype(self.small(self.shaped(shape).x), np.int8) * 25 for shape in [(rows, depth), (depth, columns)]
+        )
+        wide, w = self.pick([np.int32, np.float32]), self.pick([lambda: w, lambda: xp.reshape(w, w.shape[::-1]).T])()
+        x, w = (xp.astype(xp.astype(y, self.pick([np.int8, np.uint8])), wide) for y in (x, w))
+        return item(x @ self.pick([lambda: w, lambda: (w - w[:1]) * 2])(), math.inf)
 
     def draw(self, a):
         key = xp.random.key(xp.count_nonzero(a.x))

@@ -133,6 +133,15 @@ class ProductKernel(NamedTuple):
     left: Matrix
     right: Matrix
     epilogue: LoopKernel
+    formula: LoopKernel | None = None
+    """If there is one, `right` is not in memory, but describes the values that this would store, in its order."""
+    terms: tuple[DType, ...] = ()
+    """If given, each element of the operands holds several integers of these dtypes, and their products are summed."""
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Those of its epilogue and its formula."""
+        return self.epilogue.accesses + (self.formula.accesses if self.formula else [])
 
     @property
     def outputs(self) -> set[int]:

@@ -27,7 +27,9 @@ class CpuDevice(ol.Device):
     def target(self, machine: Machine) -> oploom_compiler.Target:
         functions = {*FUNCTIONS, "astype"} - (set() if machine.has_fma else {"fma"})
         dtypes, refined = generated_dtypes(machine), functools.partial(refine, machine)
-        return oploom_compiler.Target(self, functions, dtypes, refine=refined, sets_up=True, slab_bytes=SLAB_BYTES)
+        return oploom_compiler.Target(
+            self, functions, dtypes, refine=refined, sets_up=True, slab_bytes=SLAB_BYTES, widens=True, dots=machine.dots
+        )
 
     def place(self, array: Any, *, copy: bool = False) -> ol.Array:
         given = super().place(array)

@@ -111,3 +111,22 @@ BAD = {
 def test_bad_input(name):
     with pytest.raises(ol.OploomError):
         ol.jit(BAD[name], "numpy")(X)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 15, 16, 17, 140, 1000])
+def test_the_gradient_of_an_unbounded_loop_runs_each_step_a_few_times(steps):
+    calls = []
+
+    @ol.kernel("x[...] -> out[...]", grad=lambda x, out_grad: out_grad * (1 + xp.cos(x) / 100))
+    def nudged(x):
+        calls.append(None)
+        return x + np.sin(x) / 100
+
+    def loop(x, count):
+        return xp.while_loop(lambda state: state[0] < count, lambda state: (state[0] + 1, nudged(state[1])), (0, x))[1]
+
+    x, slope = 0.5, 1.0
+    for _ in range(steps):
+        x, slope = x + np.sin(x) / 100, slope * (1 + np.cos(x) / 100)
+    np.testing.assert_allclose(ol.grad(loop)(np.array(0.5), np.array(steps)), slope, 1e-10)
+    assert len(calls) <= 5 * steps

@@ -12,6 +12,7 @@ from ._axes import Entangled, Label, Labels, Program, bound, labelled, parts_of,
 from ._regions import Region
 
 _Value = tuple[str, Labels]
+_LONGEST_WAY = 6
 
 
 def added(block: ol.BlockDesc, op_type: str, *inputs: str, **attrs: Any) -> str:
@@ -146,7 +147,22 @@ class Body:
         if op.type == "core.constant":
             return bool(op.attrs["value"].size == 1)
         is_free = op.type == "math.broadcast_to" or (op.type == "math.permute_dims" and kinds <= {"columns"})
-        return is_free or (kinds >= {"rows", "columns"} and op.output_vars[0] not in self._region.exits)
+        if op.output_vars[0] in self._region.exits or "rows" not in kinds:
+            return is_free
+        return is_free or "columns" in kinds or self._comes_from_lines(op, _LONGEST_WAY)
+
+    def _comes_from_lines(self, op: ol.OpDesc, steps: int) -> bool:
+        """Whether it is a statistic of whole lines that are not the region's own, as those of a gradient may be."""
+        if op.output_vars[0] in self._region.exits or op.type == "math.contract":
+            return False
+        if op.type == "math.reduce":
+            return self._line_axis(op) is not None
+        makers = filter(None, map(self._program.maker, op.input_vars if steps else ()))
+        return any(self._comes_from_lines(maker, steps - 1) for maker in makers)
+
+    def _line_axis(self, reduce: ol.OpDesc) -> int | None:
+        shape = self._program.shape(reduce.input_vars[0])
+        return next((axis for axis in reduce.attrs["axes"] if dims.same(shape[axis], self._region.column.size)), None)
 
     def _sources(self, op: ol.OpDesc, labels: Labels) -> list[_Value | list[Dim]]:
         program, region = self._program, self._region
@@ -159,6 +175,8 @@ class Body:
         inputs = list(zip(op.input_vars, axes.inputs, strict=True))
         wide = [(tags, region.labels[name]) for name, tags in inputs if region.is_wide(region.labels.get(name, ()))]
         found = bound(axes, [(axes.output, labels), *wide])
+        if op.type == "math.reduce" and not wide and (axis := self._line_axis(op)) is not None:
+            found |= {} if region.is_wide(labels) else {axis: (region.column,)}
         self.looks_along_rows |= any(tag in found for tag in axes.across)
         sources: list[_Value | list[Dim]] = []
         for place, (name, tags) in enumerate(inputs):

@@ -154,6 +154,8 @@ class _Follower:
                 return None
             is_number = not isinstance(chosen.value, str)
             return _Masked(chosen.value if is_number else self._spread(str(chosen.value), spec), checks)
+        if op.type == "math.where" and numbers[1] is not None and numbers[1] == numbers[2]:
+            return _Masked(numbers[1].astype(spec.dtype), checks)
         if all(inputs):
             scalars = [number for number in numbers if number is not None]
             if len(scalars) == len(inputs):

@@ -13,6 +13,7 @@ from ._axes import Entangled, Finer, Label, Labels, Program
 LONG = 512
 """Rows and columns, each. Up to this, keeping the result is quicker than computing it again."""
 _TIMES_THE_DEPTH = 8
+_VIEWS = ("math.reshape", "math.permute_dims")
 _VOCABULARY = 8192  # columns that are worth blocks of rows, however deep the product is
 
 
@@ -86,15 +87,26 @@ def grow(region: Region, program: Program, taken: Collection[str]) -> None:
             if wide:
                 raise
             continue
-        is_own = region.is_in_one_block(labels)
-        if wide and not is_own and not program.axes(op).sums:
+        is_own, is_wide = region.is_in_one_block(labels), region.is_wide(labels)
+        if wide and not is_own and op.type not in _VIEWS and not program.axes(op).sums:
             raise Entangled
-        if wide and not (is_own and region.is_wide(labels)):
+        # A sum over the heads, such as the gradient of a bias, can stay in parts if it is only summed further.
+        stays_wide = is_wide and (is_own or (bool(wide) and _is_only_summed(program, name)))
+        if wide and not stays_wide:
             region.exits[name] = labels
-        if is_own and (op.type != "math.contract" or region.is_wide(labels)):
+        if stays_wide or (is_own and op.type != "math.contract"):
             region.labels[name] = labels
             for position in set(program.readers[name]) - seen:
                 seen.add(position)
                 heapq.heappush(waiting, position)
     if any(region.is_wide(region.labels.get(name, ())) for name in program.block.results):
         raise Entangled
+
+
+def _is_only_summed(program: Program, name: str) -> bool:
+    def sums(op: ol.OpDesc) -> bool:
+        if op.type in _VIEWS:
+            return _is_only_summed(program, op.output_vars[0])
+        return op.type in ("math.reduce", "math.scatter") and op.input_vars[-1] == name and program.axes(op).sums
+
+    return name not in program.block.results and all(sums(program.block.ops[at]) for at in program.readers[name])

@@ -1,11 +1,11 @@
 """From a fused group to a kernel."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from oploom.dtypes import DType
 
 from .._base import Layout, loop_nest
-from .._graph import Node
+from .._graph import Node, Product
 from ..kernels import Access, Instruction, Kernel, LoopKernel, Matrix, ProductKernel, Span, Store
 from ._formulas import Place, Term
 from ._fuse import Group
@@ -14,12 +14,32 @@ from ._fuse import Group
 def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[Node]]:
     """The kernel, and the node behind each of its buffers. Of the values that it computes, it stores the `needed`."""
     first = group.writes[0]
+    buffers: dict[Node, int] = {}
+    kernel = _loops(group, needed, buffers, {write.place.node: write.value for write in group.writes})
+    if not first.factors:
+        return kernel, list(buffers)
+    left, right = (
+        Matrix(buffers.setdefault(node, len(buffers)), offset, *(Span(group.axes) for group in groups))
+        for node, offset, groups in first.factors
+    )
+    product, formula = first.place.node, None
+    if first.formula:
+        (alone := Group(0)).add(first.formula)
+        formula = _loops(alone, [first.formula.place.node], buffers, {})
+    is_words = isinstance(product, Product) and product.form == "words"
+    terms = tuple(operand.dtype for operand in product.inputs) if is_words else ()
+    return ProductKernel(first.value.dtype, left, right, kernel, formula, terms), list(buffers)
+
+
+def _loops(
+    group: Group, needed: Collection[Node], buffers: dict[Node, int], at_hand: Mapping[Node, Term]
+) -> LoopKernel:
+    """It adds the nodes that it uses to `buffers`. Those `at_hand` need no load."""
+    first = group.writes[0]
     sizes = (1,) if first.size == 1 else loop_nest(first.size, group.cuts)
     assert sizes, "a group's cuts never conflict"
-    buffers: dict[Node, int] = {}
     numbers: dict[Term, int] = {}
     instructions: list[Instruction] = []
-    at_hand = {write.place.node: write.value for write in group.writes}
 
     def buffer(node: Node) -> int:
         return buffers.setdefault(node, len(buffers))
@@ -40,13 +60,7 @@ def group_kernel(group: Group, needed: Collection[Node]) -> tuple[Kernel, list[N
         numbers[term] = len(instructions)
         instructions.append(Instruction(term.function, term.dtype, tuple(numbers[arg] for arg in term.args), detail))
     stores = tuple(Store(numbers[w.value], access(w.place), w.mode) for w in group.writes if w.place.node in needed)
-    kernel = LoopKernel(sizes, tuple(instructions), stores)
-    if not first.factors:
-        return kernel, list(buffers)
-    left, right = (
-        Matrix(buffer(node), offset, *(Span(group.axes) for group in groups)) for node, offset, groups in first.factors
-    )
-    return ProductKernel(first.value.dtype, left, right, kernel), list(buffers)
+    return LoopKernel(sizes, tuple(instructions), stores)
 
 
 def copy_kernel(size: int, dtype: DType) -> LoopKernel:

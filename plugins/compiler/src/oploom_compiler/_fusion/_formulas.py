@@ -65,6 +65,8 @@ class Write:
     copied: Node | None = None
     """The stored node that it copies whole, as the start of an assembly."""
     checked_ahead: bool = False
+    formula: Write | None = None
+    """For the right operand of a product, if that is not stored."""
 
     @property
     def reads(self) -> list[Place]:
@@ -77,7 +79,7 @@ class Write:
     @property
     def operands(self) -> list[Node]:
         """What a product reads, apart from its epilogue."""
-        return [factor.node for factor in self.factors]
+        return [factor.node for factor in self.factors] + (self.formula.sources if self.formula else [])
 
     @property
     def fallible(self) -> bool:
@@ -114,12 +116,7 @@ class _Builder:
             write.value = self._element(node.inputs[0])
             write = self._unrolled(node, len(write.terms)) or write
         elif isinstance(node, Product):
-            write = self._start(node.size, node, whole)
-            write.value, write.cuts = self._term("product", node.dtype, (), node), frozenset([node.columns])
-            write.factors = [
-                self._factor(node.inputs[0], [node.batch, node.rows, node.depth]),
-                self._factor(node.inputs[1], [node.batch, node.depth, node.columns]),
-            ]
+            write = self._product(node)
         elif isinstance(node, Gather):
             write = self._start(node.size, node, whole, source=node.source)
             write.value = self._gathered(node)
@@ -132,6 +129,26 @@ class _Builder:
         else:
             return []
         return [write]
+
+    def _product(self, node: Product) -> Write:
+        (left, right), formula = node.inputs, None
+        shapes = [node.batch, node.rows, node.depth], [node.batch, node.depth, node.columns]
+        if node.form == "words":
+            factors = [_dense(operand, shape) for operand, shape in zip(node.inputs, shapes, strict=True)]
+        elif node.form == "stored":
+            factors = list(map(self._factor, node.inputs, shapes))
+        else:
+            order = [0, 1, 2] if node.form == "formula" else [0, 2, 1]
+            first = self._factor(left, shapes[0])
+            formula = self._start(right.size, first.node, Layout.of([right.size], [0]))
+            formula.cuts = frozenset(row_major([shapes[1][axis] for axis in order]))
+            formula.value = self._element(right)
+            groups = _dense(right, [shapes[1][axis] for axis in order]).groups
+            factors = [first, Factor(first.node, 0, [groups[axis] for axis in order])]
+        write = self._start(node.size, node, Layout.identity(node.size))
+        write.value, write.cuts = self._term("product", node.dtype, (), node), frozenset([node.columns])
+        write.factors, write.formula = factors, formula
+        return write
 
     def _unrolled(self, node: Reduction, terms: int) -> Write | None:
         """A sum over a small window, written out. It is then elementwise, and what follows can join its loop."""
@@ -215,7 +232,7 @@ class _Builder:
             if groups is not None and all(len(group.axes) <= 1 for group in groups[:simple]):
                 return Factor(node.inputs[0], node.layout.offset, groups)
         self._stored.add(node)
-        return Factor(node, 0, Layout.identity(node.size).split(sizes) or [])
+        return _dense(node, sizes)
 
     def _gathered(self, node: Gather) -> Term:
         source, *indices = node.inputs
@@ -226,3 +243,7 @@ class _Builder:
         terms = [self._index(index, bound) for index, bound in zip(indices, node.bounds, strict=True)]
         strides = [axis.axes[0][1] if axis.axes else 0 for axis in axes]
         return self._term("load", node.dtype, terms, Place(base, layout, tuple(zip(terms, strides, strict=True))))
+
+
+def _dense(node: Node, sizes: Sequence[int]) -> Factor:
+    return Factor(node, 0, Layout.identity(math.prod(sizes)).split(sizes) or [])

@@ -34,13 +34,17 @@ def with_early_updates(
     def latest(others: Sequence[Node]) -> int:
         return max(map(turns.__getitem__, others), default=0)
 
-    last_fallible, fallible = 0, set[Node]()
+    fallible = {n for n in nodes if isinstance(n, Call) or any(write.fallible for write in writes.get(n, ()))}
+    checking: set[Node] = set()
+    for node in (node for node in reversed(nodes) if node in writes and not isinstance(node, Assembly)):
+        is_small = hint(node.size) <= _SMALL_CHECK or not sources[node]
+        if is_small and (node in fallible or not checking.isdisjoint(readers[node])) and node not in overwrites:
+            checking.add(node)
+    last_fallible = 0
     for node in nodes:
-        if isinstance(node, Call) or any(write.fallible for write in writes.get(node, ())):
-            if node in writes and not isinstance(node, Assembly) and hint(node.size) <= _SMALL_CHECK:
-                turns[node] = max(latest(sources[node]), last_fallible)
-            last_fallible = turns[node]
-            fallible.add(node)
+        if node in checking:
+            turns[node] = max(latest(sources[node]), last_fallible)
+        last_fallible = turns[node] if node in fallible else last_fallible
     updating: set[Node] = set()
     for node in reversed(nodes) if is_large else ():
         serves_updates = node in overwrites or (node not in results and updating.issuperset(readers[node]))

@@ -38,8 +38,10 @@ def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
             users[used].update(users[node] if isinstance(node, View) and node not in stored else [node])
             if isinstance(node, View) and (hint(node.size) > hint(used.size) or node in repeated):
                 repeated.add(used)
-            if isinstance(node, Call):
+            if isinstance(node, Call) or (isinstance(node, Product) and node.form == "words"):
                 stored.add(used)
+            elif isinstance(node, Product) and position and node.form != "stored":
+                continue
             elif isinstance(node, Product) or (isinstance(node, Gather) and position == 0):
                 stored.add(used.inputs[0] if isinstance(used, View) and used not in stored else used)
 
@@ -55,7 +57,7 @@ def choose_stored(nodes: Sequence[Node], results: Iterable[Node]) -> set[Node]:
         wasteful = (node in repeated and work > _CHEAP) or (
             len(users[node]) > 1 and work + reads > 3 * _access_cost(node)
         )
-        if len(formula) > _LONGEST_FORMULA or (wasteful and isinstance(node, Map)):
+        if len(formula) > _LONGEST_FORMULA or (wasteful and isinstance(node, Map) and not node.widens):
             stored.add(node)
         else:
             formulas[node] = formula

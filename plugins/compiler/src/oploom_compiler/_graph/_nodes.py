@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Map(Node):
     """A scalar function of inputs that all have this node's size."""
 
     function: str
+    widens: bool = field(default=False, init=False)
+    """Whether it is on the way from a narrow weight to a product. Storing it would undo the narrowness."""
 
 
 @dataclass(eq=False)
@@ -88,6 +90,11 @@ class Product(Node):
     rows: int
     columns: int
     depth: int
+    form: Literal["stored", "formula", "transposed formula", "words"] = "stored"
+    """Of the right operand. A formula gets no buffer, and a transposed one is `[batch, columns, depth]`.
+
+    With words, both operands are integers of which several make up an int32, and `depth` counts those groups.
+    """
 
 
 @dataclass(eq=False)

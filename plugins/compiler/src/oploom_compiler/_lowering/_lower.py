@@ -37,7 +37,7 @@ def lower(
         if generated and supported and op.type not in (*CONTROL_FLOW, *ALONG_LINES):
             inputs = [Value(nodes[name], shapes[name]) for name in op.input_vars]
             source = block.describe(op) + (f"\n  at {op.origin}" if op.origin else "") if op.type in INDEXING else ""
-            use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source)
+            use = Use(graph, inputs, shapes[names[0]], block.spec(names[0]).dtype, source, target.widens, target.dots)
             attrs = {name: dims.size(value) for name, value in op.attrs.items()} if dims.space else op.attrs
             if (node := primitive(use, op.type, attrs)) is not None:
                 nodes[names[0]] = node

@@ -37,6 +37,10 @@ class Target:
 
     slab_bytes: int = 0
     """The private memory that the device has for the body of a `Slabs` step, or 0 if it has no such step."""
+    widens: bool = False
+    """Whether its products take a `formula` for their right operand."""
+    dots: int = 0
+    """The most `terms` that its products of small integers take."""
 
     def generates(self, op_type: str) -> bool:
         """Whether the device has its own code for this op."""

@@ -21,6 +21,9 @@ class Use(NamedTuple):
     shape: tuple[int, ...]
     dtype: DType
     source: str
+    widens: bool
+    dots: int
+    """Those two are the target's."""
 
     @property
     def size(self) -> int:

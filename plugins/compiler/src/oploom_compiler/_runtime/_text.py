@@ -22,7 +22,10 @@ def summary(step: Launch | HostCall) -> tuple[str, tuple[str, ...]]:
         return f"loop {format_shape(kernel.sizes)} {_work(kernel)}", step.origins
     if isinstance(kernel, ProductKernel):
         left, right = (format_shape(part.size for part in matrix[2:]) for matrix in (kernel.left, kernel.right))
-        return f"product {left} @ {right} {_work(kernel.epilogue)}", step.origins
+        how = " widened" * bool(kernel.formula) + f" in words of {' and '.join(map(str, kernel.terms))}" * bool(
+            kernel.terms
+        )
+        return f"product {left} @ {right}{how} {_work(kernel.epilogue)}", step.origins
     if not isinstance(kernel, RunningKernel | SortKernel):
         return str(kernel), step.origins
     name = f"running {kernel.mode}" if isinstance(kernel, RunningKernel) else "sort"

@@ -43,7 +43,7 @@ def cut_of(launch: Launch) -> Cut | None:
     if isinstance(kernel, ProductKernel):
         left, right = kernel.left, kernel.right
         leading = [left.batch, right.batch] if left.batch.axes else [left.rows]
-        if not leading[0].axes:
+        if not leading[0].axes or kernel.formula:
             return None
         units = functools.reduce(common_divisor, (span.axes[0][0] for span in leading), units)
         work += math.prod(loops.sizes) * left.columns.size // 2
@@ -83,7 +83,7 @@ def first_slab(kernel: object, share: Callable[[int], int]) -> LoopKernel | Prod
         left, right = left._replace(batch=shortened(left.batch)), right._replace(batch=shortened(right.batch))
     else:
         left = left._replace(rows=shortened(left.rows))
-    return ProductKernel(kernel.dtype, left, right, epilogue)
+    return kernel._replace(left=left, right=right, epilogue=epilogue)
 
 
 def _loop_reaches(kernel: LoopKernel) -> Iterator[tuple[int, Reach]]:

@@ -50,7 +50,7 @@ def _places(kernel: Any) -> list[tuple[Access | Matrix, DType]]:
     match kernel:
         case Packing(dtype, matrix):
             return [(matrix, dtype)]
-        case BlockedProduct(product):
+        case BlockedProduct(product) if not product.formula:
             return [(product.left, product.dtype), (product.right, product.dtype), *_places(product.epilogue)]
         case TiledLoop(loop):
             return _places(loop)

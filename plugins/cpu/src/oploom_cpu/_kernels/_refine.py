@@ -64,7 +64,7 @@ def _product(machine: Machine, kernel: ProductKernel, launch: Launch, blocking: 
 def _blocked(product: BlockedProduct, buffers: list[Buffer], launch: Launch) -> Launch:
     """A buffer that it no longer reads is replaced by one that it does, so that the first need not be kept."""
     kernel = product.kernel
-    used = {kernel.left.buffer, kernel.right.buffer, *(access.buffer for access in kernel.epilogue.accesses)}
+    used = {kernel.left.buffer, kernel.right.buffer, *(access.buffer for access in kernel.accesses)}
     buffers = [buffers[position if position in used else kernel.left.buffer] for position in range(len(buffers))]
     return Launch(product, buffers, "", launch.origins)
 

@@ -16,7 +16,11 @@ from ._ir import Function
 from ._safety import uninterrupted
 
 _MOST_THREADS = 1024
-_CAPS = {"sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]", "avx2": "avx512|avx10|amx|evex", "avx512": ""}
+_CAPS = {
+    "sse4": "avx|fma|f16c|xop|vaes|vpclmul|amx|evex|sha512|sm[34]",
+    "avx2": "avx512|avx10|avxvnni|amx|evex",
+    "avx512": "",
+}
 """For each cap, the start of the names of the features that it turns off."""
 
 
@@ -52,6 +56,14 @@ class Machine:
     @functools.cached_property
     def converts_half(self) -> bool:
         return self.has("f16c") or self.is_arm
+
+    @functools.cached_property
+    def dots(self) -> int:
+        """The products of small integers that one instruction sums in each int32 of a whole vector, exactly."""
+        needs = {16: "sse2", 32: "avx2", 64: "avx512bw"}[self.vector_bytes]
+        if not self.is_x86 or not self.has(needs):
+            return 0
+        return 4 if self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes < 64) else 2
 
     def module_text(self, functions: Iterable[Function]) -> str:
         functions = list(functions)

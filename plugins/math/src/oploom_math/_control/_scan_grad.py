@@ -1,5 +1,7 @@
 """The gradient of `scan`: a forward scan that stacks what the step's gradient reads, then a scan the other way."""
 
+import math
+from collections.abc import Container, Iterable
 from itertools import compress
 from typing import Any
 
@@ -9,6 +11,8 @@ from oploom.internal import downstream
 
 from .._shapes import zeros_like
 from ._blocks import Vars, carries_on_the_path
+
+_TYPICAL_SIZE = 256  # for a symbolic one
 
 
 def scan_grad(
@@ -39,10 +43,16 @@ def scan_grad(
         grads[name] = joint.append(ol.OpDesc("core.accumulate", {"xs": [total, grads[name]]})).output_vars[0]
 
     # Values that change from step to step are stacked. The others are cheaper to compute again.
-    changing = downstream(body, carry_args + x_args).difference(x_args)
     forward_ops, backward_ops = joint.ops[:forward_count], joint.ops[forward_count:]
+    changing = downstream(body, carry_args + x_args).difference(x_args)
+    for item in [item for item in backward_ops if _is_better_kept(item, joint, body.vars, changing)]:
+        backward_ops.remove(item)
+        changing.update(item.output_vars)
     saved = list(dict.fromkeys(name for item in backward_ops for name in item.input_vars if name in changing))
-    forward = body.prune(body.results[: len(init)] + saved)
+    forward = joint.prune(body.results[: len(init)] + saved)
+    for name in seeds + sums:
+        forward.args.remove(name)
+        del forward.vars[name]
     _, stacked = scan(init, xs, captured, body=forward, length=length, reverse=reverse)
 
     backward = ol.BlockDesc()
@@ -62,6 +72,18 @@ def scan_grad(
     )
     found = dict(zip(grads, [*totals, *x_grads], strict=True))
     return [[found.get(name) for name in names] for names in (carry_args, x_args, captured_args)]
+
+
+def _is_better_kept(op: ol.OpDesc, block: ol.BlockDesc, forward: Container[str], changing: Container[str]) -> bool:
+    """An inner loop's gradient runs that loop again. If its carries are a large table, its stacks cost less to keep."""
+    if op.type != "math.scan" or not all(name in forward for name in op.input_vars):
+        return False
+
+    def size(names: Iterable[str]) -> int:
+        shapes = (block.spec(name).shape for name in names)
+        return sum(math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in shape) for shape in shapes)
+
+    return size(op.outputs["ys"]) < size(name for name in op.inputs["init"] if name in changing)
 
 
 def _split(names: list[str], first: int, second: int) -> tuple[list[str], list[str], list[str]]:

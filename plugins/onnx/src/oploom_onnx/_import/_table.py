@@ -20,11 +20,11 @@ C = TypeVar("C", bound=Converter)
 BUILT_IN: dict[str, Converter] = {}
 
 
-def converts(*op_types: str) -> Callable[[C], C]:
+def converts(*op_types: str, domain: str = "") -> Callable[[C], C]:
     """Marks a built-in converter. It handles every version of its ops, going by `node.opset`."""
 
     def mark(function: C) -> C:
-        BUILT_IN.update(dict.fromkeys(op_types, function))
+        BUILT_IN.update(dict.fromkeys((f"{domain}.{op}" if domain else op for op in op_types), function))
         return function
 
     return mark
@@ -61,8 +61,10 @@ def find_converter(step: Step) -> Converter | None:
     versions = _from_plugins().get((step.domain, step.op_type), {})
     if since := max((version for version in versions if version <= step.opset), default=0):
         return versions[since][1]
+    if step.domain:
+        return BUILT_IN.get(f"{step.domain}.{step.op_type}")
     found, oldest = schema(step.op_type, step.domain, step.opset), schema(step.op_type, "", OLDEST_OPSET)
-    if step.domain or (found and not (oldest.since_version if oldest else 0) <= found.since_version <= NEWEST_OPSET):
+    if found and not (oldest.since_version if oldest else 0) <= found.since_version <= NEWEST_OPSET:
         return None
     # ONNX Runtime's optimizer writes LayerNormalization into opsets that do not have it.
     return BUILT_IN.get(step.op_type) if found or step.op_type == "LayerNormalization" else None

@@ -126,6 +126,8 @@ def _value_inputs(step: Step) -> list[tuple[int, str]]:
 
 
 def _slot_use(step: Step, slot: int) -> Use:
+    if step.op_type == "MatMulNBits" and slot:
+        return Use.WEIGHT if slot == 5 else Use.SCALE
     if step.domain:
         return Use.OPERAND
     if (step.op_type, slot) in _SLOTS:

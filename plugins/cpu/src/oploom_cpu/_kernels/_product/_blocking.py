@@ -45,11 +45,14 @@ _MANY_ROWS, _NO_LIMIT = 840, 1 << 48
 def block(kernel: ProductKernel, machine: Machine, steady: bool = False, serial: bool = False) -> Blocking:
     """A `steady` right operand can be packed at no cost. A `serial` product runs on one thread."""
     left, right = (matrix._replace(buffer=0, offset=0) for matrix in (kernel.left, kernel.right))
-    return _cheapest(left, right, kernel.dtype.itemsize, machine, steady, serial)
+    widens = kernel.formula is not None
+    return _cheapest(left, right, kernel.dtype.itemsize, machine, steady and not widens, serial, widens)
 
 
 @functools.lru_cache(maxsize=1024)
-def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, steady: bool, serial: bool) -> Blocking:
+def _cheapest(
+    left: Matrix, right: Matrix, itemsize: int, machine: Machine, steady: bool, serial: bool, widens: bool
+) -> Blocking:
     batch, rows, depth, columns = (hint(span.size) for span in (left.batch, left.rows, left.columns, right.columns))
     lanes = machine.vector_bytes // max(itemsize, 4)
     options = list(_tiles(left, right.columns.size, lanes, machine))
@@ -59,7 +62,8 @@ def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, stea
         options = [option for option in options if option[2] == vectors]
     arithmetic, tile_rows, vectors = min(options)
     width, deepest = vectors * lanes, largest(left.columns.size)
-    step = ceil_div(_even(deepest, min(_DEEPEST_BLOCK, _PANEL_ELEMENTS // width)), UNROLL) * UNROLL
+    unit = max(lanes, UNROLL) if widens else UNROLL
+    step = ceil_div(_even(deepest, min(_DEEPEST_BLOCK, _PANEL_ELEMENTS // width)), unit) * unit
     block_depth = step if isinstance(left.columns.size, Size) else min(step, depth)
     depth_blocks, single_block = ceil_div(depth, step), surely(left.columns.size, step)
     all_tiles, all_panels = ceil_div(rows, tile_rows), ceil_div(columns, width)
@@ -76,7 +80,7 @@ def _cheapest(left: Matrix, right: Matrix, itemsize: int, machine: Machine, stea
             most_tiles = min(most_tiles, _PACKED_BYTES // (block_depth * itemsize * tile_rows))
         for tiles in _halvings(_even(all_tiles, most_tiles)):
             row_blocks = ceil_div(all_tiles, tiles)
-            cost, mode = min(_right_costs(right, itemsize, lanes, row_blocks, all_tiles, steady, serial))
+            cost, mode = min(_right_costs(right, itemsize, lanes, row_blocks, all_tiles, steady, serial, widens))
             cost += batch * arithmetic + left_cost
             for blocks in [depth_blocks] if serial else _halvings(depth_blocks):
                 tasks = ceil_div(depth_blocks, blocks), batch, row_blocks, column_blocks
@@ -159,12 +163,15 @@ def _left_costs(
 
 
 def _right_costs(
-    right: Matrix, itemsize: int, lanes: int, row_blocks: int, tiles: int, steady: bool, serial: bool
+    right: Matrix, itemsize: int, lanes: int, row_blocks: int, tiles: int, steady: bool, serial: bool, widens: bool
 ) -> Iterator[tuple[float, Reading]]:
     size = hint(right.rows.size * right.columns.size)
     count, small = hint(right.batch.size) * size, size * itemsize <= _LEVEL_ONE_BYTES
     contiguous = stride_within(right.columns, lanes) == 1
     packing = 0.25 if contiguous else 0.5 if stride_within(right.rows, lanes) == 1 else 1.5
+    if widens:
+        yield count * row_blocks * (packing + 0.3), "task"
+        return
     can_pack = not _overlaps(right) and hint(right.columns.size) * 2 >= lanes
     can_pack &= steady or (not serial and count * itemsize <= _MOST_UNFOLDED_BYTES)
     if not (can_pack and steady and count * itemsize > _PACKED_BYTES):  # Every plan then reads one copy of a weight.

@@ -13,10 +13,13 @@ from ..._scalar import memory_type
 from .._elements import Elements, vector_loop, wide_lanes
 from .._frame import Frame
 from ._blocked import LINE_BYTES, UNROLL, Blocking, Packing, stride_of, stride_within
+from ._low_bits import dot_product, widened
 from ._packing import neighbours, pack, position, positions
 
 # Scratch memory, in bytes from its start.
-_LEFT_POSITIONS, _RIGHT_POSITIONS, _PACKED_LEFT, _PACKED_RIGHT, _TOTALS = (kib << 10 for kib in (0, 4, 8, 256, 512))
+_LEFT_POSITIONS, _RIGHT_POSITIONS, _PACKED_LEFT, _PACKED_RIGHT, _TOTALS, _WIDENED = (
+    kib << 10 for kib in (0, 4, 8, 256, 512, 768)
+)
 _UNCACHED_BYTES = 256 << 10
 
 
@@ -32,7 +35,7 @@ class _Strip(NamedTuple):
 
 
 def product_function(name: str, kernel: ProductKernel, blocking: Blocking, machine: Machine) -> Function:
-    buffers = [kernel.left.buffer, kernel.right.buffer, *(access.buffer for access in kernel.epilogue.accesses)]
+    buffers = [kernel.left.buffer, kernel.right.buffer, *(access.buffer for access in kernel.accesses)]
     frame = Frame(name, 1 + max(buffers))
     first, total = frame.chunk * blocking.tasks_per_chunk, math.prod(blocking.tasks)
     with frame.function.loop(first, frame.function.minimum(first + blocking.tasks_per_chunk, total)) as task:
@@ -153,9 +156,13 @@ class _Task:
         if self._blocking.right == "packed":
             packed = self._packed_block(self._packing, matrix.buffer, start)
             return lambda column: (packed.at(element, column * panels.depth), panels.width)
+        source, formula = self._right, self._kernel.formula
+        if formula:
+            block = self._batch, (start, start + depth), self._column_range
+            matrix, source = widened(self._frame, formula, matrix, self._blocking, *block, self._scratch(_WIDENED))
         at = positions(matrix.rows, start, depth, self._scratch(_RIGHT_POSITIONS))
         if self._blocking.right == "task":
-            pack(matrix, self._right, packed, element, panels, self._column_range, depth, at)
+            pack(matrix, source, packed, element, panels, self._column_range, depth, at)
             return lambda column: (packed.at(element, (column - first) * panels.depth), panels.width)
         stride, whole = stride_of(matrix.rows) or 0, self._columns - self._columns % panels.width
         rows = self._right.at(element, start * stride)
@@ -175,6 +182,8 @@ class _Task:
             row, updated = right.at(self._element, k * right_stride), iter(totals)
             others = [row.load(vector, column) for column in range(0, blocking.tile_columns, vector.lanes)]
             factors = (pointer.load(Type(self._element)).splat(vector.lanes) for pointer in left.rows(along))
+            if self._kernel.terms:
+                return [dot_product(self._kernel.terms, a, b, next(updated)) for a in factors for b in others]
             if vector.is_float and self._machine.has_fma:
                 return [a.intrinsic("fma", b, next(updated)) for a in factors for b in others]
             return [a * b + next(updated) for a in factors for b in others]

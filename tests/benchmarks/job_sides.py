@@ -36,7 +36,7 @@ def _sample(array):
     return np.concatenate([flat[starts], np.maximum.reduceat(flat, starts)])
 
 
-def _recorded(load, feeds):
+def recorded(load, feeds):
     """`load()` gives the step, which takes a feed and returns a list of arrays."""
     started = time.perf_counter()
     step = load()
@@ -115,13 +115,13 @@ def _torch_training(model):
 
 def calls(side="oploom", model="distilbert", shapes=((1, 32),)):
     """Load a model, and call it at each shape."""
-    return _recorded(inference(side, model), (job_inputs.feed(model, shape) for shape in shapes))
+    return recorded(inference(side, model), (job_inputs.feed(model, shape) for shape in shapes))
 
 
 def training(side="oploom", model="distilbert", shapes=((8, 64),)):
     """Load a model, and take a step of Adam at each shape."""
     load = (_oploom_training if side == "oploom" else _torch_training)(model)
-    return _recorded(load, (job_inputs.batch(model, shape) for shape in shapes))
+    return recorded(load, (job_inputs.batch(model, shape) for shape in shapes))
 
 
 def new_length(side="oploom", count=20):
@@ -155,7 +155,7 @@ def decoding(side="oploom", count=40, model="smollm2_decoder"):
 
         return step
 
-    return _recorded(load, np.split(ids, range(PROMPT, ids.shape[1]), axis=1))
+    return recorded(load, np.split(ids, range(PROMPT, ids.shape[1]), axis=1))
 
 
 def inside_torch(side="oploom", count=100):
@@ -176,7 +176,7 @@ def inside_torch(side="oploom", count=100):
         return step
 
     lengths = [*WARM_UP, *job_inputs.distinct(range(200, 301), count)]
-    return _recorded(load, (torch.randn(8, length, 64) for length in lengths))
+    return recorded(load, (torch.randn(8, length, 64) for length in lengths))
 
 
 def steady(model, shape, fixed):

@@ -5,24 +5,15 @@ oploom's, unless its table says otherwise. "Empty cache" is a new OPLOOM_CACHE_D
 it. A job fails unless the sides' results agree. The first run downloads the models and exports 1.5 GB of ONNX files.
 """
 
-import os
-import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
-from typing import NamedTuple
 
 import click
 import job_sides
-import numpy as np
 import rows
-from models import real_models
-from turns import Contender, in_new_process, take_turns
+from comparing import EMPTY, RUNTIME, TORCH, WARM, Comparison, command, milliseconds, peak
+from turns import Contender, take_turns
 
-RUNTIME, TORCH = "onnxruntime", "torch"
-EMPTY, WARM = "empty cache", "warm cache"
 STEADY_SHAPES = {
     "distilbert": [(1, 32), (1, 33), (8, 64), (3, 77)],
     "minilm": [(1, 13), (8, 64), (5, 101)],
@@ -30,63 +21,6 @@ STEADY_SHAPES = {
     "ocr_detector": [(1, 3, 640, 640), (1, 3, 352, 736)],
     "ocr_recogniser": [(1, 3, 48, 320), (1, 3, 48, 173), (6, 3, 48, 251)],
 }
-
-
-class Options(NamedTuple):
-    models: tuple
-    repeats: int
-    count: int | None
-    rounds: int
-    seconds: float
-
-    def chosen(self, *models):
-        """Those that were asked for, with their files in place and in the system's cache."""
-        for model in (model for model in models if model in self.models or not self.models):
-            # In a process of its own, since the peak memory of an export would pass to this one's children.
-            command = [sys.executable, real_models.__file__, f"{model}.onnx"]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            with real_models.path(f"{model}.onnx").open("rb") as file, Path(os.devnull).open("wb") as nowhere:
-                shutil.copyfileobj(file, nowhere)
-            yield model
-
-
-class Run(NamedTuple):
-    process_s: float
-    record: job_sides.Record
-
-
-class Comparison:
-    """The runs of `job(side, *args)`: the peer's, and oploom's with each of `caches`.
-
-    The results of the first `checked` steps, or of all, must agree to a thousandth of their largest element.
-    """
-
-    def __init__(self, options, peer, job, *args, caches=(EMPTY,), checked=None):
-        self.peer, self.runs = peer, {label: [] for label in (peer, *caches)}
-        for _ in range(options.repeats):
-            with tempfile.TemporaryDirectory() as folder:
-                for label, runs in self.runs.items():
-                    side = peer if label == peer else "oploom"
-                    runs.append(Run(*in_new_process(job, side, *args, OPLOOM_CACHE_DIR=folder)))
-                    self._check(runs[-1].record.samples[:checked], self.runs[peer][-1].record.samples[:checked])
-
-    def _check(self, ours, theirs):
-        for step, results in enumerate(zip(ours, theirs, strict=True)):
-            for one, other in zip(*results, strict=True):
-                if one.shape != other.shape or not np.allclose(one, other, 0, 1e-3 * abs(other).max() + 1e-6):
-                    raise click.ClickException(f"{self.peer} and oploom differ at step {step}: {other} and {one}")
-
-    def median(self, label, figure):
-        return statistics.median(map(figure, self.runs[label]))
-
-    def row(self, section, name, figure, target=None, cache=EMPTY):
-        """`figure` gives the number for a `Run`."""
-        values = {"oploom": self.median(cache, figure), self.peer: self.median(self.peer, figure)}
-        return rows.row(section, name, values, values[self.peer] / values["oploom"], target)
-
-
-def _milliseconds(start, stop=None, average=statistics.median):
-    return lambda run: 1e3 * average(run.record.step_s[start:stop])
 
 
 def _load_and_first_step(run):
@@ -105,8 +39,8 @@ def new_length(options):
     section, count = "DistilBERT at a new length, ms", options.count or 20
     for _ in options.chosen("distilbert"):
         compared = Comparison(options, RUNTIME, job_sides.new_length, count)
-        first, steady = _milliseconds(count + 1, count + 2), _milliseconds(count + 2)
-        yield compared.row(section, "1x32, steady", _milliseconds(1, count + 1))
+        first, steady = milliseconds(count + 1, count + 2), milliseconds(count + 2)
+        yield compared.row(section, "1x32, steady", milliseconds(1, count + 1))
         yield compared.row(section, "1x33, first call", first)
         yield compared.row(section, "1x33, steady", steady)
         allowed = "A new length's first call over a steady one plus 2 ms"
@@ -128,9 +62,9 @@ def decoding(options):
     section, count = "SmolLM2 with a key/value cache, ms a token", options.count or 40
     for _ in options.chosen("smollm2_decoder"):
         compared = Comparison(options, RUNTIME, job_sides.decoding, count)
-        yield compared.row(section, "the first after the prompt", _milliseconds(1, 2))
-        yield compared.row(section, f"the next {count}, mean", _milliseconds(2, average=statistics.mean), 1)
-        yield compared.row(section, f"the next {count}, median", _milliseconds(2))
+        yield compared.row(section, "the first after the prompt", milliseconds(1, 2))
+        yield compared.row(section, f"the next {count}, mean", milliseconds(2, average=statistics.mean), 1)
+        yield compared.row(section, f"the next {count}, median", milliseconds(2))
 
 
 def general_plan(options):
@@ -178,9 +112,9 @@ def inside_torch(options):
     section, count = "An op inside PyTorch, a new length each step, ms", options.count or 100
     compared = Comparison(options, TORCH, job_sides.inside_torch, count)
     yield compared.row(
-        section, f"{count} steps, mean", _milliseconds(len(job_sides.WARM_UP), None, statistics.mean), 1.5
+        section, f"{count} steps, mean", milliseconds(len(job_sides.WARM_UP), None, statistics.mean), 1.5
     )
-    yield compared.row(section, f"{count} steps, median", _milliseconds(len(job_sides.WARM_UP)))
+    yield compared.row(section, f"{count} steps, median", milliseconds(len(job_sides.WARM_UP)))
 
 
 def ocr(options):
@@ -191,11 +125,7 @@ def ocr(options):
             name = f"{model}, {cache}"
             yield compared.row(f"PP-OCR on {count} images, whole process, s", name, _whole_process, None, cache)
             for images in sorted({min(20, count), count}):
-                yield compared.row("PP-OCR's peak memory, MB", f"{name}, after {images}", _peak(images), None, cache)
-
-
-def _peak(steps):
-    return lambda run: run.record.peak_mb[steps - 1]
+                yield compared.row("PP-OCR's peak memory, MB", f"{name}, after {images}", peak(images), None, cache)
 
 
 JOBS = {
@@ -205,26 +135,7 @@ JOBS = {
 MODELS = [*STEADY_SHAPES, "smollm2", "smollm2_decoder"]
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
-@click.argument("jobs", nargs=-1, type=click.Choice(list(JOBS)))
-@click.option("--model", "models", multiple=True, type=click.Choice(MODELS), help="[default: all]")
-@click.option("--repeats", default=3, type=click.IntRange(1), help="Processes for each figure.")
-@click.option("--count", type=click.IntRange(1), help="Calls, batches, tokens, images or shapes, for a shorter run.")
-@click.option("--rounds", default=7, type=click.IntRange(1), help="Turns for each side of general_plan.")
-@click.option("--seconds", default=0.6, type=click.FloatRange(0.001), help="The length of such a turn.")
-def main(jobs, **options):
-    failures = []
-    for name in jobs or JOBS:
-        measured = []
-        try:
-            for item in JOBS[name](Options(**options)):
-                measured.append(item)
-        except click.ClickException as error:
-            failures.append(f"{name}: {error.message}")
-        rows.show(measured)
-    if failures:
-        raise click.ClickException("\n".join(failures))
-
+main = command(__doc__, JOBS, MODELS)
 
 if __name__ == "__main__":
     main()

@@ -103,7 +103,7 @@ def _stretch(tensor: TensorProto, model: Path, opened: Callable[[Path], BinaryIO
         start, end = int(entries.get("offset", 0)), file.stat().st_size
         size = int(entries.get("length", end - start))
         if min(start, size) < 0 or start + size > end:
-            raise ValueError(f"{size} bytes from offset {start} are not within its {end} bytes")
+            raise ValueError(f"a stretch of {size} bytes from offset {start} exceeds its {end} bytes")
         return opened(file), start, size
     except (ValueError, OSError, RuntimeError) as error:
         raise ol.OploomError(f"cannot read the data of {tensor.name!r} from {location!r}: {error}") from None

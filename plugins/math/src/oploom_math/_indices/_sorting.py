@@ -68,6 +68,8 @@ def sort(x: ol.Var, *, axis: int = -1, descending: bool = False, stable: bool = 
 
 
 def _top_spec(x: ol.Spec, *, k: Dim, largest: bool) -> ol.Spec:
+    if dims.is_known(k) and (k < 0 or (dims.is_known(size := x.shape[-1]) and k > size)):
+        raise ValueError(f"k must be from 0 to the size of the axis, {x.shape[-1]}; got {k}")
     return ol.Spec((*x.shape[:-1], k), np.int64)
 
 
@@ -112,8 +114,6 @@ def top_order(x: ol.Var, *, k: Dim, largest: bool) -> ol.Var:
 def top_k_op(x: ol.Var, *, k: Dim, axis: int = -1, largest: bool = True) -> tuple[ol.Var, ol.Var]:
     """The `k` largest or smallest elements along an axis, best first, and their indices."""
     axis = one_axis(axis, x.ndim)
-    if dims.is_known(k) and (k < 0 or (dims.is_known(size := x.shape[axis]) and k > size)):
-        raise ValueError(f"k must be from 0 to the size of the axis, {x.shape[axis]}; got {k}")
     indices = moveaxis(top_order(moveaxis(x, axis, -1), k=k, largest=largest), -1, axis)
     return take_along_axis(x, indices, axis=axis), indices
 

@@ -4,7 +4,7 @@ import dataclasses
 import weakref
 
 from oploom_compiler._blocks import _regions, _running
-from oploom_compiler._fusion import _formulas, _fuse, _ordering, _storage
+from oploom_compiler._fusion import _formulas, _fuse, _ordering, _repeating, _storage
 from oploom_compiler._lowering import _low_bits, _rules
 from oploom_compiler._lowering import _views as _lower_views
 from oploom_compiler._scheduling import _slabs
@@ -46,6 +46,7 @@ def lower_limits(monkeypatch, seed):
         _regions: {"LONG": 2, "_TIMES_THE_DEPTH": 1},
         _running: {"FEWEST_ROWS": 2, "FEWEST_COLUMNS": 2, "COLUMN_STEP": 1 + seed % 2},
         _ordering: {"_MUCH_STATE": 0},
+        _repeating: {"_MUCH_KEPT": 0, "LONG": 0},
         _rules: {"_LARGE_TARGET": 0},
         _low_bits: {"SMALLEST_WIDENED": 4},
         _slabs: {"_FEWEST_SLABS": 2, "_FEWEST_ROWS": 1, "_FEWEST_ROWS_IN_A_LOOP": 1, "_LEAST_WORK": seed % 2 * 100},

@@ -157,7 +157,10 @@ class Trial:
         onnx.checker.check_model(path, full_check=True)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        # Its constant folding can crash the process on a branch inside a branch.
+        owners = [op for op, _, _ in ops_in(program.block) if op.type in ("math.cond", "math.while_loop")]
+        off = ["ConstantFolding"] * (len(owners) > 1)
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=off)
         imported = ol.load(path) if self.imports else None
         for feed, run in zip(self.feeds[: 1 if self.case.updates else 2], self.expected, strict=False):
             feed = {name: feed[name].copy() for name in program.inputs}

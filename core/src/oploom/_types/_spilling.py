@@ -15,7 +15,9 @@ import numpy as np
 from ._spec import Array
 
 SMALLEST_SPILLED = 32 << 20
-_PIECE, _ALIGNMENT = 1 << 20, 64
+_ALIGNMENT = 64
+_PIECE = 1 << 16  # The system keeps a file in units as large as its writes, and maps one whole for a row of a table.
+_HELD = 8 << 20
 _ON_DISK = "/var/tmp"  # /tmp is often held in memory.
 
 
@@ -51,8 +53,8 @@ def let_go(array: Array) -> None:
 def pieces(array: Array) -> Iterator[memoryview]:
     """Its bytes in C order, to write or to hash. A spilled array is never in memory whole."""
     flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    for start in range(0, flat.size, 8 * _PIECE):
-        yield flat[start : start + 8 * _PIECE].data
+    for start in range(0, flat.size, _HELD):
+        yield flat[start : start + _HELD].data
         let_go(flat)
 
 

@@ -8,6 +8,7 @@ import oploom as ol
 from .._graph import Argument, Graph, Map, Node, Output, Table
 from .._lowering import Dims, Target, lower
 from ..steps import Buffer, Launch, Schedule, Step
+from . import _repeating
 from ._calls import call_steps
 from ._emit import copy_kernel, group_kernel
 from ._formulas import plan_writes
@@ -37,10 +38,14 @@ def assign_buffers(
     nodes = live_nodes(graph.nodes, [node for node in results if node.size])
     # An argument that is also a result is copied early, so that its buffer is free to be overwritten.
     nodes.sort(key=lambda node: not (_copies_argument(node) and node not in overwrites))
-    writes = plan_writes(nodes, choose_stored(nodes, results), fma="fma" in target.functions)
+    stored = choose_stored(nodes, results)
+    if repeating := _repeating.with_repeats(nodes, stored, set(results)):
+        nodes = live_nodes(repeating, [node for node in results if node.size])
+        stored = choose_stored(nodes, results)
+    writes = plan_writes(nodes, stored, fma="fma" in target.functions)
     if atomic:
         nodes = with_early_updates(nodes, writes, overwrites, set(results))
-    groups = fuse(nodes, writes, overwrites)
+    groups = fuse(nodes, writes, overwrites, _repeating.LONG if repeating else None)
     outputs: dict[Node, dict[int, Output]] = defaultdict(dict)
     for node in nodes:
         if isinstance(node, Output):

@@ -61,8 +61,14 @@ def _may_share(node: Node) -> bool:
     return not isinstance(node, Assembly) or node.disjoint
 
 
-def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: Mapping[Node, Node]) -> list[Group]:
-    """The groups, in an order that they can run in. `overwrites` maps results to the arguments that they replace."""
+def fuse(
+    nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: Mapping[Node, Node], reach: int | None = None
+) -> list[Group]:
+    """The groups, in an order that they can run in. `overwrites` maps results to the arguments that they replace.
+
+    No write moves ahead of more than `reach` products, which would have its value kept for longer.
+    """
+    products: list[Group] = []
     groups: list[Group] = []
     homes: dict[Node, list[Group]] = defaultdict(list)
     readers: dict[Node, list[Group]] = defaultdict(list)
@@ -75,6 +81,8 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
         before = [group for source in sources for group in homes[source]]
         if node in overwrites:  # It can be written in place only after the old value's readers and anything that fails.
             before += readers[overwrites[node]] + last_fallible
+        if reach is not None:
+            before += products[-reach - 1 : len(products) - reach]
         group = None
         if write is not None and _may_share(node) and not isinstance(node, Product):
             sharing = [g for source in sources if source.size != 1 or write.size == 1 for g in readers[source][-2:]]
@@ -92,6 +100,7 @@ def fuse(nodes: Sequence[Node], writes: Mapping[Node, list[Write]], overwrites: 
             readers[source].append(group)
             if len(homes[source]) > 1:
                 homes[source] = _still_relevant(homes[source])
+        products.extend([group] * isinstance(node, Product))
         last_fallible[:] = [group] if group.fallible else last_fallible
         return group
 

@@ -1,12 +1,13 @@
 """Placing temporary buffers in one arena, so that those whose lives do not overlap share memory."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .._base import Size, ceil_div, greatest, hint
 from ..steps import Branch, Buffer, Scan, Schedule, Step, While, inner_schedules
 
 ALIGNMENT = 64
+_LARGE_ARENA = 32 << 20
 
 
 def plan_memory(schedule: Schedule) -> None:
@@ -40,16 +41,29 @@ def plan_arena(steps: Sequence[Step], outside: Iterable[Buffer]) -> int:
         for buffer in buffers:
             if last_use[buffer] == turn and buffer.offset is not None:
                 arena.give_back(buffer.offset, buffer.offset + hint(_padded(buffer)))
-    if not any(isinstance(buffer.nbytes, Size) for buffer in last_use):
-        return arena.size
+    lives = {buffer: range(first_use[buffer], last + 1) for buffer, last in last_use.items()}
+    # What waits for a backward pass forms a stack, which has no holes if the longest lives lie lowest.
+    order = sorted(lives, key=lambda buffer: -len(lives[buffer]))
+    if arena.size < _LARGE_ARENA or _rested(order, lives, hint)[1] > 0.97 * arena.size:
+        if not any(isinstance(buffer.nbytes, Size) for buffer in lives):
+            return arena.size
+        order = sorted(lives, key=lambda buffer: buffer.offset or 0)  # It suits typical sizes, and serves for any.
+    offsets, size = _rested(order, lives, lambda nbytes: nbytes)
+    for buffer, offset in zip(order, offsets, strict=True):
+        buffer.offset = offset
+    return size
 
-    # That order suits typical sizes. At any others, each buffer rests on those that lay below it during its life.
-    tops = [0] * len(steps)
-    for buffer in sorted(last_use, key=lambda buffer: buffer.offset or 0):
-        first, end = first_use[buffer], last_use[buffer] + 1
-        buffer.offset = greatest(*dict.fromkeys(tops[first:end]))
-        tops[first:end] = [buffer.offset + _padded(buffer)] * (end - first)
-    return greatest(*dict.fromkeys(tops))
+
+def _rested(
+    order: Sequence[Buffer], lives: Mapping[Buffer, range], measure: Callable[[int], int]
+) -> tuple[list[int], int]:
+    """The offsets and the whole size, if each buffer rests on those before it that are alive during its life."""
+    offsets, tops = [], [0] * max(life.stop for life in lives.values())
+    for buffer in order:
+        life = lives[buffer]
+        offsets.append(greatest(*dict.fromkeys(tops[life.start : life.stop])))
+        tops[life.start : life.stop] = [offsets[-1] + measure(_padded(buffer))] * len(life)
+    return offsets, greatest(*dict.fromkeys(tops))
 
 
 def _padded(buffer: Buffer) -> int:

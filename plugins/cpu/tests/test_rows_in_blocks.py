@@ -44,6 +44,9 @@ SKIPPING = {
     "sliding": lambda x, table: softmax(xp.where((distance(x) >= 0) & (distance(x) < 3), x, -np.inf)),
     "inverted": lambda x, table: softmax(xp.where(distance(x) < 0, -np.inf, x)),
     "added": lambda x, table: softmax(x + xp.astype(xp.where(distance(x) >= 0, 0, LOWEST), x.dtype)),
+    "guarded": lambda x, table: xp.where(
+        xp.any(causal(x, LOWEST) > -np.inf, axis=-1, keepdims=True), softmax(causal(x)), 0
+    ),
     "soft cap": lambda x, table: softmax(causal(5 * xp.tanh(x / 5))),
     "sigmoid": lambda x, table: sigmoid(causal(x)),
     "multiplied": lambda x, table: xp.maximum(x, 0) ** 2 * xp.astype(distance(x) >= 0, x.dtype),

@@ -124,7 +124,10 @@ class _Follower:
         terms = [name for name in (wide if op.type == "math.contract" else op.input_vars[-1:]) if self._of(name)]
         if not terms or (term := self._of(terms[0])) is None:
             raise _Unknown
-        if (function := op.attrs.get("function", "sum")) == "sum":
+        function = op.attrs.get("function", "sum")
+        if op.type == "math.reduce" and self._block.spec(terms[0]).dtype == bool:
+            function = {"sum": "max", "prod": "min"}.get(function, function)
+        if function == "sum":
             return self._zero(terms[0]).checks
         if self._has_columns(op.output_vars[0]):
             raise _Unknown

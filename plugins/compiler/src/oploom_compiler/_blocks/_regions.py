@@ -67,8 +67,8 @@ def candidates(program: Program, op: ol.OpDesc) -> Iterator[Region]:
         if all(size > floor for size, floor in sorted(floors, key=lambda pair: not isinstance(pair[0], int))):
             named = {c: Label("columns" if c == last else "batch" if c in own else "rows", sizes[c]) for c in real}
             cut = sorted((label for label in named.values() if label.is_cut), key=lambda label: label.kind == "rows")
-            labels = {op.output_vars[0]: tuple((named[c],) if c in named else () for c in out)}
-            yield Region(op, cut, named[last], depth, labels)
+            labels: Labels = tuple((named[c],) if c in named else () for c in out)
+            yield Region(op, cut, named[last], depth, {op.output_vars[0]: labels})
 
 
 def grow(region: Region, program: Program, taken: Collection[str]) -> None:

@@ -5,6 +5,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import oploom as ol
 from oploom.dtypes import is_float
@@ -84,7 +85,8 @@ class _Run:
 
     def _parts(self, box: _Box, positions: Sequence[int]) -> list[ol.Array]:
         arrays, slices = [*self._inputs, *self._outputs], [slice(span.start, span.stop) for span in box]
-        return [arrays[at][(*(slices[label] for label in self.stage.places[at]), ...)] for at in positions]
+        keys: list[Any] = [(*(slices[label] for label in self.stage.places[at]), ...) for at in positions]
+        return [arrays[at][key] for at, key in zip(positions, keys, strict=True)]
 
     def _named(self, box: _Box) -> dict[str, int]:
         return self._outer | {name: len(span) for name, span in zip(self.stage.symbols, box, strict=True) if name}

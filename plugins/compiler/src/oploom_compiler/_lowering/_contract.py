@@ -8,7 +8,7 @@ from oploom.dtypes import kind_of
 
 from .._base import Layout, hint, permutation, row_major, split_subscripts
 from .._graph import Graph, Node, Product, axis_strides, behind_view, extent
-from ._low_bits import as_bytes, dot_dtypes, widening
+from ._low_bits import in_words, keep_narrow
 from ._use import Use
 
 _NARROW = 6  # columns that leave most of a vector idle
@@ -54,14 +54,11 @@ def contract(use: Use, subscripts: str) -> Node:
     left, right = _oriented(operands, [label for label in out if sizes[label] != 1], hint(count(summed)))
     summed = _in_memory_order(summed, max(left, right, key=lambda operand: extent(operand.node)))
 
-    narrow = [node for operand in (left, right) if (node := as_bytes(graph, operand.node))]
-    words = dot_dtypes(use.dots, narrow[0].dtype, narrow[1].dtype, count(summed)) if len(narrow) == 2 else None
-    formula = widening(right.node) if use.widens and right.width != 1 and not (words or left.overlaps) else []
-    for step in formula:
-        step.widens = True
+    words = in_words(graph, left.node, right.node, count(summed), use.dots)
+    is_formula = use.widens and right.width != 1 and not (words or left.overlaps) and keep_narrow(right.node)
     vector = 1 in (left.width, right.width) and (count(batch) != 1 or not right.free_is_contiguous or left.width != 1)
-    if left.width == 1 and (formula or _is_a_packed_weight(right, graph) or (words and right.width != 1)):
-        vector = bool(formula)  # It is widened in registers. Any other weight is read in its one packed copy.
+    if left.width == 1 and (is_formula or _is_a_packed_weight(right, graph) or (words and right.width != 1)):
+        vector = is_formula  # It is widened in registers. Any other weight is read in its one packed copy.
     if count(summed) == 1 or vector or kind_of(use) == "b":
         factors = (ordered(operand.node, operand.labels, [*out, *summed]) for operand in operands)
         product = graph.map("multiply", left.node.dtype, *factors)
@@ -75,19 +72,18 @@ def contract(use: Use, subscripts: str) -> Node:
     if not right.overlaps and any(1 < hint(sizes[label]) < _NARROW for label in columns[-1:]):
         # What follows, such as a fold, wants a long last axis.
         columns.sort(key=lambda label: hint(sizes[label]) >= _NARROW)
-    extents, form = list(map(count, (batch, rows, columns, summed))), "formula" if formula else "stored"
-    nodes = [left.node, right.node] if words is None else list(map(graph.cast, narrow, words))
-    inputs = [
-        ordered(nodes[0], left.labels, batch + rows + summed),
-        ordered(nodes[1], right.labels, batch + summed + columns),
-    ]
-    if formula and not right.free_is_contiguous:
-        inputs[1], form = ordered(right.node, right.labels, batch + columns + summed), "transposed formula"
-    if words:
-        terms, width = 4 // words[0].itemsize, count(columns)
-        inputs[1] = graph.view(inputs[1], permutation([inputs[1].size // (terms * width), terms, width], [0, 2, 1]))
-        extents[-1], form = extents[-1] // terms, "words"
-    result = graph.shared(Product, use.size, left.node.dtype, tuple(inputs), *extents, form)
+    is_transposed, depth = is_formula and not right.free_is_contiguous, count(summed)
+    a, b = words or (left.node, right.node)
+    a = ordered(a, left.labels, batch + rows + summed)
+    b = ordered(b, right.labels, batch + (columns + summed if is_transposed else summed + columns))
+    if words:  # The terms of one word lie together.
+        each = 4 // b.dtype.itemsize
+        b, depth = (
+            graph.view(b, permutation([count(batch) * depth // each, each, count(columns)], [0, 2, 1])),
+            depth // each,
+        )
+    form = "words" if words else "transposed formula" if is_transposed else "formula" if is_formula else "stored"
+    result = graph.shared(Product, use.size, left.node.dtype, (a, b), *map(count, (batch, rows, columns)), depth, form)
     return graph.cast(ordered(result, batch + rows + columns, out), use.dtype)
 
 

@@ -58,7 +58,7 @@ def _grad(
     if bound is not None:
         found = pulled_back(bounded, [*init, *captured], wanted, carried, seeds)
     else:
-        start = seeds, list(map(zeros_like, compress(captured, shared)))
+        start: tuple[Vars, Vars] = seeds, list(map(zeros_like, compress(captured, shared)))
         grads, totals = backwards(while_loop, goes_on, lambda carries: step(*carries, *captured), init, undone, start)
         found = [*grads, *totals]
     gradients = spread(found, wanted)

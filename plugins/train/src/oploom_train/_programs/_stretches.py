@@ -36,7 +36,7 @@ def _cuts(alive: list[int], totals: list[int]) -> list[int]:
     """Where stretches end, given after each op the bytes that are still needed, and those made so far."""
     needed = sorted(size for size in alive if size)
     wanted = math.isqrt(totals[-1] * needed[len(needed) // 10]) // 2 if needed else math.inf
-    cuts, start = [], 0
+    cuts, start = list[int](), 0
     while True:
         done = totals[start - 1] if start else 0
         if (first := bisect.bisect(totals, done + wanted)) == len(totals) or totals[-1] - totals[first] < wanted:

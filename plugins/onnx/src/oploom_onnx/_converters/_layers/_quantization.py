@@ -61,7 +61,7 @@ def matmul_integer(node: Node, a: ol.Var, b: ol.Var, a_zero: Optional = None, b_
         offset, other = (-128, np.int8) if b.dtype == np.uint8 else (128, np.uint8)
         b, b_shift = xp.astype(_centred(b, None) + offset, other), b_shift + offset
     a, b = xp.astype(a, np.int32), xp.astype(b, np.int32)
-    rows, columns = (xp.sum(x, axis=axis, keepdims=True, dtype=np.int32) for x, axis in ((a, -1), (b, -2)))
+    rows, columns = (xp.sum(x, axis=axis, keepdims=True, dtype=a.dtype) for x, axis in ((a, -1), (b, -2)))
     depth = xp.astype(xp.asarray(a.shape[-1]), np.int32)
     return a @ b - a_shift * (columns - depth * b_shift) - rows * b_shift
 

@@ -60,7 +60,7 @@ def inference(side, model, inputs=None):
     """A function that loads the model, and gives a function from a feed to the list of outputs."""
     file = real_models.path(f"{model}.onnx")
     if side == "oploom":
-        ol, oploom_onnx, *_ = _import("oploom", "oploom_onnx", "oploom_cpu")
+        ol, oploom_onnx, *_ = _import("oploom", "oploom_onnx", "oploom_cpu._device")
     else:
         _import("onnxruntime")
 
@@ -79,7 +79,7 @@ def inference(side, model, inputs=None):
 
 def _oploom_training(model):
     file = real_models.path(f"{model}.onnx")
-    ol, nn, train, *_ = _import("oploom", "oploom_nn", "oploom_train", "oploom_onnx", "oploom_cpu")
+    ol, nn, train, *_ = _import("oploom", "oploom_nn", "oploom_train", "oploom_onnx", "oploom_cpu._device")
 
     def load():
         program, executor = ol.load(file), ol.Executor("cpu")

@@ -153,10 +153,9 @@ class _Follower:
         checks = frozenset[str]().union(*(masked.checks for masked in known.values()))
         if op.type == "math.where" and numbers[0] is not None:
             chosen = inputs[1 if numbers[0] else 2]
-            if chosen is None or block.spec(op.input_vars[1 if numbers[0] else 2]).dtype != spec.dtype:
-                return None
-            is_number = not isinstance(chosen.value, str)
-            return _Masked(chosen.value if is_number else self._spread(str(chosen.value), spec), checks)
+            if chosen and isinstance(chosen.value, str):
+                return _Masked(self._spread(added(block, "math.astype", chosen.value, dtype=spec.dtype), spec), checks)
+            return chosen and _Masked(np.asarray(chosen.value, spec.dtype), checks)
         if op.type == "math.where" and numbers[1] is not None and numbers[1] == numbers[2]:
             return _Masked(numbers[1].astype(spec.dtype), checks)
         if all(inputs):

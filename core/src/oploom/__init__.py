@@ -6,6 +6,7 @@ from . import dims, dtypes, tree
 from ._autodiff._backward import append_backward
 from ._autodiff._grad_makers import DefaultGradOpDescMaker, EmptyGradOpMaker, GradOpDescMakerBase, SingleGradOpDescMaker
 from ._base._errors import OploomError
+from ._batching._batch import Batch
 from ._format._files import load, save
 from ._ir._block_desc import BlockDesc
 from ._ir._descs import OpDesc, VarDesc
@@ -26,10 +27,12 @@ from ._tracing._seed import get_seed, seed
 from ._tracing._trace import inline, trace_block
 from ._tracing._var import Operand, Var
 from ._transforms._grad import grad, value_and_grad
+from ._transforms._jacobian import hessian, jacobian
 from ._transforms._jit import jit
 from ._transforms._products import hvp, jvp, vjp
 from ._transforms._remat import remat
 from ._transforms._rewrite import rewrite
+from ._transforms._vmap import vmap
 from ._types._spec import Array, Spec
 
 if TYPE_CHECKING:
@@ -49,10 +52,11 @@ __version__ = "0.1.0"
 
 _handles_symbols = True
 __all__ = [
-    "NOP", "Array", "BlockDesc", "DefaultGradOpDescMaker", "Device", "EmptyGradOpMaker", "Executor",
+    "NOP", "Array", "Batch", "BlockDesc", "DefaultGradOpDescMaker", "Device", "EmptyGradOpMaker", "Executor",
     "GradOpDescMakerBase", "Index", "Op", "OpDesc", "Operand", "OperatorBase", "OploomError", "Profile", "ProgramDesc",
     "Scope", "ShapeOnly", "SingleGradOpDescMaker", "Spec", "Var", "VarDesc", "append_backward", "composite",
-    "current_program", "dims", "draw_identity", "draws_from", "dtypes", "get_device", "get_seed", "grad", "hookimpl",
-    "hvp", "inline", "jit", "jvp", "kernel", "load", "op", "parameter", "remat", "rewrite", "save", "seed",
-    "select_plugins", "stop_gradient", "structural", "trace", "trace_block", "tree", "update", "value_and_grad", "vjp",
+    "current_program", "dims", "draw_identity", "draws_from", "dtypes", "get_device", "get_seed", "grad", "hessian",
+    "hookimpl", "hvp", "inline", "jacobian", "jit", "jvp", "kernel", "load", "op", "parameter", "remat", "rewrite",
+    "save", "seed", "select_plugins", "stop_gradient", "structural", "trace", "trace_block", "tree", "update",
+    "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ from plugins.cpu.tests import test_random_programs as _base
 Item, Program, item, tamed, converted = _base.Item, _base.Program, _base.item, _base.tamed, _base.converted
 
 SHARED_RULES = """unary binary binary where permute reshape slice flip broadcast pad concat windows reduce contract
-contract gather scatter cumulate sort emptied batched scan loop branch attending recomputed changed""".split()  # noqa: SIM905
+contract gather scatter cumulate sort emptied batched scan loop branch attending recomputed changed mapped""".split()  # noqa: SIM905
 _CONTROL_FLOW = {"scan", "loop", "branch"}
 _OF_ANY_RANK = {"unary", "binary", "where", "cast", "scalar", "special", "elementary", "broadcast", "loop", "branch"}
 
@@ -118,6 +118,14 @@ class Stepped(Program):
 
     def recomputed(self, a):
         return item(ol.remat(self.body([a]))(a.x)[0][0], math.inf)
+
+    def mapped(self, a):
+        """Along the first axis of one array, and perhaps of a second."""
+        if self.depth:
+            return []
+        b, axis = self.like(a).x, self.pick([0, None])
+        body = self.body([Item(a.x[0], a.bound)])
+        return [item(x, math.inf) for x in ol.tree.flatten(ol.vmap(body, (0, axis))(a.x, b))[0]]
 
     def changed(self, a):
         """A slice is replaced by a function of another, perhaps in a loop."""

@@ -36,6 +36,7 @@ class OpDef(Watchable):
         dtypes: frozenset[DType] | None = None,
         expansion: Callable[..., Any] | None = None,
         grad: Any = None,
+        vmap: Any = None,
         order: int | None = None,
         pure: bool = True,
         skip_checks: Mapping[str, str] | None = None,
@@ -47,7 +48,7 @@ class OpDef(Watchable):
         self.pure, self.expansion, self.samples, self.reference = pure, expansion, samples, reference
         self._function, self._schema, self._operator, self._shape_rule = function, schema, operator, shape_rule
         self._kernel, self._dtypes, self._grad, self._order = kernel, dtypes, grad, order
-        self._skip_checks = skip_checks or {}
+        self._vmap, self._skip_checks = vmap, skip_checks or {}
         self._type: str | None = None
         self._expansions: dict[Hashable, Any] = {}
         self._signatures: dict[Hashable, tuple[dict[str, Any], Inferred]] = {}
@@ -69,7 +70,7 @@ class OpDef(Watchable):
     def _watched(self, search: Search) -> None:
         """A kernel is left out, as it reads its values in each run."""
         if self._is_local:
-            search.enter(self.expansion, self._shape_rule, self._grad)
+            search.enter(self.expansion, self._shape_rule, self._grad, self._vmap)
 
     def _revision(self) -> int:
         """It grows when a local op closes over a value that has changed. What was derived before is then dropped."""

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._autodiff import EmptyGradOpMaker
+from .._autodiff import EmptyGradOpMaker, GradOpDescMakerBase
 from .._base import OploomError
+from .._batching import mapped_gradient, mapped_values
 from .._ir import BlockDesc, ShapeOnly
 from .._runtime import NOP
-from .._tracing import Var, inline
+from .._tracing import Var, inline, trace_block
 from .._types import Array, Dim, Spec, is_known
 from ._define import composite, kernel, structural
 
@@ -56,13 +57,15 @@ def dim_value(*, value: Dim) -> Array:
     return np.array(value, np.int64)
 
 
-@kernel(_same, grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
 def identity(x: Array) -> Array:
     """`x`, under another name."""
     return x
 
 
-@kernel(_same, grad=EmptyGradOpMaker, samples=lambda rng: [(rng.integers(9, size=3),)], reference=np.copy)
+@kernel(
+    _same, vmap="leading", grad=EmptyGradOpMaker, samples=lambda rng: [(rng.integers(9, size=3),)], reference=np.copy
+)
 def stop_gradient(x: Array) -> Array:
     """`x`, treated as a constant when gradients are taken."""
     return x
@@ -76,6 +79,7 @@ def _remat_grad(out_grad: Var, enters: bool) -> Var:
 @kernel(
     lambda x, *, enters: x,
     grad=_remat_grad,
+    vmap="leading",
     samples=lambda rng: [(rng.normal(size=3), {"enters": enters}) for enters in (True, False)],
     reference=lambda x, enters: x,
 )
@@ -84,7 +88,7 @@ def remat(x: Array, *, enters: bool) -> Array:
     return x
 
 
-@kernel(_same, grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
 def barrier(x: Array) -> Array:
     """`x`. A device does not merge what is computed from it with the same work on `x`, done earlier."""
     return x
@@ -96,6 +100,7 @@ def _refuse(reason: str) -> None:
 
 @kernel(
     lambda x, *, reason: x,
+    vmap="leading",
     grad=_refuse,
     samples=lambda rng: [(rng.integers(9, size=3), {"reason": ""})],
     reference=lambda x, reason: x,
@@ -135,8 +140,47 @@ def with_gradient(
     return list(values)
 
 
+def _mapped_specs(xs: Sequence[Spec], *, body: BlockDesc, batched: tuple[bool, ...]) -> list[Spec]:
+    if (
+        len(batched) != len(xs)
+        or not any(batched)
+        or any(flag and not x.ndim for x, flag in zip(xs, batched, strict=True))
+    ):
+        raise ValueError("`batched` must say of each input whether its first axis is the batch, as one's must be")
+    size = xs[batched.index(True)].shape[0]
+    wanted = [
+        Spec((size,) * flag + x.shape, x.dtype) for x, flag in zip(map(body.spec, body.args), batched, strict=True)
+    ]
+    Spec.check_all(wanted, xs, "the inputs")
+    return [Spec((size, *x.shape), x.dtype) for x in map(body.spec, body.results)]
+
+
+def _mapped_grad(
+    op: GradOpDescMakerBase, xs: Sequence[Var], outs_grad: Sequence[Var], body: BlockDesc, batched: tuple[bool, ...]
+) -> list[list[Var | None]]:
+    return [mapped_gradient(xs, outs_grad, body, batched, op.needs_grad("xs"))]
+
+
+def _mapped_samples(rng: "np.random.Generator") -> list[tuple[Any, ...]]:
+    body, _ = trace_block(lambda a, b: [accumulate(a, b)], [Spec([3], "float64")] * 2)
+    return [([rng.normal(size=(2, 3)), rng.normal(size=3)], {"body": body, "batched": (True, False)})]
+
+
+@composite(
+    shape=_mapped_specs,
+    outputs=["*outs"],
+    grad=_mapped_grad,
+    samples=_mapped_samples,
+    reference=lambda xs, **_: [xs[0] + xs[1]],
+)
+def mapped(xs: Sequence[Var], *, body: BlockDesc, batched: tuple[bool, ...]) -> list[Var]:
+    """`body` for each example along the first axis of the inputs that are `batched`, with its own gradient."""
+    return mapped_values(xs, body=body, batched=batched)
+
+
 @kernel(
     lambda x, *, dtype: Spec(x.shape, dtype),
+    vmap="leading",
     grad=EmptyGradOpMaker,
     samples=lambda rng: [(np.array(-7), {"dtype": "int8"})],
     reference=lambda x, dtype: np.array(x.tolist(), dtype),
@@ -148,13 +192,13 @@ def narrow(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return x.astype(dtype)
 
 
-@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=np.zeros_like)
+@kernel(_same, vmap="leading", grad=EmptyGradOpMaker, samples=_one_matrix, reference=np.zeros_like)
 def zeros_like(x: ShapeOnly[Array]) -> Array:
     """Zeros with the shape and dtype of `x`."""
     return np.zeros(x.shape, x.dtype)
 
 
-@kernel(_same, grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x**0)
+@kernel(_same, vmap="leading", grad=EmptyGradOpMaker, samples=_one_matrix, reference=lambda x: x**0)
 def ones_like(x: ShapeOnly[Array]) -> Array:
     """Ones with the shape and dtype of `x`."""
     return np.ones(x.shape, x.dtype)
@@ -162,6 +206,7 @@ def ones_like(x: ShapeOnly[Array]) -> Array:
 
 @kernel(
     lambda *xs: functools.reduce(Spec.unify, xs),
+    vmap="leading",
     grad=lambda xs, out_grad: [[out_grad] * len(xs)],
     samples=lambda rng: [tuple(rng.normal(size=(3, 2, 3)))],
     reference=lambda *xs: np.sum(xs, axis=0),

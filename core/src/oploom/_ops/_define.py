@@ -4,6 +4,7 @@ Each decorates a function whose positional parameters are the op's inputs and wh
 attributes. They share these options:
 
 - `grad`: a `GradOpDescMakerBase` subclass, or a function of variables.
+- `vmap`: how it is batched: `"elementwise"`, `"leading"`, or a function of a `Batch` and the op's arguments.
 - `order`: 1 if the gradient cannot be differentiated again, so that trying is an error. By default it can.
 - `pure`: false if the same inputs can give different outputs. Two uses are then never merged.
 - `outputs`: the names of the output slots, `("out",)` by default. `"*name"` holds a list.
@@ -34,6 +35,7 @@ ShapeRule = str | Callable[..., Any]
 
 class Options(TypedDict, total=False):
     grad: Any
+    vmap: Literal["elementwise", "leading"] | Callable[..., Any]
     order: Literal[1] | None
     pure: bool
     skip_checks: Mapping[str, str]
@@ -97,6 +99,8 @@ def _define(
     name = options.get("name", getattr(function, "__name__", ""))
     if not name.isidentifier():
         raise OploomError(f"an op's name must be an identifier, got {name!r}; pass name=...")
+    if not callable(how := options.get("vmap", "leading")) and how not in ("elementwise", "leading"):
+        raise OploomError(f"`vmap` is 'elementwise', 'leading' or a function, got {how!r}")
     if options.get("order") not in (1, None):
         raise OploomError("`order` is 1 or None. To stop at the second order, give the gradient's own op `order=1`.")
     rule = ShapeSignature(shape) if isinstance(shape, str) else shape

@@ -30,7 +30,7 @@ def vjp(
         value = function(*args, **kwargs)
         leaves, structure = flatten(inputs)
         weights = leaves_like(given[-1], value, "the cotangent")
-        return value, unflatten(structure, _pulled_back(flatten(value)[0], leaves, weights))
+        return value, unflatten(structure, pulled_back(flatten(value)[0], leaves, weights))
 
     return jit(_named(product, function), device)
 
@@ -47,10 +47,8 @@ def jvp(
         outputs, structure = flatten(value)
         # A gradient is linear in its seed, so its own gradient for that seed is the forward derivative.
         seeds = [identity(zeros_like(output)) for output in outputs]
-        gradients = _pulled_back(outputs, flatten(inputs)[0], seeds)
-        return value, unflatten(
-            structure, _pulled_back(gradients, seeds, leaves_like(given[-1], inputs, "the tangent"))
-        )
+        gradients = pulled_back(outputs, flatten(inputs)[0], seeds)
+        return value, unflatten(structure, pulled_back(gradients, seeds, leaves_like(given[-1], inputs, "the tangent")))
 
     return jit(_named(product, function), device)
 
@@ -76,7 +74,7 @@ def _without_vector(given: Sequence[Any]) -> Sequence[Any]:
     return given[:-1]
 
 
-def _pulled_back(outputs: Sequence[Any], inputs: Sequence[Var], seeds: Sequence[Any]) -> list[Var]:
+def pulled_back(outputs: Sequence[Any], inputs: Sequence[Var], seeds: Sequence[Any]) -> list[Var]:
     """Values that are not floating-point have no derivative: they are skipped as outputs, and give zeros as inputs."""
     lift, pairs = active_trace("a Jacobian product").lift, []
     for output, seed in zip(map(lift, outputs), map(lift, seeds), strict=True):

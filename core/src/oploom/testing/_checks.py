@@ -18,7 +18,7 @@ from .._plugins import LOCAL
 from .._runtime import Executor, get_device
 from .._scopes import Scope
 from .._tracing import trace, trace_block
-from .._transforms import jit
+from .._transforms import jit, vmap
 from .._types import Array, Spec, is_float, limits_of
 from ._compare import Mismatch, assert_match, assert_none
 from ._gradients import check_order, first_gradients
@@ -185,6 +185,28 @@ def _saved(trial: Trial, arrays: Arrays) -> None:
     assert_match(list(Executor(trial.device).run(program, feed).values()), trial.run(*arrays), "that before saving")
 
 
+def _batched(trial: Trial, arrays: Arrays) -> None:
+    """With every input mapped, and on `numpy` also with only the first, and only the last."""
+    others = [np.asarray(a * (1 + 2**-6), a.dtype) if is_float(a) else np.flip(a).copy() for a in arrays]
+    every, last = range(len(arrays)), len(arrays) - 1
+    for mapped in dict.fromkeys([every, range(1), range(last, last + 1)][: 3 if trial.device == "numpy" else 1]):
+        second = [others[position] if position in mapped else arrays[position] for position in every]
+        try:
+            examples = trial.run(*arrays), trial.run(*second)
+        except OploomError:  # Those values are not valid for the op.
+            second, examples = arrays, (trial.run(*arrays),) * 2
+        given = [np.stack([arrays[p], second[p]]) if p in mapped else arrays[p] for p in every]
+        batched = vmap(trial.apply, [0 if position in mapped else None for position in every], device=trial.device)
+        assert_match(batched(*given), list(map(np.stack, zip(*examples, strict=True))), "each example's")
+
+
+def _batchable(trial: Trial) -> Iterator[Arrays]:
+    """An op whose size depends on the data is not."""
+    block = trial.traced(list(trial.sample.arrays))
+    if trial.sample.arrays and not block.symbols():
+        yield from _as_given(trial)
+
+
 def _differentiable(order: int) -> Callable[[AnyOp, str], bool]:
     def applies(op: AnyOp, _: str) -> bool:
         in_double = op._dtypes is None or np.dtype(np.float64) in op._dtypes  # as finite differences need
@@ -226,6 +248,7 @@ CHECKS = {
     "empty": Check(_emptied, _unusual, "Handle size 0, or refuse it in the shape rule.", lambda op, device: True),
     "strided": Check(_strided, _layout, "Do not depend on the order of the elements in memory."),
     "extreme": Check(_extreme, _unusual, "Use a formula that cannot overflow, as `logaddexp` and `log1p` allow."),
+    "vmap": Check(_batchable, _batched, "Mend the `vmap` rule, or leave it out to have the op looped."),
     "untouched": Check(_as_given, _untouched, "Copy an input before changing it.", lambda op, device: True),
     "pure": Check(_as_given, _pure, "Take a random key or the state as an input, or declare `pure=False`."),
     "clone": Check(

@@ -36,9 +36,14 @@ def _solve_grad(a: ol.Var, b: ol.Var, out: ol.Var, out_grad: ol.Var) -> tuple[ol
     return unbroadcast(-(b_grad @ out.mT), a), unbroadcast(b_grad, b)
 
 
+def _solve_batch(batch: ol.Batch, a: ol.Var, b: ol.Var) -> Any:
+    return solve_op(*batch.aligned(a, b))
+
+
 @ol.kernel(
     "a[...,n,n], b[...,n,k] -> out[...,n,k]",
     name="solve",
+    vmap=_solve_batch,
     dtypes=_LAPACK,
     grad=_solve_grad,
     samples=lambda rng: [(_matrices(rng)[0][0], rng.normal(size=(3, 2)))],
@@ -56,7 +61,9 @@ def solve(x1: ol.Operand, x2: ol.Operand, /) -> ol.Var:
 
 
 def _square(name: str, out: str, **options: Any) -> Callable[[Callable[..., Any]], ol.Op[..., Any]]:
-    return ol.kernel(f"x[...,n,n] -> {out}", name=name, dtypes=_LAPACK, **{"samples": _matrices, **options})
+    return ol.kernel(
+        f"x[...,n,n] -> {out}", name=name, dtypes=_LAPACK, vmap="leading", **{"samples": _matrices, **options}
+    )
 
 
 @_square("inv", "out[...,n,n]", grad=lambda out, out_grad: -(out.mT @ out_grad @ out.mT), reference=np.linalg.pinv)

@@ -14,6 +14,7 @@ from ._common import (
     one_axis,
     operand,
     replaced,
+    shifted,
     sum_to,
     unchanged,
 )

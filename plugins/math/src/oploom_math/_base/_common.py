@@ -97,3 +97,8 @@ def sum_to(x: ol.Operand, /, shape: Sequence[Dim]) -> ol.Var:
     x = operand(x)
     # By its type, since the gradients of a sum and of a broadcast each need the other.
     return unchanged(x) if ol.dims.same(x.shape, tuple(shape)) else ol.op("math.sum_to")(x, shape=tuple(shape))
+
+
+def shifted(axes: Sequence[int]) -> tuple[int, ...]:
+    """Those axes, in an array that has a batch axis before them."""
+    return tuple(axis + 1 for axis in axes)

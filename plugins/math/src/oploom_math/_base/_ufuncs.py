@@ -39,12 +39,16 @@ def ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
     return rule
 
 
+def _primitive(name: str, ufunc: np.ufunc, grad: Any, samples: Any) -> Callable[[Any], ol.Op[..., ol.Var]]:
+    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, vmap="elementwise", samples=samples, reference=ufunc)
+
+
 def unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real,)) -> Unary:
     def function(x: Any) -> Any:
         return ufunc(x)
 
     function.__doc__ = doc
-    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, samples=unary_samples(*draws), reference=ufunc)(function)
+    return _primitive(name, ufunc, grad, unary_samples(*draws))(function)
 
 
 def binary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real, whole)) -> Binary:
@@ -52,5 +56,4 @@ def binary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw
         return ufunc(x1, x2)
 
     function.__doc__ = doc
-    samples = binary_samples(*draws)
-    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, samples=samples, reference=ufunc)(function)
+    return _primitive(name, ufunc, grad, binary_samples(*draws))(function)

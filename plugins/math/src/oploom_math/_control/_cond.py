@@ -11,7 +11,9 @@ import oploom as ol
 from oploom.tree import unflatten
 
 from .._base import Rng, Sample, operand
-from ._blocks import check_predicate, flat, flat_like, pulled_back, spread, trace_pair
+from .._shapes import zeros
+from ._batching import anywhere, chosen, with_stand_ins
+from ._blocks import Vars, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
 
 
 class CondOperator(ol.OperatorBase):
@@ -37,6 +39,28 @@ def _grad(
     return None, spread(cond(predicate, functools.partial(branch, then), functools.partial(branch, otherwise)), wanted)
 
 
+def _batched(batch: ol.Batch, predicate: ol.Var, xs: Vars, then: ol.BlockDesc, otherwise: ol.BlockDesc) -> Any:
+    """If the examples disagree, a branch runs for all of them, provided that any takes it."""
+    flags = list(map(batch, xs))
+    if not batch(predicate):
+        wanted = [a or b for a, b in zip(batch.reaches(then, flags), batch.reaches(otherwise, flags), strict=True)]
+        return cond(
+            predicate, *(functools.partial(batch.apply, block, xs, flags, wanted) for block in (then, otherwise))
+        )
+
+    def branch(taken: ol.Var, block: ol.BlockDesc) -> Any:
+        specs = list(map(block.spec, block.results))
+        return cond(
+            anywhere(taken),
+            lambda: batch.apply(block, with_stand_ins(taken, xs, flags), flags, [True] * len(specs)),
+            lambda: [zeros((batch.size, *spec.shape), dtype=spec.dtype) for spec in specs],
+        )
+
+    return [
+        chosen(predicate, a, b) for a, b in zip(branch(predicate, then), branch(~predicate, otherwise), strict=True)
+    ]
+
+
 def _samples(rng: Rng) -> list[Sample]:
     specs = [ol.Spec([3], "float64")] * 2
     branches = {"then": lambda a, b: [a * a * b, b], "otherwise": lambda a, b: [a / (1 + b * b), -a]}
@@ -49,6 +73,7 @@ def _samples(rng: Rng) -> list[Sample]:
     name="cond",
     outputs=["*outs"],
     grad=_grad,
+    vmap=_batched,
     samples=_samples,
     reference=lambda flag, xs, **_: [xs[0] ** 2 * xs[1], xs[1]] if flag else [xs[0] / (1 + xs[1] ** 2), -xs[0]],
 )

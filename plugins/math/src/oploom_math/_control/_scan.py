@@ -13,7 +13,8 @@ from oploom.tree import unflatten
 from .._base import Rng, Sample, as_size
 from .._elementwise import tanh
 from .._shapes import arange
-from ._blocks import flat, flat_like
+from ._batching import started, steps_first, varying_carries
+from ._blocks import Vars, flat, flat_like
 from ._scan_grad import scan_grad
 
 
@@ -29,6 +30,19 @@ class ScanOperator(ol.OperatorBase):
             for y, value in zip(ys, results[len(carries) :], strict=True):
                 y[step] = value
         scope.update(zip([*self.outputs["carries"], *self.outputs["ys"]], [*carries, *ys], strict=True))
+
+
+def _batched(batch: ol.Batch, init: Vars, xs: Vars, captured: Vars, body: ol.BlockDesc, **attrs: Any) -> Any:
+    varying = varying_carries(batch, body, init, [*xs, *captured])
+    flags = [*varying, *map(batch, [*xs, *captured])]
+    stacked = batch.reaches(body, flags)[len(init) :]
+
+    def step(carries: Vars, slices: Vars) -> tuple[Vars, Vars]:
+        results = batch.apply(body, [*carries, *slices, *captured], flags, varying + stacked)
+        return results[: len(init)], results[len(init) :]
+
+    carries, ys = scan(step, started(batch, init, varying), [steps_first(x, batch(x)) for x in xs], **attrs)
+    return carries, list(map(steps_first, ys, stacked))
 
 
 def _samples(rng: Rng) -> list[Sample]:
@@ -49,7 +63,13 @@ def _reference(init: Any, xs: Any, captured: Any, body: Any, length: int, revers
 
 
 @ol.structural(
-    ScanOperator, name="scan", outputs=["*carries", "*ys"], grad=scan_grad, samples=_samples, reference=_reference
+    ScanOperator,
+    name="scan",
+    outputs=["*carries", "*ys"],
+    grad=scan_grad,
+    vmap=_batched,
+    samples=_samples,
+    reference=_reference,
 )
 def scan_op(
     init: Sequence[ol.Spec],

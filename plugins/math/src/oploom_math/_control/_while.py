@@ -11,6 +11,7 @@ from oploom.tree import unflatten
 
 from .._base import Rng, Sample, operand
 from .._shapes import zeros_like
+from ._batching import anywhere, chosen, started, varying_carries, with_stand_ins
 from ._blocks import Vars, carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
 from ._cond import cond
 from ._reversal import backwards
@@ -65,6 +66,28 @@ def _grad(
     return [gradients[:count], gradients[count:]]
 
 
+def _batched(
+    batch: ol.Batch, init: Vars, captured: Vars, condition: ol.BlockDesc, body: ol.BlockDesc, bound: int | None
+) -> Any:
+    """If the examples stop at different times, it runs until the last does, and the others keep their state."""
+    varying = varying_carries(batch, body, init, captured)
+    (is_uneven,) = batch.reaches(condition, [*varying, *map(batch, captured)])
+    varying = [flag or is_uneven for flag in varying]
+    flags = [*varying, *map(batch, captured)]
+
+    def goes_on(carries: Vars) -> ol.Var:
+        return batch.apply(condition, [*carries, *captured], flags, [is_uneven])[0]
+
+    def step(carries: Vars) -> Vars:
+        if not is_uneven:
+            return batch.apply(body, [*carries, *captured], flags, varying)
+        active = goes_on(carries)
+        results = batch.apply(body, with_stand_ins(active, [*carries, *captured], flags), flags, varying)
+        return [chosen(active, new, old) for new, old in zip(results, carries, strict=True)]
+
+    return _loop(lambda carries: anywhere(goes_on(carries)), step, started(batch, init, varying), bound)
+
+
 def _samples(rng: Rng) -> list[Sample]:
     specs = [ol.Spec([], "float64"), ol.Spec([3], "float64"), ol.Spec([3], "float64")]
     blocks = {
@@ -83,7 +106,13 @@ def _reference(init: Any, captured: Any, **_: Any) -> Any:
 
 
 @ol.structural(
-    WhileOperator, name="while_loop", outputs=["*carries"], grad=_grad, samples=_samples, reference=_reference
+    WhileOperator,
+    name="while_loop",
+    outputs=["*carries"],
+    grad=_grad,
+    vmap=_batched,
+    samples=_samples,
+    reference=_reference,
 )
 def while_op(
     init: Sequence[ol.Spec],

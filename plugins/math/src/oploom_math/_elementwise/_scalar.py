@@ -192,6 +192,7 @@ _erf = np.vectorize(math.erf, otypes=[np.float64])  # NumPy has none
 @ol.kernel(
     ufunc_rule(np.exp),
     name="erf",
+    vmap="elementwise",
     grad=lambda x, out_grad: out_grad * (2 / math.sqrt(math.pi)) * exp(-x * x),
     samples=unary_samples(real),
     reference=_erf,
@@ -213,6 +214,7 @@ def _selected(condition: ol.Spec, x1: ol.Spec, x2: ol.Spec) -> ol.Spec:
 @ol.kernel(
     _selected,
     name="where",
+    vmap="elementwise",
     grad=lambda condition, x1, x2, out_grad: (
         None,
         unbroadcast(where(condition, out_grad, 0), x1),
@@ -236,6 +238,7 @@ def where(condition: ol.Operand, x1: ol.Operand, x2: ol.Operand, /) -> ol.Var:
 @ol.kernel(
     lambda x, *, dtype: ol.Spec(x.shape, dtype),
     name="astype",
+    vmap="elementwise",
     grad=lambda x, out_grad: astype(out_grad, x.dtype),
     samples=lambda rng: [
         *((real(rng, 19), {"dtype": dtype}) for dtype in ("float64", "int32", "bool")),

@@ -22,7 +22,13 @@ _COUNTERS = np.array([0, 2**64 - 1, 0x85A308D3_243F6A88], np.uint64)
 _ANSWERS = np.array([0x99BA4EFE_6B200159, 0xBB002BE7_1CB996FC, 0x483DF7A0_C4923A9C], np.uint64)
 
 
-@ol.kernel(_rule, grad=ol.EmptyGradOpMaker, samples=lambda rng: [(_KEYS, _COUNTERS)], reference=lambda *_: _ANSWERS)
+@ol.kernel(
+    _rule,
+    grad=ol.EmptyGradOpMaker,
+    vmap="elementwise",
+    samples=lambda rng: [(_KEYS, _COUNTERS)],
+    reference=lambda *_: _ANSWERS,
+)
 def random_bits(key: ol.Array, counter: ol.Array) -> Any:
     """64 random bits for each pair of a uint64 key and counter."""
     halves: list[Any] = [half.astype(np.uint32) for word in (key, counter) for half in (word, word >> 32)]

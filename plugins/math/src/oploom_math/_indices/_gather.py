@@ -36,6 +36,16 @@ def _gather_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var) -> tupl
     return scatter(zeros_like(x), indices, out_grad, mode="add"), None
 
 
+def _with_examples(batch: ol.Batch, indices: Sequence[ol.Var]) -> list[ol.Var]:
+    """Indices into an array that has the batch axis."""
+    rank = max(index.ndim - batch(index) for index in indices)
+    return [reshape(arange(batch.size), (batch.size, *[1] * rank)), *batch.aligned(*indices)]
+
+
+def _gather_batch(batch: ol.Batch, x: ol.Var, indices: Sequence[ol.Var]) -> Any:
+    return gather(x, _with_examples(batch, indices) if batch(x) else batch.aligned(*indices))
+
+
 def _indices(rng: Rng) -> list[ol.Array]:
     return [rng.integers(-4, 4, (3, 1)), rng.integers(0, 2, 5, dtype=np.uint8)]
 
@@ -43,6 +53,7 @@ def _indices(rng: Rng) -> list[ol.Array]:
 @ol.kernel(
     _gathered,
     grad=_gather_grad,
+    vmap=_gather_batch,
     samples=lambda rng: [(rng.normal(size=shape), _indices(rng)) for shape in [(4, 2), (4, 2, 9)]],
     reference=lambda x, indices: np.array([x[at] for at in np.broadcast(*indices)]).reshape(3, 5, *x.shape[2:]),
 )
@@ -75,6 +86,10 @@ def _scatter_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var, mode: 
     return scatter(out_grad, indices, zeros_like(picked), mode="set"), None, picked
 
 
+def _scatter_batch(batch: ol.Batch, x: ol.Var, indices: Sequence[ol.Var], updates: ol.Var, mode: Mode) -> Any:
+    return scatter(batch.spread(x), _with_examples(batch, indices), batch.spread(updates), mode=mode)
+
+
 def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Array, mode: Mode) -> ol.Array:
     out = x.copy()
     for at, update in zip(np.broadcast(*indices), updates.reshape(-1, *x.shape[len(indices) :]), strict=True):
@@ -85,6 +100,7 @@ def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Arr
 @ol.kernel(
     _scattered,
     grad=_scatter_grad,
+    vmap=_scatter_batch,
     samples=lambda rng: [
         (rng.normal(size=(4, 2, *rest)), _indices(rng), rng.normal(size=(3, 5, *rest)), {"mode": mode})
         for rest in [(), (9,)]

@@ -28,6 +28,7 @@ def _order(x: Any, descending: bool = False) -> Any:
 
 @ol.kernel(
     "x[...,n] -> out[...,n]:int64",
+    vmap="leading",
     grad=ol.EmptyGradOpMaker,
     samples=lambda rng: [
         (real(rng, (2, 37)),),
@@ -81,6 +82,7 @@ def _top_samples(rng: Rng) -> list[Sample]:
 
 @ol.composite(
     shape=_top_spec,
+    vmap="leading",
     grad=ol.EmptyGradOpMaker,
     samples=_top_samples,
     reference=lambda x, k, largest: _order(x, largest)[..., :k],

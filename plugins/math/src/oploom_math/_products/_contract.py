@@ -45,9 +45,15 @@ def _contract_grad(x1: ol.Var, x2: ol.Var, out_grad: ol.Var, subscripts: str) ->
     )
 
 
+def _contract_batch(batch: ol.Batch, x1: ol.Var, x2: ol.Var, subscripts: str) -> Any:
+    (left, right, out), new = _labels(subscripts), next(c for c in string.ascii_letters if c not in subscripts)
+    return contract(x1, x2, subscripts=f"{new * batch(x1)}{left},{new * batch(x2)}{right}->{new}{out}")
+
+
 @ol.kernel(
     _contracted,
     grad=_contract_grad,
+    vmap=_contract_batch,
     samples=lambda rng: [
         (rng.normal(size=(2, 3, 5)), rng.normal(size=(19, 2, 5)), {"subscripts": "bik,jbk->jib"}),
         (rng.normal(size=(3, 2, 4)), rng.normal(size=(4, 3)), {"subscripts": "kil,lk->i"}),

@@ -44,6 +44,10 @@ def _cumulate_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function,
     return moveaxis(totals, 0, axis) * _products_before(out, axis)
 
 
+def _cumulate_batch(batch: ol.Batch, x: ol.Var, function: Function, axis: int) -> Any:
+    return cumulate(x, function=function, axis=axis + 1)
+
+
 @ol.kernel(
     _cumulated,
     grad=_cumulate_grad,
@@ -52,6 +56,7 @@ def _cumulate_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function,
         for function in ("sum", "prod")
         for x in (real(rng, (2, 4, 11)), np.array([[2.0, 0, 3, 0]]), whole(rng, (2, 5)))
     ],
+    vmap=_cumulate_batch,
     reference=lambda x, function, axis: np.stack(
         [getattr(x[:, : end + 1], function)(axis) for end in range(x.shape[axis])], axis
     ),

@@ -12,7 +12,7 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import computed_in, is_float
 
-from .._base import Axes, Draw, Rng, Sample, all_axes, check_axes, inside_unit, logical, one_axis, real, whole
+from .._base import Axes, Draw, Rng, Sample, all_axes, check_axes, inside_unit, logical, one_axis, real, shifted, whole
 from .._elementwise import accumulated, astype, exp, floating, isfinite, isnan, log1p, sqrt, where
 from .._shapes import arange, broadcast_to, reshape
 from ._cumulative import product_of_others
@@ -44,9 +44,14 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
     return ties * (g / sum(ties, axis=axes, keepdims=True))
 
 
+def _reduce_batch(batch: ol.Batch, x: ol.Var, function: Function, axes: tuple[int, ...]) -> Any:
+    return reduce(x, function=function, axes=shifted(axes))
+
+
 @ol.kernel(
     _reduced,
     grad=_reduce_grad,
+    vmap=_reduce_batch,
     samples=lambda rng: [
         (draw(rng, (3, 2, 19)), {"function": function, "axes": axes})
         for function in _UFUNCS

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,9 +32,14 @@ def _concat_grad(xs: Sequence[ol.Var], out_grad: ol.Var, axis: int) -> list[list
     return [split_op(out_grad, sizes=tuple(x.shape[axis] for x in xs), axis=axis)]
 
 
+def _concat_batch(batch: ol.Batch, xs: Sequence[ol.Var], axis: int) -> Any:
+    return concat_op(list(map(batch.spread, xs)), axis=axis + 1)
+
+
 @ol.kernel(
     _joined,
     name="concat",
+    vmap=_concat_batch,
     grad=_concat_grad,
     samples=lambda rng: [([rng.normal(size=(2, n, 3)) for n in (3, 0, 1)], {"axis": 1})],
     reference=lambda xs, axis: np.stack([row for x in xs for row in np.moveaxis(x, axis, 0)], axis),

@@ -40,9 +40,16 @@ def region(starts: Sequence[Any], sizes: Sequence[Any], steps: Sequence[int]) ->
     return tuple(slice(a, a + n * step, step) for a, n, step in zip(starts, sizes, steps, strict=True))
 
 
+def _slice_batch(
+    batch: ol.Batch, x: ol.Var, starts: tuple[Dim, ...], sizes: tuple[Dim, ...], steps: tuple[int, ...]
+) -> Any:
+    return slice_op(x, starts=(0, *starts), sizes=(batch.size, *sizes), steps=(1, *steps))
+
+
 @ol.kernel(
     _sliced,
     name="slice",
+    vmap=_slice_batch,
     grad=_slice_grad,
     samples=lambda rng: [(rng.normal(size=(4, 23)), {"starts": (1, 2), "sizes": (2, 10), "steps": (1, 2)})],
     reference=lambda x, starts, sizes, steps: x[
@@ -70,9 +77,16 @@ def _pad_reference(x: ol.Array, low: Any, high: Any, steps: Any, value: float = 
     return np.pad(x, list(zip(low, high, strict=True)), constant_values=value)
 
 
+def _pad_batch(
+    batch: ol.Batch, x: ol.Var, low: tuple[Dim, ...], high: tuple[Dim, ...], steps: tuple[int, ...], value: float
+) -> Any:
+    return pad_op(x, low=(0, *low), high=(0, *high), steps=(1, *steps), value=value)
+
+
 @ol.kernel(
     _padded,
     name="pad",
+    vmap=_pad_batch,
     grad=lambda x, out_grad, low, steps: slice_op(out_grad, starts=low, sizes=x.shape, steps=steps),
     samples=lambda rng: [
         (rng.normal(size=(2, 9)), {"low": (1, 0), "high": (2, 1), "steps": (1, 3), "value": 7.0}),

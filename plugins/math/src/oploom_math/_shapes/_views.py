@@ -1,6 +1,7 @@
 """The primitives that show all of an array's elements in another arrangement, without computing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base import all_axes, as_shape, check_axes, operand, sum_to, unchanged
+from .._base import all_axes, as_shape, check_axes, operand, shifted, sum_to, unchanged
 
 
 def _reshaped(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
@@ -16,9 +17,14 @@ def _reshaped(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
     return ol.Spec(shape, x.dtype)
 
 
+def _reshape_batch(batch: ol.Batch, x: ol.Var, shape: tuple[Dim, ...]) -> Any:
+    return reshape_op(x, shape=(batch.size, *shape))
+
+
 @ol.kernel(
     _reshaped,
     name="reshape",
+    vmap=_reshape_batch,
     grad=lambda x, out_grad: reshape(out_grad, x.shape),
     samples=lambda rng: [(rng.normal(size=(2, 3, 4)), {"shape": (4, 6)}), (rng.normal(size=(1, 1)), {"shape": ()})],
     reference=lambda x, shape: np.array(x.flat).reshape(shape),
@@ -51,6 +57,7 @@ def _permuted(x: ol.Spec, *, axes: tuple[int, ...]) -> ol.Spec:
 @ol.kernel(
     _permuted,
     name="permute_dims",
+    vmap=lambda batch, x, axes: permute_dims(x, (0, *shifted(axes))),
     grad=lambda out_grad, axes: permute_dims(out_grad, np.argsort(axes).tolist()),
     samples=lambda rng: [(rng.normal(size=(2, 3, 19)), {"axes": (2, 0, 1)})],
     reference=lambda x, axes: np.einsum(x, list(range(x.ndim)), list(axes)),
@@ -74,9 +81,14 @@ def _broadcast(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
     return ol.Spec(shape, x.dtype)
 
 
+def _broadcast_batch(batch: ol.Batch, x: ol.Var, shape: tuple[Dim, ...]) -> ol.Var:
+    return broadcast_to(reshape(x, (batch.size, *[1] * (len(shape) + 1 - x.ndim), *x.shape[1:])), (batch.size, *shape))
+
+
 @ol.kernel(
     _broadcast,
     name="broadcast_to",
+    vmap=_broadcast_batch,
     grad=lambda x, out_grad: sum_to(out_grad, x.shape),
     samples=lambda rng: [(rng.normal(size=(3, 1)), {"shape": (2, 3, 4)}), (rng.normal(size=1), {"shape": (0,)})],
     reference=lambda x, shape: x * np.ones(shape, x.dtype),
@@ -97,9 +109,14 @@ def _flipped(x: ol.Spec, *, axes: tuple[int, ...]) -> ol.Spec:
     return x
 
 
+def _flip_batch(batch: ol.Batch, x: ol.Var, axes: tuple[int, ...]) -> Any:
+    return flip_op(x, axes=shifted(axes))
+
+
 @ol.kernel(
     _flipped,
     name="flip",
+    vmap=_flip_batch,
     grad=lambda out_grad, axes: flip(out_grad, axis=axes),
     samples=lambda rng: [(rng.normal(size=(3, 2, 19)), {"axes": (0, 2)})],
     reference=lambda x, axes: x[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))],

@@ -9,7 +9,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base import check_at_least, check_axes, check_lengths
+from .._base import check_at_least, check_axes, check_lengths, shifted
 from ._slicing import region, span
 
 Ints = tuple[int, ...]
@@ -51,9 +51,14 @@ def _windows_grad(x: ol.Var, out_grad: ol.Var, axes: Ints, steps: Ints, dilation
 _WINDOW = {"axes": (0, 2), "steps": (2, 1), "dilations": (1, 2)}
 
 
+def _windows_batch(batch: ol.Batch, x: ol.Var, axes: Ints, **attrs: Any) -> Any:
+    return windows(x, axes=shifted(axes), **attrs)
+
+
 @ol.kernel(
     _windowed,
     grad=_windows_grad,
+    vmap=_windows_batch,
     samples=lambda rng: [(rng.normal(size=(6, 2, 14)), {**_WINDOW, "sizes": (3, 2)})],
     reference=_windows_reference,
 )
@@ -82,8 +87,13 @@ def _fold_reference(x: ol.Array, axes: Ints, lengths: Ints, steps: Ints, dilatio
     return np.bincount(homes.ravel(), x.ravel(), shape.prod()).reshape(shape)
 
 
+def _fold_batch(batch: ol.Batch, x: ol.Var, axes: Ints, **attrs: Any) -> Any:
+    return fold(x, axes=shifted(axes), **attrs)
+
+
 @ol.kernel(
     _folded,
+    vmap=_fold_batch,
     grad=lambda x, out_grad, axes, steps, dilations: windows(
         out_grad, axes=axes, sizes=x.shape[x.ndim - len(axes) :], steps=steps, dilations=dilations
     ),

@@ -48,6 +48,8 @@ def with_notes(
 
 
 def _is_foreign(op: ol.OpDesc) -> bool:
+    if op.type == "core.mapped":
+        return any(declares_gradient(inner) and _is_foreign(inner) for inner in op.attrs["body"].ops)
     return op.type.partition(".")[0] not in _EXACT_FAMILIES or op.type == "core.with_gradient"
 
 

@@ -18,6 +18,8 @@ EXAMPLES = {
     "char_lstm": "a loom has warp, a loom has weft; the shuttle flies from right to left",
     "custom_cell": r"error 0\.0[0-5]",
     "transformer": r"accuracy (0\.9[89]|1)",
+    "clipped_gradients": r"accuracy (0\.9[7-9]|1)",
+    "physics_informed": r"mean error 0\.00",
     "scipy_fit": r"amplitude 2\.00, damping 0\.50, frequency 3\.00",
 }
 

@@ -2,7 +2,7 @@
 
 from ._autodiff._recomputing import marked
 from ._base._atomic import remove_leftovers, written_atomically
-from ._base._errors import debug, is_set
+from ._base._errors import debug, is_set, suggest
 from ._base._forking import IMPORTED_AT, PerProcess
 from ._base._isolation import isolated
 from ._base._limits import MAX_ELEMENTS
@@ -39,8 +39,8 @@ __all__ = [
     "Planner", "Replacement", "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream",
     "every_op", "expansion", "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "make_planner",
     "makers", "marked", "owned_blocks", "pieces", "read_frozen", "read_header", "read_tensors", "rebuilt",
-    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "upstream", "with_blocks", "write_tensors",
-    "written_atomically",
+    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "suggest", "upstream", "with_blocks",
+    "write_tensors", "written_atomically",
 ]  # fmt: skip
 
 

@@ -57,6 +57,7 @@ BROKEN = {
         kernel(lambda x: np.log1p(np.exp(x)), lambda x: np.logaddexp(x, 0), samples=lambda rng: [np.arange(3.0)]),
         "is not finite.*it is inf, not 800",
     ),
+    "vmap": (kernel(lambda x: x[::-1], np.flipud, vmap="leading"), "differs from each example's"),
     "untouched": (structural(lambda self, x: np.multiply(x, 0, out=x)), "input 0 was changed"),
     "pure": (kernel(lambda x: x + next(calls) * 1e-13, np.copy), "differs between two runs"),
     "clone": (structural(lambda self, x: x * 0, clone=lambda self: self), "not a separate operator"),

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .._base import OploomError, user_line
+from .._base import OploomError, suggest, user_line
 from .._ir import BlockDesc
 from .._plugins import namespace
 from .._types import Array, Dim, DType, Shape, Spec, Symbol, _shapes
@@ -101,12 +101,14 @@ class Var:
     def __iter__(self) -> Iterator[Var]:
         return (self[index] for index in range(len(self)))
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            is_function = not name.startswith("_") and hasattr(np.ndarray, name) and hasattr(namespace(), name)
-            hint = f"; use the function instead, as in `xp.{name}(x)`" if is_function else ""
-            raise AttributeError(f"a traced variable has no attribute {name!r}{hint}")
+    def __getattr__(self, name: str) -> Any:
+        """NumPy's methods, and `at`, come from the array namespace."""
+        known = {} if name.startswith("_") else getattr(namespace(), "_var_attributes", {})
+        if name in known:
+            return known[name](self)
+        is_function = bool(known) and hasattr(namespace(), name)
+        hint = f"Use the function, as in `xp.{name}(x)`." if is_function else suggest(name, known) if known else ""
+        raise AttributeError(f"a traced variable has no attribute {name!r}. {hint}".strip())
 
     def __repr__(self) -> str:
         return f"Var({self.name}: {self.spec})"
@@ -125,7 +127,7 @@ class Var:
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise OploomError(f"{self!r} is assigned once and cannot be changed in place. Use `xp.at(x)[key].set(values)`.")
+        raise OploomError(f"{self!r} is assigned once and cannot be changed in place. Use `x.at[key].set(values)`.")
 
     __bool__ = __int__ = __float__ = __index__ = __array__ = _has_no_value
     __neg__, __pos__, __abs__ = _unary("negative"), _unary("positive"), _unary("abs")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .._types import Array, Shape, Spec, Symbol, as_array, is_known, is_remote, 
 from .._watching import Watch
 from ..tree import Structure, flatten, unflatten
 from ._retracing import changed_constants, constants_at, taking_constants
+from ._static import with_static
 
 
 class _Traced(NamedTuple):
@@ -55,19 +57,49 @@ class _Family:
         """The last for each list of shapes, whose plans a later trace may keep."""
 
 
-@picklable
+Static: TypeAlias = int | str | Sequence[int | str]
+
+
+@overload
 def jit(
-    function: Callable[..., Any], device: str | Device | None = None, *, donate: int | Sequence[int] = ()
-) -> Callable[..., Any]:
+    function: Callable[..., Any],
+    device: str | Device | None = None,
+    *,
+    donate: int | Sequence[int] = (),
+    static: Static = (),
+) -> Callable[..., Any]: ...
+@overload
+def jit(
+    *, device: str | Device | None = None, donate: int | Sequence[int] = (), static: Static = ()
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+def jit(
+    function: Callable[..., Any] | EllipsisType = ...,
+    device: str | Device | None = None,
+    *,
+    donate: int | Sequence[int] = (),
+    static: Static = (),
+) -> Any:
     """`function`, traced and compiled for its arguments' shapes and dtypes, and again for any size once one varies.
 
-    Arguments and results are arrays and numbers, in any nesting of tuples, lists and dicts. None, bools and text
-    are passed through as they are. The results may overwrite the arrays of the positional arguments in `donate`.
-    They are NumPy arrays, unless an argument is already in the device's own memory; then they stay there.
-    Under another trace the function is simply called. If a value that it closes over changes, it is traced again.
+    Arguments and results are arrays and numbers, in any tree. None, bools and text are passed through as they are. So
+    are the arguments whose positions or names are in `static`, and each value of theirs is compiled for. The results
+    may overwrite the arrays of the positional arguments in `donate`. They are NumPy arrays, unless an argument is
+    already in the device's own memory; then they stay there. Under another trace the function is simply called. If a
+    value that it closes over changes, it is traced again. With no function, this gives a decorator.
     """
+    if function is ...:
+        return functools.partial(jit, device=device, donate=donate, static=static)
+    return _jit(function, device, donate, (static,) if isinstance(static, int | str) else tuple(static))
+
+
+@picklable
+def _jit(
+    function: Callable[..., Any], device: str | Device | None, donate: int | Sequence[int], static: Sequence[int | str]
+) -> Callable[..., Any]:
     if not callable(function):
         raise OploomError(f"expected a function, got {type(function).__name__}")
+    if static:
+        return with_static(function, static, lambda fixed: _jit(fixed, device, donate, ()))
     plans: PlanCache[_Compiled] = PlanCache()
     families: PlanCache[_Family] = PlanCache()
     donated = (donate,) if isinstance(donate, int) else tuple(donate)
@@ -143,8 +175,8 @@ def _array(leaf: Any, device: Device) -> Array:
         return device.place(leaf) if is_remote(leaf) else as_array(leaf)
     except OploomError as error:
         raise OploomError(
-            f"cannot pass this argument: {error}. Arguments are arrays and numbers, in tuples, lists and dicts; "
-            "close over anything else."
+            f"cannot pass this argument: {error}. Arguments are arrays and numbers, in tuples, lists, dicts "
+            "and dataclasses; make anything else `static`, or close over it."
         ) from None
 
 

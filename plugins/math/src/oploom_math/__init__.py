@@ -2,13 +2,15 @@
 
 # ruff: noqa: I001 - Long lists of names stay in rows.
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from numpy import (
     bool, e, float16, float32, float64, inf, int8, int16, int32, int64, isdtype, nan, newaxis, pi, uint8, uint16,
     uint32, uint64,
 )  # fmt: skip
 
 from . import linalg, random
-from ._base._common import sum_to
+from ._base._common import missing as _missing, sum_to
 from ._control._cond import cond
 from ._control._scan import scan
 from ._control._while import while_loop
@@ -22,6 +24,13 @@ from ._elementwise._scalar import (
     floor_divide, less, less_equal, log, log1p, log2, log10, maximum, minimum, multiply, negative, nextafter, not_equal,
     pow, remainder, sign, sin, sinh, sqrt, subtract, tan, tanh, where,
 )  # fmt: skip
+from ._elementwise._special import digamma, erfc, erfinv, lgamma
+from ._everyday._associative import associative_scan
+from ._everyday._functions import (
+    concatenate, cumprod, cumsum, diag, diagonal, dot, interp, nan_to_num, one_hot, outer, ravel, swapaxes, trace,
+    transpose,
+)  # fmt: skip
+from ._everyday._methods import VAR_ATTRIBUTES as _var_attributes  # noqa: F401
 from ._indices._gather import gather, scatter, take, take_along_axis
 from ._indices._indexing import at, getitem
 from ._indices._repeating import diff, pad, repeat, roll, tile
@@ -51,21 +60,27 @@ from ._shapes._windows import fold, windows
 _handles_symbols = True
 __all__ = [
     "__array_api_version__", "__array_namespace_info__", "abs", "acos", "acosh", "add", "all", "any", "arange",
-    "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "astype", "at", "atan", "atan2", "atanh", "bitwise_and",
-    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "concat", "cond", "conj",
-    "contract", "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff", "divide", "e",
-    "einsum", "empty", "empty_like", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16",
-    "float32", "float64", "floor", "floor_divide", "fold", "from_dlpack", "full", "full_like", "gather", "getitem",
-    "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64", "isdtype",
-    "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linalg", "linspace", "log", "log1p", "log2", "log10",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logistic", "logsumexp", "matmul",
+    "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "associative_scan", "astype", "at", "atan", "atan2",
+    "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "concat", "concatenate",
+    "cond", "conj", "contract", "copysign", "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
+    "cumulative_sum", "diag", "diagonal", "diff", "digamma", "divide", "dot", "e", "einsum", "empty", "empty_like",
+    "equal", "erf", "erfc", "erfinv", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
+    "float64", "floor", "floor_divide", "fold", "from_dlpack", "full", "full_like", "gather", "getitem", "greater",
+    "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64", "interp", "isdtype",
+    "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "lgamma", "linalg", "linspace", "log", "log1p", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logistic", "logsumexp", "matmul",
     "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan",
-    "negative", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi",
-    "positive", "pow", "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
-    "round", "scan", "scatter", "searchsorted", "sign", "signbit", "sin", "sinh", "sort", "split", "sqrt", "square",
-    "squeeze", "stack", "std", "subtract", "sum", "sum_to", "take", "take_along_axis", "tan", "tanh", "tensordot",
-    "tile", "top_k", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "while_loop", "windows", "zeros",
-    "zeros_like",
+    "nan_to_num", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "one_hot", "ones", "ones_like", "outer",
+    "pad", "permute_dims", "pi", "positive", "pow", "prod", "random", "ravel", "real", "reciprocal", "remainder",
+    "repeat", "reshape", "result_type", "roll", "round", "scan", "scatter", "searchsorted", "sign", "signbit", "sin",
+    "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "sum_to", "swapaxes",
+    "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "trace", "transpose", "tril", "triu",
+    "trunc", "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "unstack", "var", "vecdot", "where", "while_loop", "windows", "zeros", "zeros_like",
 ]  # fmt: skip
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _missing(__name__, name, __all__)

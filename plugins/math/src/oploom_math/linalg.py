@@ -8,12 +8,12 @@ import numpy as np
 import oploom as ol
 from oploom.dtypes import computed_in, is_float, is_narrow
 
-from ._base import Axes, Rng, Sample, operand, real
+from ._base import Axes, Rng, Sample, all_axes, operand, real
 from ._elementwise import astype, unbroadcast, where
 from ._reductions import _reduce
 from ._shapes import eye, tril
 
-__all__ = ["cholesky", "det", "inv", "slogdet", "solve", "vector_norm"]
+__all__ = ["cholesky", "det", "inv", "norm", "slogdet", "solve", "vector_norm"]
 
 _LAPACK = ["float32", "float64"]
 
@@ -182,3 +182,17 @@ def vector_norm(x: ol.Var, *, axis: Axes = None, keepdims: bool = False, ord: fl
         return _reduce.root(_reduce.sum(x * x, axis=axis, keepdims=keepdims))
     total = _reduce.sum(size**ord, axis=axis, keepdims=keepdims)
     return where(total == 0, 0 if ord > 0 else np.inf, where(total == 0, 1, total) ** (1 / ord))
+
+
+def norm(x: ol.Operand, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> ol.Var:
+    """NumPy's: of vectors along one axis, or of matrices along two, with `ord` "fro", 1, -1 or an infinity."""
+    x = operand(x)
+    axes = all_axes(axis, x.ndim)
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1 and not isinstance(ord, str):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2 or isinstance(ord, str) or abs(ord) not in (1, np.inf):
+        raise ol.OploomError(f"there is no norm of order {ord!r} over {len(axes)} axes")
+    sums = vector_norm(x, axis=axes[abs(ord) != 1], keepdims=True, ord=1)
+    return (_reduce.max if ord > 0 else _reduce.min)(sums, axis=axes, keepdims=keepdims)

@@ -17,14 +17,41 @@ from oploom import dims
 from oploom.dims import Dim
 from oploom.dtypes import computed_in, is_float, is_integer, limits_of
 
-from ._base import as_dtype, as_shape, operand
-from ._elementwise import add, astype, cos, log1p, minimum, nextafter, random_bits, remainder, sqrt, subtract, where
-from ._shapes import arange, broadcast_to, reshape
+from ._base import as_dtype, as_shape, as_size, one_axis, operand
+from ._elementwise import (
+    add,
+    astype,
+    cos,
+    log,
+    log1p,
+    minimum,
+    nextafter,
+    random_bits,
+    remainder,
+    sqrt,
+    subtract,
+    where,
+)
+from ._indices._gather import take
+from ._indices._sorting import argsort
+from ._reductions._reduce import argmax
+from ._shapes import arange, broadcast_to, moveaxis, reshape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-__all__ = ["bernoulli", "bits", "fold_in", "integers", "key", "normal", "uniform"]
+__all__ = [
+    "bernoulli",
+    "bits",
+    "categorical",
+    "fold_in",
+    "integers",
+    "key",
+    "normal",
+    "permutation",
+    "split",
+    "uniform",
+]
 
 Size = Dim | Sequence[Dim]
 
@@ -47,6 +74,11 @@ def key(seed: ol.Operand | None = None) -> ol.Var:
 
 
 _new_key = key
+
+
+def split(key: ol.Operand, count: Dim = 2) -> ol.Var:
+    """So many keys, unrelated to this one and to each other."""
+    return random_bits(~_word(key), astype(arange(count), np.uint64) | np.uint64(1 << 62))  # type: ignore[no-any-return]
 
 
 def bits(shape: Size = (), *, key: ol.Operand | None = None) -> ol.Var:
@@ -141,3 +173,22 @@ def bernoulli(shape: Size = (), *, p: ol.Operand = 0.5, key: ol.Operand | None =
     if _known(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ol.OploomError(f"a probability is from 0 to 1, got {p}")
     return broadcast_to(_unit(bits(shape, key=key), np.dtype(np.float32)) < p, shape)
+
+
+def categorical(
+    shape: Size | None = None, *, logits: ol.Operand, axis: int = -1, key: ol.Operand | None = None
+) -> ol.Var:
+    """Class numbers, with the probabilities `softmax(logits)` along `axis`. The other axes broadcast to the shape."""
+    scores = moveaxis(logits, axis, -1)
+    shape = (*(scores.shape[:-1] if shape is None else as_shape(shape)), scores.shape[-1])
+    gumbel = -log(-log(_unit(bits(shape, key=key), np.dtype(np.float64))))
+    return argmax(broadcast_to(astype(scores, np.float64), shape) + gumbel, axis=-1)
+
+
+def permutation(x: ol.Operand, /, *, axis: int = 0, key: ol.Operand | None = None) -> ol.Var:
+    """An array in a random order along an axis. For a count, the numbers below it."""
+    if isinstance(x, int | np.integer | dims.Symbol):
+        return argsort(bits(as_size(x, "the count"), key=key))
+    if not (x := operand(x)).ndim:
+        raise ol.OploomError("permutation takes an array or a fixed count; under `jit`, make the count `static`")
+    return take(x, argsort(bits(x.shape[one_axis(axis, x.ndim)], key=key)), axis=axis)

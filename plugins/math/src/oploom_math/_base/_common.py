@@ -8,8 +8,10 @@ import numpy as np
 import oploom as ol
 from oploom.dims import Dim, Shape
 from oploom.dtypes import is_integer
+from oploom.internal import suggest
 
 Axes: TypeAlias = int | tuple[int, ...] | None
+_RENAMED = {"array": "asarray", "power": "pow", "absolute": "abs", "sigmoid": "logistic", "gammaln": "lgamma"}
 
 
 def operand(x: Any) -> ol.Var:
@@ -102,3 +104,9 @@ def sum_to(x: ol.Operand, /, shape: Sequence[Dim]) -> ol.Var:
 def shifted(axes: Sequence[int]) -> tuple[int, ...]:
     """Those axes, in an array that has a batch axis before them."""
     return tuple(axis + 1 for axis in axes)
+
+
+def missing(module: str, name: str, known: Sequence[str]) -> AttributeError:
+    """For a name that a namespace lacks."""
+    hint = _RENAMED.get(name, name.replace("arc", "a"))
+    return AttributeError(f"{module} has no {name!r}. {f'Use {hint!r}.' if hint in known else suggest(name, known)}")

@@ -7,6 +7,7 @@ from ._scalar import (
     astype,
     cos,
     exp,
+    log,
     log1p,
     maximum,
     minimum,

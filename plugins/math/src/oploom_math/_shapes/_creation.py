@@ -40,6 +40,15 @@ def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: None = None,
     if isinstance(obj, ol.Var | dims.Symbol):
         x = operand(obj)
         return astype(x, x.dtype if dtype is None else dtype)
+    if isinstance(obj, list | tuple) and any(isinstance(x, ol.Var | dims.Symbol) for x in ol.tree.leaves(obj)):
+        strong = [x.dtype for x in ol.tree.leaves(obj) if hasattr(x, "dtype") and not getattr(x, "weak", False)]
+        weak = [
+            operand(x).dtype.type(0).item()
+            for x in ol.tree.leaves(obj)
+            if not hasattr(x, "dtype") or getattr(x, "weak", False)
+        ]
+        rows = (asarray(x, dtype=np.result_type(*strong, *weak) if dtype is None else dtype) for x in obj)
+        return ol.op("math.concat")([reshape(x, (1, *x.shape)) for x in rows], axis=0)  # type: ignore[no-any-return]
     return ol.op("core.constant")(value=array(obj, dtype))  # type: ignore[no-any-return]
 
 

@@ -48,15 +48,32 @@ def cells(costs):
     return xp.scan(row, xp.zeros_like(costs), (xp.arange(1, costs.shape[0]), costs[1:]))[0][-1, -1]
 
 
+def some_rows(costs):
+    def step(table, i):
+        return xp.cond(costs[i, 0] > 3, lambda: xp.at(table)[i].set(table[i - 1] + costs[i]), lambda: table), None
+
+    return xp.scan(step, xp.zeros_like(costs), xp.arange(1, costs.shape[0]))[0]
+
+
 def unrolled(costs):
     return sum(xp.sum(costs[t] ** 2) for t in range(costs.shape[0]))
 
 
-@pytest.mark.parametrize("function", [rows, ol.grad(rows), cells, ol.grad(cells), ol.grad(unrolled)])
+@pytest.mark.parametrize("function", [rows, ol.grad(rows), cells, ol.grad(cells), some_rows, ol.grad(unrolled)])
 def test_work_grows_with_the_table_and_no_faster(function, agree):
     short, long = (np.random.default_rng(0).integers(9, size=(n, 16)).astype(float) for n in (16, 128))
     agree(function, short)
     assert elements(planned(function, long)) < 10 * elements(planned(function, short))
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_branch_changes_only_what_nothing_else_reads(flag, agree):
+    def swapped(flag, a, b):
+        a, b = a + 1, b * 2
+        c, d, e = xp.cond(flag, lambda: (xp.at(a)[0].set(b[1]), b, a), lambda: (b, xp.at(a)[1].add(a[0]), a[::-1]))
+        return c, d, e, a
+
+    agree(swapped, np.array(flag), np.arange(3.0), np.arange(4.0, 7))
 
 
 def decode(keys, values, t, new):

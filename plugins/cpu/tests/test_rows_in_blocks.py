@@ -26,6 +26,10 @@ def with_a_sink(x):
     return softmax(xp.concat([x, xp.zeros_like(x[..., :1])], axis=-1))[..., :-1]
 
 
+def dropped(x):
+    return x * (xp.random.uniform(x.shape, key=xp.random.key(3)) < 0.7)
+
+
 def distance(x):
     return xp.arange(x.shape[-2])[:, None] - xp.arange(x.shape[-1])
 
@@ -52,13 +56,15 @@ SKIPPING = {
     "multiplied": lambda x, table: xp.maximum(x, 0) ** 2 * xp.astype(distance(x) >= 0, x.dtype),
     "learned bias": lambda x, table: softmax(causal(x + table[xp.minimum(xp.abs(distance(x)), 4)])),
     "merged heads": lambda x, table: merging_heads(x),
-    "dropout": lambda x, table: softmax(causal(x)) * (xp.random.uniform(x.shape, key=xp.random.key(3)) < 0.7),
+    "dropout": lambda x, table: dropped(softmax(causal(x))),
 }
 WHOLE_ROWS = {
     "softmax": lambda x, table: softmax(x),
     "mildly masked": lambda x, table: softmax(causal(x, -3.0)),
     "sparsemax": lambda x, table: sparsemax(causal(x, -1e4)),
     "sink": lambda x, table: with_a_sink(x),
+    "dropout after a join": lambda x, table: dropped(softmax(xp.concat([x, x[..., :2]], axis=-1)))[..., 2:],
+    "top k": lambda x, table: softmax(xp.where(x >= xp.top_k(x, 3)[0][..., -1:], x, -np.inf)),
     "standardised": lambda x, table: (x - xp.mean(x, axis=-1, keepdims=True)) / xp.std(x, axis=-1, keepdims=True),
     "along columns": lambda x, table: softmax(x, axis=-2),
 }
@@ -121,6 +127,48 @@ def test_memory_is_linear(name):
     assert long <= 10 * short
 
 
+def own(q, k, v):
+    return softmax(q @ k.mT) @ v
+
+
+def looped(function):
+    return lambda q, k, v: xp.scan(lambda x, _: (x + xp.tanh(function(x, k, v)), None), q, length=2)[0]
+
+
+LAYERS = {
+    "recomputed": ol.remat(own),
+    "differential": lambda q, k, v: (softmax(causal(q @ k.mT)) - 0.5 * softmax(causal(k @ q.mT))) @ v,
+    "nearest": lambda q, k, v: xp.top_k(q @ k.mT, 2)[0],
+    "in a loop": looped(own),
+    "built in, in a loop": looped(lambda *args: nn.scaled_dot_product_attention(*args, causal=True)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_take_linear_memory_and_are_right(name):
+    def loss(*args):
+        return xp.sum(xp.sin(LAYERS[name](*args)))
+
+    for length in (1024, 4096):
+        assert planned_bytes(loss, [ol.Spec((2, length, 16), "float32")] * 3, (0, 1, 2)) < 3000 * length
+    check(loss, *np.random.default_rng(0).normal(size=(3, 530, 3)), argnums=(0, 1, 2))
+
+
+def test_float16_is_not_rounded_after_each_block(widths):
+    q, k = (np.random.default_rng(0).random((n, 1)).astype(np.float16) for n in (3000, 9))
+    exact = np.tanh(q.astype(float) @ k.T)
+    sums, product = ol.jit(lambda q, k: (xp.sum(xp.tanh(q @ k.T), axis=0), xp.tanh(q @ k.T).T @ q))(q, k)
+    np.testing.assert_allclose(sums, exact.sum(axis=0), rtol=1e-3)
+    np.testing.assert_allclose(product, exact.T @ q, rtol=1e-3)
+    assert widths
+
+
+def test_debugging_says_why_a_product_stays_whole(monkeypatch, capsys):
+    monkeypatch.setenv("OPLOOM_DEBUG", "1")
+    planned_bytes(lambda q: xp.max(q @ q.T), [ol.Spec((600, 2))], 0)
+    assert "not made in blocks of rows, since math.reduce at " in capsys.readouterr().err
+
+
 def test_one_function_serves_many_lengths(widths, guard_zones):
     compiled, reference = (ol.grad(attention(SKIPPING["causal"]), (0, 1, 2), device) for device in ("cpu", "numpy"))
     for length in (13, 14, 2, 3, 17, 1, 5):
@@ -157,10 +205,10 @@ def test_rows_that_depend_on_each_other_stay_right(row_op, widths):
     check(attention(row_op), *arrays(7))
 
 
-def classified(labels, **options):
+def classified(labels, classes=None, **options):
     def loss(x, weight, bias):
-        logits = x @ weight.T + bias
-        return nn.cross_entropy(xp.reshape(logits, (-1, weight.shape[0])), xp.reshape(labels, -1), **options)
+        logits = (x @ weight.T + bias)[..., :classes]
+        return nn.cross_entropy(xp.reshape(logits, (-1, logits.shape[-1])), xp.reshape(labels, -1), **options)
 
     return loss
 
@@ -175,9 +223,10 @@ def test_cross_entropy_after_a_linear_layer(options, widths):
         ol.jit(classified(np.full((3, 5), 70)))(*args)
 
 
-def test_the_logits_are_never_whole():
+@pytest.mark.parametrize("classes", [None, 31990])
+def test_the_logits_are_never_whole(classes):
     specs = [ol.Spec(shape, "float32") for shape in [(4, 1024, 64), (32000, 64), (32000,)]]
-    assert planned_bytes(classified(np.zeros((4, 1024), int)), specs, (0, 1, 2)) < 4096 * 32000 * 4 / 10
+    assert planned_bytes(classified(np.zeros((4, 1024), int), classes), specs, (0, 1, 2)) < 4096 * 32000 * 4 / 10
 
 
 _DIGEST = """

@@ -38,11 +38,14 @@ def schedule_primitives(
     assumptions: Assumptions | None = None,
 ) -> Schedule:
     """For a block that has been expanded. Under `assumptions`, its sizes may be symbolic."""
+    device = target.device
+
+    def in_blocks(part: ol.BlockDesc) -> ol.BlockDesc:
+        return with_rows_in_blocks(part, target.functions, device) if device.takes_sizes and device.on_host else part
+
     progress(f"simplifying {len(block.ops):,} ops")
     with ol.Profile():  # Folding constants is no part of a run that is being profiled.
-        block = optimize_scans(simplify(block, target.device), target.device)
-        if target.device.takes_sizes and target.device.on_host:
-            block = with_rows_in_blocks(block, target.functions, target.device)
+        block = optimize_scans(simplify(block, device), device, in_blocks)
     progress(f"fusing {len(block.ops):,} ops")
     dims = Dims(block, assumptions)
     result = assign_buffers(block, target, donate, dims, constants if target.sets_up else ())

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import oploom as ol
@@ -16,14 +16,21 @@ _FEW_COLUMNS = 64
 
 @dataclass(eq=False)
 class Label:
-    """An axis of the product. A block has one place along a `batch` axis, some rows, and whole lines of columns."""
+    """An axis of the product. A block has one place along a `batch` axis, some rows, and whole lines of columns.
+
+    The columns keep their label when they are sliced, joined or regrouped, so a value may have another number of them.
+    """
 
     kind: Literal["batch", "rows", "columns"]
     size: Dim
+    other_sizes: list[Dim] = field(default_factory=list)
 
     @property
     def is_cut(self) -> bool:
         return self.kind != "columns"
+
+    def may_have(self, size: Dim) -> bool:
+        return any(dims.same(size, known) for known in [self.size, *self.other_sizes])
 
 
 Axis: TypeAlias = tuple[Label, ...]
@@ -130,7 +137,7 @@ class Program:
         return Axes([whole, *tags, picked], whole, across, is_zero and op.attrs["mode"] == "add", positions)
 
     def output_labels(self, op: ol.OpDesc, known: Mapping[str, Labels], column: Label) -> Labels:
-        """From those of some of its inputs."""
+        """From those of some of its inputs. What is scattered into as many places as there are columns has columns."""
         shape = self.shape(op.output_vars[0])
         if op.type == "math.reshape":
             return regrouped(known[op.input_vars[0]], self.shape(op.input_vars[0]), shape)
@@ -139,7 +146,7 @@ class Program:
             axes, ((tags, known[n]) for n, tags in zip(op.input_vars, axes.inputs, strict=True) if n in known)
         )
         for tag, size in zip(axes.output, shape, strict=True):
-            if tag in axes.across and op.type == "math.scatter" and dims.same(size, column.size):
+            if tag in axes.across and op.type == "math.scatter" and column.may_have(size):
                 found[tag] = (column,)
             elif tag in axes.across and isinstance(size, int) and size <= _FEW_COLUMNS:
                 found.pop(tag, None)
@@ -174,7 +181,8 @@ def parts_of(labels: Labels, shape: dims.Shape) -> list[tuple[Label | None, Dim]
     parts: list[tuple[Label | None, Dim]] = []
     for axis, size in zip(labels, shape, strict=True):
         if len(axis) > 1:
-            parts += [(label, label.size) for label in axis]
+            columns = size // dims.size([label.size for label in axis if label.is_cut])
+            parts += [(label, label.size if label.is_cut else columns) for label in axis]
         elif not dims.same(size, 1):
             parts.append((axis[0] if axis else None, size))
     return parts
@@ -182,18 +190,22 @@ def parts_of(labels: Labels, shape: dims.Shape) -> list[tuple[Label | None, Dim]
 
 def regrouped(labels: Labels, shape: dims.Shape, new_shape: dims.Shape) -> Labels:
     """After a reshape."""
-    parts, result, sizes = parts_of(labels, shape), list[Axis](), list[Dim]()
+    parts, result, sizes, first = parts_of(labels, shape), list[Axis](), list[Dim](), 0
     for size in new_shape:
         result.append(())
+        first = first if sizes else len(result) - 1
         sizes += [] if dims.same(size, 1) else [size]
         products = (dims.size([size for _, size in parts[:count]]) for count in range(1, len(parts) + 1))
         count = next((n for n, product in enumerate(products, 1) if sizes and dims.same(product, dims.size(sizes))), 0)
-        if found := tuple(label for label, _ in parts[:count] if label):
-            if len(found) == count == 1 < len(sizes) and found[0].is_cut:
+        found = tuple(label for label, _ in parts[:count] if label)
+        if any(label.is_cut for label in found):
+            if count == 1 < len(sizes):
                 raise Finer(found[0], sizes)
-            if len(found) < count or len(sizes) > 1:
+            if len(set(found)) < count or len(sizes) > 1:
                 raise Entangled
             result[-1] = found
+        elif found:
+            result[first] = found[:1]
         parts, sizes = parts[count:], [] if count else sizes
     if any(label for label, _ in parts):
         raise Entangled

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim, Symbol
+from oploom.dtypes import DType, is_narrow
 
 from .._base import split_subscripts
 from ._axes import Entangled, Label, Labels, Program, bound, labelled, parts_of, regrouped
@@ -13,6 +16,8 @@ from ._regions import Region
 
 _Value = tuple[str, Labels]
 _LONGEST_WAY = 6
+POSITIONS = ""
+"""In place of a variable's name: 0, 1, 2 and so on along an axis."""
 
 
 def added(block: ol.BlockDesc, op_type: str, *inputs: str, **attrs: Any) -> str:
@@ -62,8 +67,13 @@ class Body:
 
     def _give(self, name: str, value: str) -> None:
         block, labels = self.block, self._region.exits[name]
-        arrangement, shape, old = self._argument(name, labels)
         op = next(op for op in reversed(block.ops) if value in op.output_vars)
+        if is_narrow(block.spec(value)) and not self._region.is_in_one_block(labels):  # or each block would round
+            narrow = (x for x in op.input_vars if is_narrow(block.spec(x)))
+            widened = {x: added(block, "math.astype", x, dtype=np.dtype(np.float32)) for x in narrow}
+            op = block.append(op.renamed(widened).replace(outputs={}))
+            (value,) = op.output_vars
+        arrangement, shape, old = self._argument(name, labels, block.spec(value).dtype)
         if op.type == "math.contract" and all(len(axis) < 2 for axis in labels):
             # A product that gives that order itself can add to the old part as it goes.
             left, right, out = split_subscripts(op.attrs["subscripts"])
@@ -82,20 +92,21 @@ class Body:
         return Symbol(symbol) if symbol else 1 if label and label.is_cut else size
 
     def _shape(self, name: str, labels: Labels) -> dims.Shape:
-        pairs = zip(labels, self._program.shape(name), strict=True)
-        return tuple(dims.size([self._extent(*part) for part in parts_of((axis,), (size,))]) for axis, size in pairs)
+        axes = [parts_of((axis,), (size,)) for axis, size in zip(labels, self._program.shape(name), strict=True)]
+        self.looks_along_rows |= any(x and not dims.same(size, x.size) for parts in axes for x, size in parts)
+        return tuple(dims.size([self._extent(*part) for part in parts]) for parts in axes)
 
-    def _argument(self, name: str, labels: Labels) -> tuple[Arrangement, dims.Shape, str]:
+    def _argument(self, name: str, labels: Labels, dtype: DType) -> tuple[Arrangement, dims.Shape, str]:
         """Also the shape of a block's part before it is arranged."""
         parts = parts_of(labels, self._program.shape(name))
         places = {a: self.labels.index(x) for a, (x, _) in enumerate(parts) if x and (x.is_cut or self._narrows)}
         order = tuple(sorted(range(len(parts)), key=lambda axis: places.get(axis, len(self.labels))))
         shape = tuple(self._extent(*part) for part in parts)
-        arg = self.block.add_arg(ol.Spec([shape[axis] for axis in order], self._program.block.spec(name).dtype))
+        arg = self.block.add_arg(ol.Spec([shape[axis] for axis in order], dtype))
         return Arrangement(name, tuple(size for _, size in parts), order, tuple(sorted(places.values()))), shape, arg
 
     def _input(self, name: str, labels: Labels) -> str:
-        arrangement, _, arg = self._argument(name, labels)
+        arrangement, _, arg = self._argument(name, labels, self._program.block.spec(name).dtype)
         self.inputs.append(arrangement)
         restored = added(self.block, "math.permute_dims", arg, axes=arrangement.back)
         return added(self.block, "math.reshape", restored, shape=self._shape(name, labels))
@@ -162,7 +173,7 @@ class Body:
 
     def _line_axis(self, reduce: ol.OpDesc) -> int | None:
         shape = self._program.shape(reduce.input_vars[0])
-        return next((axis for axis in reduce.attrs["axes"] if dims.same(shape[axis], self._region.column.size)), None)
+        return next((axis for axis in reduce.attrs["axes"] if self._region.column.may_have(shape[axis])), None)
 
     def _sources(self, op: ol.OpDesc, labels: Labels) -> list[_Value | list[Dim]]:
         program, region = self._program, self._region
@@ -188,7 +199,7 @@ class Body:
         names = iter([self._made[s] if isinstance(s, tuple) else self._positions(s) for s in sources])
         shape = self._shape(op.output_vars[0], labels)
         if op.type == "math.iota":
-            return self._numbered(labels[0], shape)
+            return self._numbered(parts_of(labels, self._program.shape(op.output_vars[0])), shape)
         attrs = {key: shape if key in ("shape", "sizes") else value for key, value in op.attrs.items()}
         inputs = {slot: [next(names) for _ in held] for slot, held in op.inputs.items()}
         return self.block.append(ol.OpDesc(op.type, inputs, {}, attrs, origin=op.origin)).output_vars[0]
@@ -196,19 +207,18 @@ class Body:
     def _positions(self, shape: Sequence[Dim]) -> str:
         return added(self.block, "math.reshape", added(self.block, "math.iota", size=dims.size(shape)), shape=shape)
 
-    def _numbered(self, axis: Sequence[Label], shape: dims.Shape) -> str:
+    def _numbered(self, axis: Sequence[tuple[Label | None, Dim]], shape: dims.Shape) -> str:
         """The block's part of a count through all the elements, such as random draws start from."""
         total, block = "", self.block
-        for place, label in enumerate(axis):
-            extent = self._extent(label, label.size)
-            number = self.labels.index(label)
-            if label.is_cut or self._narrows:
-                self.inputs.append(Arrangement("", (label.size,), (0,), (number,)))
+        for place, (label, size) in enumerate(axis):
+            extent = self._extent(label, size)
+            if label and (label.is_cut or self._narrows):
+                self.inputs.append(Arrangement(POSITIONS, (size,), (0,), (self.labels.index(label),)))
                 own = block.add_arg(ol.Spec([extent], "int64"))
             else:
                 own = self._positions([extent])
             own = added(block, "math.reshape", own, shape=(extent, *[1] * (len(axis) - 1 - place)))
-            scaled = total and added(block, "math.multiply", total, added(block, "core.dim_value", value=label.size))
+            scaled = total and added(block, "math.multiply", total, added(block, "core.dim_value", value=size))
             total = added(block, "math.add", scaled, own) if total else own
         return added(block, "math.reshape", total, shape=shape)
 

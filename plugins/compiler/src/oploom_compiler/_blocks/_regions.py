@@ -8,7 +8,7 @@ import oploom as ol
 from oploom import dims
 
 from .._base import split_subscripts
-from ._axes import Entangled, Finer, Label, Labels, Program
+from ._axes import Entangled, Finer, Label, Labels, Program, parts_of
 
 LONG = 512
 """Rows and columns, each. Up to this, keeping the result is quicker than computing it again."""
@@ -36,17 +36,13 @@ class Region:
         return {label for axis in labels for label in axis}.issuperset(self.cut)
 
     def refine(self, finer: Finer) -> None:
-        """Start again, with several labels for one."""
+        """Put several labels in the place of one. The region must then grow again."""
         new, (name,) = [Label(finer.label.kind, size) for size in finer.sizes], self.product.output_vars
 
         def replaced(labels: Collection[Label]) -> tuple[Label, ...]:
             return tuple(part for label in labels for part in (new if label is finer.label else [label]))
 
-        self.cut, self.labels, self.exits = (
-            list(replaced(self.cut)),
-            {name: tuple(map(replaced, self.labels[name]))},
-            {},
-        )
+        self.cut, self.labels = list(replaced(self.cut)), {name: tuple(map(replaced, self.labels[name]))}
 
 
 def candidates(program: Program, op: ol.OpDesc) -> Iterator[Region]:
@@ -72,30 +68,38 @@ def candidates(program: Program, op: ol.OpDesc) -> Iterator[Region]:
 
 
 def grow(region: Region, program: Program, taken: Collection[str]) -> None:
-    """Raises `Entangled` if a wide value is needed whole. `taken` are the values of other regions."""
+    """Raises `Entangled`, with the op, if a wide value is needed whole.
+
+    It stops at `taken`, the values of other regions. Those compute again what they need of this one.
+    """
     (first,) = region.product.output_vars
+    region.labels, region.exits = {first: region.labels[first]}, {}
     waiting, seen = sorted(set(program.readers[first])), set(program.readers[first])
     while waiting:
         op = program.block.ops[heapq.heappop(waiting)]
+        if any(name in taken for name in op.output_vars):
+            continue
         known = {name: region.labels[name] for name in op.input_vars if name in region.labels}
         wide = {name: labels for name, labels in known.items() if region.is_wide(labels)}
         try:
-            if any(name in taken for name in op.output_vars) or not op.output_vars:
+            if not op.output_vars:
                 raise Entangled
             labels, name = program.output_labels(op, wide or known, region.column), op.output_vars[0]
         except Entangled:
             if wide:
-                raise
+                raise Entangled(op) from None
             continue
         is_own, is_wide = region.is_in_one_block(labels), region.is_wide(labels)
         if wide and not is_own and op.type not in _VIEWS and not program.axes(op).sums:
-            raise Entangled
+            raise Entangled(op)
         # A sum over the heads, such as the gradient of a bias, can stay in parts if it is only summed further.
         stays_wide = is_wide and (is_own or (bool(wide) and _is_only_summed(program, name)))
         if wide and not stays_wide:
             region.exits[name] = labels
         if stays_wide or (is_own and op.type != "math.contract"):
             region.labels[name] = labels
+            parts = parts_of(labels, program.shape(name))
+            region.column.other_sizes += [n for x, n in parts if x is region.column and not x.may_have(n)]
             for position in set(program.readers[name]) - seen:
                 seen.add(position)
                 heapq.heappush(waiting, position)

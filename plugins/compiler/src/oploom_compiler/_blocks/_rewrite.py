@@ -1,5 +1,6 @@
 """Putting stages in the place of a block's wide values."""
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -7,10 +8,10 @@ from typing import NamedTuple
 
 import oploom as ol
 from oploom.dims import Symbol
+from oploom.internal import debug
 
-from .._passes import inside
 from ._axes import Entangled, Finer, Program
-from ._bodies import Arrangement, Body, added
+from ._bodies import POSITIONS, Arrangement, Body, added
 from ._masks import with_mask
 from ._regions import Region, candidates, grow
 from ._stage import Stage, in_blocks
@@ -24,7 +25,7 @@ class _Use(NamedTuple):
 
     @property
     def input_vars(self) -> list[str]:
-        return [given.name for given in self.body.inputs if given.name]
+        return [given.name for given in self.body.inputs if given.name != POSITIONS]
 
     @property
     def output_vars(self) -> list[str]:
@@ -32,10 +33,7 @@ class _Use(NamedTuple):
 
 
 def with_rows_in_blocks(block: ol.BlockDesc, functions: Collection[str], device: ol.Device) -> ol.BlockDesc:
-    """For a simplified block of primitives. `functions` are the scalar ones."""
-    if block._nesting:
-        block = block.prune()
-        block.ops = [inside(op, lambda body: with_rows_in_blocks(body, functions, device)) for op in block.ops]
+    """For a simplified block of primitives, but not the blocks inside it. `functions` are the scalar ones."""
     program = Program(block, functions, device)
     if not (regions := _regions(program)):
         return block
@@ -43,25 +41,34 @@ def with_rows_in_blocks(block: ol.BlockDesc, functions: Collection[str], device:
 
 
 def _regions(program: Program) -> dict[str, Region]:
-    """That of each value that is in one."""
+    """That of each value that is in one. Where two meet, the one that reaches further has what they share."""
+    products = (op for op in program.block.ops if op.type == "math.contract")
+    grown = (next(filter(None, (_grown(r, program, ()) for r in candidates(program, op))), None) for op in products)
     regions: dict[str, Region] = {}
-    for op in program.block.ops:
-        if op.type == "math.contract" and op.output_vars[0] not in regions:
-            found = next((region for region in candidates(program, op) if _can_be_cut(region, program, regions)), None)
-            regions |= dict.fromkeys([*found.labels, *found.exits], found) if found else {}
+    for region in sorted(filter(None, grown), key=lambda region: -len(region.labels)):
+        is_alone = regions.keys().isdisjoint([*region.labels, *region.exits])
+        if is_alone or (region.product.output_vars[0] not in regions and _grown(region, program, regions)):
+            regions |= dict.fromkeys([*region.labels, *region.exits] if region.exits else [], region)
     return regions
 
 
-def _can_be_cut(region: Region, program: Program, taken: Collection[str]) -> bool:
+def _grown(region: Region, program: Program, taken: Collection[str]) -> Region | None:
+    """None if it cannot be cut."""
     while True:
         try:
             grow(region, program, taken)
             Body(program, region, list(region.exits), region.labels.__contains__, narrows=False)
-            return True
+            return region
         except Finer as finer:
             region.refine(finer)
-        except Entangled:
-            return False
+        except Entangled as error:
+            debug(functools.partial(_refusal, region.product, *error.args))
+            return None
+
+
+def _refusal(product: ol.OpDesc, reader: ol.OpDesc | None = None) -> str:
+    reason = f"{reader.type} at {reader.origin} mixes its rows" if reader else "it is needed whole"
+    return f"the product at {product.origin} is not made in blocks of rows, since {reason}"
 
 
 def _levels(block: ol.BlockDesc, regions: Mapping[str, Region]) -> dict[str, int]:
@@ -147,14 +154,16 @@ def _ordered(source: ol.BlockDesc, work: Mapping[int, ol.OpDesc | _Use]) -> ol.B
 
 def _staged(block: ol.BlockDesc, use: _Use, names: Mapping[str, str], source: ol.BlockDesc) -> list[str]:
     def arranged(given: Arrangement) -> str:
-        if not given.name:
+        if given.name == POSITIONS:
             return added(block, "math.iota", size=given.shape[0])
         split = added(block, "math.reshape", names[given.name], shape=given.shape)
         return added(block, "math.permute_dims", split, axes=given.order)
 
     def restored(name: str, made: Arrangement) -> str:
-        name = added(block, "math.permute_dims", name, axes=made.back)
-        return added(block, "math.reshape", name, shape=source.spec(made.name).shape)
+        spec = source.spec(made.name)
+        if block.spec(name).dtype != spec.dtype:
+            name = added(block, "math.astype", name, dtype=spec.dtype)
+        return added(block, "math.reshape", added(block, "math.permute_dims", name, axes=made.back), shape=spec.shape)
 
     body, stage = use
     attrs = {

@@ -56,8 +56,8 @@ def assign_buffers(
     def buffer(node: Node) -> Buffer:
         return buffers.setdefault(owners.get(node, node), Buffer(node.nbytes))
 
-    def inner(owned: ol.BlockDesc, carries: int) -> Schedule:
-        return assign_buffers(owned, target, {i: i for i in range(carries)}, dims, atomic=False)
+    def inner(owned: ol.BlockDesc, donated: Mapping[int, int]) -> Schedule:
+        return assign_buffers(owned, target, donated, dims, atomic=False)
 
     needed = {*results, *(place.node for group in groups for place in reads_of(group))}
     steps: list[Step] = []

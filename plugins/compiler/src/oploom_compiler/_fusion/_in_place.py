@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .._base import Layout
 from .._graph import Argument, Assembly, Node, Output, Table
+from ._calls import changed_inputs
 from ._formulas import Place
 from ._fuse import Group
 
@@ -51,10 +52,10 @@ def shared_buffers(
 
 
 def _started_as_copies(group: Group, outputs: Mapping[Node, Mapping[int, Output]]) -> list[tuple[Node, Node]]:
-    """Those that the group fills with a copy of another node, to change it: a scatter, or the carries of a loop."""
+    """Those that the group fills with a copy of another node, to change it: by a scatter, a loop or a branch."""
     if call := group.call:
-        count = len(call.op.inputs.get("init", ())) if call.native else 0
-        pairs = ((node, call.inputs[place]) for place, node in outputs[call].items() if place < count)
+        changed = changed_inputs(call)
+        pairs = ((node, call.inputs[changed[place]]) for place, node in outputs[call].items() if place in changed)
         return [(node, old) for node, old in pairs if call.inputs.count(old) == 1]
     write = group.writes[0]
     return [(write.place.node, write.copied)] if write.copied else []

@@ -1,7 +1,7 @@
 """Passes over `scan`: merge equal loops, drop what they do not need, and move invariant work out of them."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -23,20 +23,23 @@ class _Loop:
     outputs: list[str] = field(default_factory=list)
 
 
-def optimize_scans(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
+def optimize_scans(
+    block: ol.BlockDesc, device: ol.Device, finish: Callable[[ol.BlockDesc], ol.BlockDesc]
+) -> ol.BlockDesc:
+    """`finish` is the last pass on each block. A loop's body has it before any work is moved out."""
     if not any(map(is_control_flow, block.ops)):
-        return block
+        return finish(block)
     while merged := _merged(block, device):  # Merging two loops can make the inputs of later ones equal.
         block = simplify(merged, device)
     while trimmed := _trimmed(block):
         block = simplify(trimmed, device)
 
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Replacement:
-        op = inside(op, lambda body: optimize_scans(body, device))
+        op = inside(op, lambda body: optimize_scans(body, device, finish))
         return with_products_moved(new, _hoisted(new, op)) if _is_scan(op) else op
 
     block = simplify(rebuilt(block, rule), device)
-    return _trimmed(block) or block
+    return finish(_trimmed(block) or block)
 
 
 def _merged(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc | None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import oploom as ol
 from oploom.dims import Dim
-from oploom.internal import downstream
+from oploom.internal import downstream, owned_blocks
 
 from .._shapes import zeros_like
 from ._blocks import Vars, carries_on_the_path
 
-_TYPICAL_SIZE = 256  # for a symbolic one
+_SYMBOLIC_SIZE = 1024  # what one counts as
+_LARGE, _FAR_LARGER = 1 << 18, 3
 
 
 def scan_grad(
@@ -42,13 +43,17 @@ def scan_grad(
     for name, total in zip(captured_wanted, sums, strict=True):
         grads[name] = joint.append(ol.OpDesc("core.accumulate", {"xs": [total, grads[name]]})).output_vars[0]
 
-    # Values that change from step to step are stacked. The others are cheaper to compute again.
+    # Values that change from step to step are stacked, unless they are large. The others are computed again.
     forward_ops, backward_ops = joint.ops[:forward_count], joint.ops[forward_count:]
-    changing = downstream(body, carry_args + x_args).difference(x_args)
+    changing = downstream(body, carry_args + x_args).difference(x_args, _far_larger_than_their_sources(body))
     for item in [item for item in backward_ops if _is_better_kept(item, joint, body.vars, changing)]:
         backward_ops.remove(item)
         changing.update(item.output_vars)
-    saved = list(dict.fromkeys(name for item in backward_ops for name in item.input_vars if name in changing))
+    repeated = [item for item in forward_ops if changing.isdisjoint(item.output_vars)]
+    needed = {name for item in backward_ops for name in item.input_vars}
+    for item in (item for item in reversed(repeated) if not needed.isdisjoint(item.output_vars)):
+        needed.update(item.input_vars)
+    saved = [name for name in joint.vars if name in changing and name in needed]
     forward = joint.prune(body.results[: len(init)] + saved)
     for name in seeds + sums:
         forward.args.remove(name)
@@ -59,7 +64,7 @@ def scan_grad(
     carry_seeds, y_seeds = seeds[: len(carry_wanted)], seeds[len(carry_wanted) :]
     for name in carry_seeds + sums + saved + x_args + y_seeds + captured_args:
         backward.add_arg(joint.spec(name), name)
-    for item in [item for item in forward_ops if changing.isdisjoint(item.output_vars)] + backward_ops:
+    for item in [item for item in repeated if not needed.isdisjoint(item.output_vars)] + backward_ops:
         for name in backward.append(item).output_vars:
             backward.vars[name] = joint.vars[name]
     totals, x_grads = scan(
@@ -78,12 +83,24 @@ def _is_better_kept(op: ol.OpDesc, block: ol.BlockDesc, forward: Container[str],
     """An inner loop's gradient runs that loop again. If its carries are a large table, its stacks cost less to keep."""
     if op.type != "math.scan" or not all(name in forward for name in op.input_vars):
         return False
+    return _size(block, op.outputs["ys"]) < _size(block, (name for name in op.inputs["init"] if name in changing))
 
-    def size(names: Iterable[str]) -> int:
-        shapes = (block.spec(name).shape for name in names)
-        return sum(math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in shape) for shape in shapes)
 
-    return size(op.outputs["ys"]) < size(name for name in op.inputs["init"] if name in changing)
+def _far_larger_than_their_sources(body: ol.BlockDesc) -> dict[str, set[str]]:
+    """Such as attention's scores. For each, the nearest values that are not, from which it can be computed again."""
+    large: dict[str, set[str]] = {}
+    for op in body.ops:
+        size = _size(body, op.output_vars)
+        if size > _LARGE and not owned_blocks(op) and ol.op(op.type).pure:
+            sources = set[str]().union(*(large.get(name, [name]) for name in op.input_vars))
+            if size > _FAR_LARGER * _size(body, sources):
+                large |= dict.fromkeys(op.output_vars, sources)
+    return large
+
+
+def _size(block: ol.BlockDesc, names: Iterable[str]) -> int:
+    shapes = (block.spec(name).shape for name in names)
+    return sum(math.prod(n if isinstance(n, int) else _SYMBOLIC_SIZE for n in shape) for shape in shapes)
 
 
 def _split(names: list[str], first: int, second: int) -> tuple[list[str], list[str], list[str]]:

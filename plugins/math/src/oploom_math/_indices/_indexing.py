@@ -101,6 +101,8 @@ class at:
         along = (reshape(arange(size), [size] + [1] * (count - 1 - axis)) for axis, size in enumerate(lead))
         places = [getitem(broadcast_to(positions, lead), tuple(items)) for positions in along]
         updates = broadcast_to(values, places[0].shape + given.shape[count:])
+        if all(isinstance(item, ol.Var) or type(item) is int for item in items):
+            places = [operand(np.int64(item) if type(item) is int else item) for item in items]
         return reshape(scatter(given, places, updates, mode=mode), x.shape)
 
 

@@ -46,7 +46,7 @@ def test_check_reports_each_op_and_device(cli):
     assert cli("check", "snake", "--device", "cpu").splitlines() == [
         "ok     snake.snake on cpu",
         "ok     snake.snake_beta on cpu",
-        "24 passed, 0 failed",
+        "26 passed, 0 failed",
     ]
     cli("check", "snak", fails="Did you mean 'snake'")
     cli("check", "compiler", fails="no ops to check")

@@ -16,7 +16,7 @@ def model(x, training):
     return {"logits": nn.layers.linear(nn.dropout(x, 0.1, training=training), 3, name="fc")}
 
 def broken(x):
-    return x.reshape(2)
+    return x.view(2)
 """
 
 

@@ -2,7 +2,7 @@
 
 from ._autodiff._recomputing import marked
 from ._base._atomic import remove_leftovers, written_atomically
-from ._base._errors import debug, is_set, suggest
+from ._base._errors import debug, is_set, suggest, warn_at_user_line
 from ._base._forking import IMPORTED_AT, PerProcess
 from ._base._isolation import isolated
 from ._base._limits import MAX_ELEMENTS
@@ -30,17 +30,19 @@ from ._runtime._device import lent_threads, make_planner
 from ._runtime._plan_cache import Tally
 from ._runtime._staging import Plan, Planner
 from ._tracing._expansion import expansion
+from ._tracing._trace import current_trace
 from ._types._assumptions import Assumptions
 from ._types._frozen import read_frozen
+from ._types._spec import as_array, from_producer
 from ._types._spilling import let_go, pieces
 
 __all__ = [
     "IMPORTED_AT", "MAX_ELEMENTS", "UNCHANGED", "Assumptions", "AttrValue", "ByShapes", "Cases", "PerProcess", "Plan",
-    "Planner", "Replacement", "Rows", "Tally", "alone", "arrange", "crc_of", "debug", "declares_gradient", "downstream",
-    "every_op", "expansion", "extensions", "inlined", "is_set", "isolated", "lent_threads", "let_go", "make_planner",
-    "makers", "marked", "owned_blocks", "pieces", "read_frozen", "read_header", "read_tensors", "rebuilt",
-    "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "suggest", "upstream", "with_blocks",
-    "write_tensors", "written_atomically",
+    "Planner", "Replacement", "Rows", "Tally", "alone", "arrange", "as_array", "crc_of", "current_trace", "debug",
+    "declares_gradient", "downstream", "every_op", "expansion", "extensions", "from_producer", "inlined", "is_set",
+    "isolated", "lent_threads", "let_go", "make_planner", "makers", "marked", "owned_blocks", "pieces", "read_frozen",
+    "read_header", "read_tensors", "rebuilt", "remove_leftovers", "rename", "replay", "rewrite", "rewritten", "suggest",
+    "upstream", "warn_at_user_line", "with_blocks", "write_tensors", "written_atomically",
 ]  # fmt: skip
 
 

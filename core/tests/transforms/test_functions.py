@@ -121,7 +121,7 @@ def test_jacobian_and_hessian_products(device):
         (lambda: ol.grad(lambda x: x, 1)(3.0), "argnums=1, but the call has 1"),
         (lambda: ol.jit(lambda x: x if x > 0 else -x)(1.0), "cannot branch"),
         (lambda: ol.jit(lambda x: np.asarray(x))(1.0), "NumPy cannot compute"),
-        (lambda: ol.jit(lambda x: x)(1j), "complex128 is not supported"),
+        (lambda: ol.jit(lambda x: x)(np.timedelta64(1)), "timedelta64 is not supported"),
         (lambda: ol.jit(lambda x: x)(object()), "expected an array of numbers"),
         (lambda: ol.jit(lambda x: ol.parameter("w", 1.0))(1.0), "needs a program"),
         (lambda: ol.jit(lambda x: x, donate=2)(1.0), "donate="),
@@ -153,4 +153,4 @@ def test_a_python_integer_never_wraps_round(device):
 def test_numpys_elementwise_functions_trace_and_its_others_say_what_to_use():
     assert ol.grad(lambda x: np.arctan(np.float64(2) * np.abs(x)), device="numpy")(0.5) == 1
     with pytest.raises(ol.OploomError, match=r"xp\.sum(.|\n)*test_functions\.py"):
-        ol.grad(np.sum)(np.ones(2))
+        ol.grad(np.median)(np.ones(2))

@@ -69,7 +69,7 @@ def test_two_symbols_broadcast_to_whichever_is_not_one():
     assert [size.substitute({"n": a, "m": b}) for a, b in [(1, 4), (4, 1), (0, 1)]] == [4, 4, 0]
 
 
-@pytest.mark.parametrize("text", ["float32", "float32[-1]", "complex64[2]", "float32[n**2]", "float32[print(1)]"])
+@pytest.mark.parametrize("text", ["float32", "float32[-1]", "datetime64[2]", "float32[n**2]", "float32[print(1)]"])
 def test_bad_specs_are_refused(text):
     with pytest.raises(ol.OploomError):
         ol.Spec.of(text)

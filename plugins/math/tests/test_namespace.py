@@ -168,7 +168,7 @@ def test_the_standards_names_and_keywords():
 BAD = {
     "negative shape": lambda x: xp.zeros((2, -1)),
     "fractional shape": lambda x: xp.ones(2.5),
-    "complex": lambda x: xp.asarray(1j),
+    "a date": lambda x: xp.asarray(np.datetime64("2020")),
     "ragged": lambda x: xp.asarray([[1], [2, 3]]),
     "ragged operand": lambda x: xp.reshape([[1], [2, 3]], -1),
     "unknown dtype": lambda x: xp.zeros(2, dtype="float7"),

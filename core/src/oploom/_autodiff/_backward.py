@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from .._base import OploomError, isolated, located
 from .._ir import BlockDesc, OpDesc, VarDesc, _registry, local_ops, needed_ops, value_inputs, with_blocks
 from .._tracing import Trace, Var, current_trace
-from .._types import is_float
+from .._types import is_complex, is_inexact
 from ._derived_makers import ExpansionMaker, FunctionMaker
-from ._grad_makers import GradOpDescMakerBase
+from ._grad_makers import EmptyGradOpMaker, GradOpDescMakerBase
 from ._gradients import Gradients
 from ._recomputing import with_recomputation
 
@@ -58,8 +58,10 @@ def append_backward(
     trainable = (name for name, var in block.vars.items() if var.persistable and not var.stop_gradient)
     sources = names(trainable if wrt is None else wrt)
     for name in [*names(targets), *sources]:
-        if not is_float(block.spec(name)):
+        if not is_inexact(block.spec(name)):
             raise OploomError(f"gradients need floating-point variables, but {name!r} is {block.spec(name)}")
+    if any(seed is None and is_complex(target) for target, seed in zip(targets, seeds, strict=True)):
+        raise OploomError("a complex target needs a seed; or make it real, as with `abs` or `real`")
     pairs = [
         (target.name, None if seed is None else trace.lift_operands([target, seed])[1].name)
         for target, seed in zip(targets, seeds, strict=True)
@@ -138,6 +140,12 @@ class _BackwardPass(Gradients):
 
     def _maker(self, op: OpDesc) -> GradOpDescMakerBase:
         maker = _registry.grad_maker(op.type)
+        is_for_reals = maker not in (None, EmptyGradOpMaker) and not _registry.op(op.type)._complex
+        if is_for_reals and any(is_complex(self.block.spec(name)) for name in op.input_vars + op.output_vars):
+            raise OploomError(
+                f"the `grad=` of {op.type} is for real numbers. If it holds for complex ones too, with the conjugates "
+                "that those need, declare `complex=True`."
+            )
         if isinstance(maker, type) and issubclass(maker, GradOpDescMakerBase):
             return maker(op, self)
         if maker is not None:
@@ -164,7 +172,7 @@ def _reached_from(block: BlockDesc, ops: Sequence[OpDesc], wrt: Sequence[str], n
 
     def carries(name: str) -> bool:
         var = block.vars[name]
-        return is_float(var.spec) and not var.stop_gradient and name not in no_grad
+        return is_inexact(var.spec) and not var.stop_gradient and name not in no_grad
 
     reached = set(filter(carries, wrt))
     for op in ops:

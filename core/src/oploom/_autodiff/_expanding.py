@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .._base import OploomError
 from .._ir import BlockDesc, OpDesc, Rule, _registry, alone, inlined
 from .._tracing import expansion
-from .._types import is_float
+from .._types import is_inexact
 from ._backward import differentiate
 
 
@@ -18,7 +18,7 @@ def expanded(
     that gradient is asked for.
     """
     values = inlined(block, expansion(block, op), op.input_vars, rule, op.origin)
-    if _registry.grad_maker(op.type) is None or not any(is_float(block.spec(name)) for name in values):
+    if _registry.grad_maker(op.type) is None or not any(is_inexact(block.spec(name)) for name in values):
         return values
     try:
         gradient, wrt = _written_gradient(block, op)

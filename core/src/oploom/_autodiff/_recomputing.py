@@ -7,7 +7,7 @@ block, so whatever reads or changes a program sees them as usual, and a wrong ma
 from collections.abc import Collection, Sequence
 
 from .._ir import BlockDesc, OpDesc, _registry, value_inputs
-from .._types import is_data_size, is_float
+from .._types import is_data_size, is_inexact
 from ._gradients import Gradients
 
 MARK = "core.remat"
@@ -25,7 +25,7 @@ def marked(block: BlockDesc, ops: Sequence[OpDesc], leaving: Collection[str]) ->
 
     def is_marked(name: str) -> bool:
         var = block.vars[name]
-        return not (var.persistable and is_float(var.spec)) and (var.spec.ndim > 0 or var.spec.dtype != bool)
+        return not (var.persistable and is_inexact(var.spec)) and (var.spec.ndim > 0 or var.spec.dtype != bool)
 
     made = {name for op in ops for name in op.output_vars}
     read = dict.fromkeys(name for op in ops for name in value_inputs(op) if name not in made)

@@ -20,6 +20,7 @@ class Batch:
         self._trace, self._batched = active_trace("vmap"), set[str]()
 
     def __call__(self, x: Var) -> bool:
+        """Whether it has the batch as its first axis."""
         return x.name in self._batched
 
     def spread(self, x: Var) -> Var:

@@ -7,7 +7,7 @@ from .._autodiff import append_backward
 from .._ir import BlockDesc
 from .._plugins import namespace
 from .._tracing import Var
-from .._types import is_float
+from .._types import is_inexact
 from ._batch import Batch
 
 
@@ -20,7 +20,7 @@ def mapped_gradient(
     xs: Sequence[Var], outs_grad: Sequence[Var], body: BlockDesc, batched: Sequence[bool], wanted: Sequence[bool]
 ) -> list[Var | None]:
     """Each example's gradient, summed for the inputs that they share."""
-    joint, floats = body.prune(), [is_float(x) for x in outs_grad]
+    joint, floats = body.prune(), [is_inexact(x) for x in outs_grad]
     targets = [Var(joint, name) for name in compress(body.results, floats)]
     seeds = [Var(joint, joint.add_arg(target.spec)) for target in targets]
     grads = append_backward(targets, list(compress(body.args, wanted)), seeds=seeds)

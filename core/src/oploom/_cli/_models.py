@@ -14,7 +14,7 @@ from .._data import cast, matched
 from .._format import save
 from .._runtime import Executor, Profile, bind_sizes, get_device
 from .._tracing import ProgramDesc
-from .._types import Array, Spec, is_float, kind_of
+from .._types import Array, Spec, computed_in, is_inexact, kind_of, part_of
 from ..inputs import as_program, cast_data, open_model, read_data
 from . import _drawing
 from ._chunks import run_in_chunks
@@ -101,14 +101,14 @@ def _reason(program: ProgramDesc, name: str) -> str:
         return "declared as a parameter"
     if name in program.updates:
         return "the model updates it itself"
-    return "declared with trainable=False" if is_float(var.spec) else "not floating-point"
+    return "declared with trainable=False" if is_inexact(var.spec) else "not floating-point"
 
 
 def _add_gradients(program: ProgramDesc) -> None:
     """For the parameters, or if there are none, for the inputs."""
     outputs = map(program.var, ["loss"] if "loss" in program.outputs else program.outputs)
-    targets = [var for var in outputs if is_float(var)]
-    wrt = program.parameters or [name for name, spec in program.inputs.items() if is_float(spec)]
+    targets = [var for var in outputs if is_inexact(var)]
+    wrt = program.parameters or [name for name, spec in program.inputs.items() if is_inexact(spec)]
     if not targets:
         raise OploomError("the model has no floating-point output to differentiate")
     program.outputs.update((var.name, var.name) for var in append_backward(targets, wrt).values())
@@ -187,7 +187,7 @@ def convert(model: str, output: Path, fetch: tuple[str, ...], declared: tuple[st
 
 
 def _with_any_batch(array: Array) -> Array | Spec:
-    usual = array.ndim and kind_of(array) in "biuf" and array.itemsize <= 8
+    usual = array.ndim and kind_of(array) in "biufc" and part_of(array).itemsize <= 8
     return Spec(("batch", *array.shape[1:]), array.dtype) if usual else array
 
 
@@ -196,4 +196,4 @@ def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, array.astype(computed_in(array)) if array.dtype.kind == "V" else array)  # bfloat16

@@ -13,7 +13,7 @@ import numpy as np
 from .._base import OploomError, listed
 from .._ir import MODE
 from .._runtime import lost_in_cast
-from .._types import Array, Spec, as_array, is_float, is_integer, kind_of
+from .._types import Array, Spec, as_array, fits, is_complex, is_float, is_inexact, is_integer, kind_of, part_of
 from ._matching import UNNAMED, match_inputs
 from ._rows import Rows
 
@@ -54,7 +54,9 @@ def numeric(name: str, value: Any) -> Array:
             if kind_of(value) == "O":
                 raise OploomError("it holds Python objects, not numbers; convert it with astype, or pad its rows alike")
             raise OploomError("it holds text, not numbers; np.unique(array, return_inverse=True) numbers classes")
-        if isinstance(value, np.ndarray) and (value.itemsize > 8 or not value.dtype.isnative):
+        if isinstance(value, np.ndarray) and value.dtype == "V2":
+            raise OploomError("a .npy file does not say what its bfloat16 is; save it as float32, or in .safetensors")
+        if isinstance(value, np.ndarray) and (part_of(value).itemsize > 8 or not value.dtype.isnative):
             value = Rows(value).whole()  # It is about to be converted.
         if isinstance(value, np.ndarray) and is_float(value) and value.itemsize > 8:
             value = value.astype(np.float64)
@@ -70,7 +72,7 @@ def _in_rank(array: Array, spec: Spec) -> Array:
 
 
 def cast(name: str, array: Array, spec: Spec) -> Array:
-    if not np.can_cast(array.dtype, spec.dtype, "safe") and (lost := lost_in_cast(array, spec.dtype)).any():
+    if not fits(array, spec) and (lost := lost_in_cast(array, spec.dtype)).any():
         raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
     return array.astype(spec.dtype, copy=False)
 
@@ -92,6 +94,6 @@ def readings(specs: Mapping[str, Spec]) -> Iterator[dict[str, Spec]]:
 
 
 def _usual(dtype: np.dtype[Any]) -> Any:
-    if is_float(dtype):
-        return np.float32
+    if is_inexact(dtype):
+        return np.complex64 if is_complex(dtype) else np.float32
     return dtype if dtype in (np.bool_, np.uint32, np.uint64) else np.int64

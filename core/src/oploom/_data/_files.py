@@ -12,7 +12,6 @@ import numpy as np
 from .._base import OploomError
 from .._types import Array
 from ._mapped import mapped
-from ._rows import Rows
 from ._safetensors import DTYPES, Entry, read_header
 
 _NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError)
@@ -21,8 +20,8 @@ _NPY_FAULTS = (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenE
 def read_data(path: str | os.PathLike[str]) -> dict[str, Array]:
     """The arrays in a `.npz` or `.safetensors` file, or in a folder of `.npy` files, by name. One `.npy` is `arr_0`.
 
-    All but those of a `.npz`, and bfloat16, are read-only maps of their files, which take memory only as they are
-    read. One that cannot be read as numbers has the dtype `object`, and `cast_data` says why if a model needs it.
+    All but those of a `.npz` are read-only maps of their files, which take memory only as they are read. One
+    that cannot be read as numbers has the dtype `object`, and `cast_data` says why if a model needs it.
     """
     path = Path(path)
     if path.is_dir():
@@ -107,9 +106,6 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
 
 
 def _tensor(contents: Array, entry: Entry) -> Array:
-    if (dtype := DTYPES.get("U16" if entry.kind == "BF16" else entry.kind)) is None:
+    if (dtype := DTYPES.get(entry.kind)) is None:
         return _unread(f"it is {entry.kind}, which is not supported; save it as F32")
-    array = contents[entry.start : entry.end].view(dtype)
-    if entry.kind == "BF16":  # the upper half of a float32
-        array = np.left_shift(Rows(array).whole(), 16, dtype=np.uint32).view(np.float32)
-    return array.reshape(entry.shape)
+    return contents[entry.start : entry.end].view(dtype).reshape(entry.shape)

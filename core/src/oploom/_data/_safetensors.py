@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from .._types import ROWS, Array, pieces, read_frozen
+from .._types import ROWS, Array, is_complex, part_of, pieces, read_frozen
 
 DTYPES = {row.safetensors: dtype.newbyteorder("<") for dtype, row in ROWS.items()}
+_PAIRS = "oploom.complex"  # The format has no complex128, so these tensors are floats with a last axis of 2.
 
 
 class Entry(NamedTuple):
@@ -29,10 +30,17 @@ def read_header(path: Path, file: BinaryIO) -> tuple[dict[str, Entry], dict[str,
     except safetensors.SafetensorError as error:
         raise ValueError(error) from None
     metadata = header.pop("__metadata__", None) or {}
-    return {
+    entries = {
         name: Entry(entry["dtype"], entry["shape"], *(first + offset for offset in entry["data_offsets"]))
         for name, entry in sorted(header.items())
-    }, metadata
+    }
+    pairs = json.loads(metadata.pop(_PAIRS, "[]"))
+    for name in map(str, pairs if isinstance(pairs, list) else [pairs]):
+        entry = entries.get(name)
+        if entry is None or entry.kind not in ("F32", "F64") or entry.shape[-1:] != [2]:
+            raise ValueError(f"its tensor {name!r} is not pairs of floats")
+        entries[name] = entry._replace(kind=f"C{2 * int(entry.kind[1:])}", shape=entry.shape[:-1])
+    return entries, metadata
 
 
 def read_tensors(file: BinaryIO, entries: Mapping[str, Entry]) -> dict[str, Array]:
@@ -51,9 +59,11 @@ def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: Mapping[st
     """A few megabytes at a time."""
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # so that each is aligned
     header, end = dict[str, Any](__metadata__=dict(metadata)), 0
-    for name in names:
-        kind, offsets = ROWS[tensors[name].dtype].safetensors, [end, end := end + tensors[name].nbytes]
-        header[name] = {"dtype": kind, "shape": tensors[name].shape, "data_offsets": offsets}
+    if pairs := [name for name in names if is_complex(tensors[name])]:
+        header["__metadata__"][_PAIRS] = json.dumps(pairs)
+    for name, array in zip(names, map(tensors.__getitem__, names), strict=True):
+        kind, offsets = ROWS[part_of(array)].safetensors, [end, end := end + array.nbytes]
+        header[name] = {"dtype": kind, "shape": array.shape + (2,) * is_complex(array), "data_offsets": offsets}
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
     with path.open("w+b") as file:

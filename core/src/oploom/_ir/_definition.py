@@ -39,6 +39,7 @@ class OpDef(Watchable):
         vmap: Any = None,
         order: int | None = None,
         pure: bool = True,
+        complex: bool = False,
         skip_checks: Mapping[str, str] | None = None,
         samples: Samples | None = None,
         reference: Callable[..., Any] | None = None,
@@ -48,7 +49,7 @@ class OpDef(Watchable):
         self.pure, self.expansion, self.samples, self.reference = pure, expansion, samples, reference
         self._function, self._schema, self._operator, self._shape_rule = function, schema, operator, shape_rule
         self._kernel, self._dtypes, self._grad, self._order = kernel, dtypes, grad, order
-        self._vmap, self._skip_checks = vmap, skip_checks or {}
+        self._vmap, self._complex, self._skip_checks = vmap, complex, skip_checks or {}
         self._type: str | None = None
         self._expansions: dict[Hashable, Any] = {}
         self._signatures: dict[Hashable, tuple[dict[str, Any], Inferred]] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base import OploomError, check_name, suggest
 from .._scopes import InitialState, Run, Scope, slip_for, trained_state
-from .._types import Array, Spec, as_array, is_float
+from .._types import Array, Spec, as_array, is_inexact
 from .._watching import Search, Watchable
 from . import _text
 from ._block_desc import BlockDesc
@@ -113,7 +113,7 @@ class Program(Watchable):
         check_name(name)
         value = as_array(init)
         var = self.block.vars[self.block.add_arg(Spec.of(value), name)]
-        var.persistable, var.stop_gradient = True, not trainable or not is_float(value)
+        var.persistable, var.stop_gradient = True, not trainable or not is_inexact(value)
         var.reason = reason
         self._state._declare(name, value)
 

@@ -57,7 +57,7 @@ def dim_value(*, value: Dim) -> Array:
     return np.array(value, np.int64)
 
 
-@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, complex=True, samples=_one_matrix, reference=np.copy)
 def identity(x: Array) -> Array:
     """`x`, under another name."""
     return x
@@ -79,6 +79,7 @@ def _remat_grad(out_grad: Var, enters: bool) -> Var:
 @kernel(
     lambda x, *, enters: x,
     grad=_remat_grad,
+    complex=True,
     vmap="leading",
     samples=lambda rng: [(rng.normal(size=3), {"enters": enters}) for enters in (True, False)],
     reference=lambda x, enters: x,
@@ -88,7 +89,7 @@ def remat(x: Array, *, enters: bool) -> Array:
     return x
 
 
-@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, samples=_one_matrix, reference=np.copy)
+@kernel(_same, vmap="leading", grad=lambda out_grad: out_grad, complex=True, samples=_one_matrix, reference=np.copy)
 def barrier(x: Array) -> Array:
     """`x`. A device does not merge what is computed from it with the same work on `x`, done earlier."""
     return x
@@ -102,6 +103,7 @@ def _refuse(reason: str) -> None:
     lambda x, *, reason: x,
     vmap="leading",
     grad=_refuse,
+    complex=True,
     samples=lambda rng: [(rng.integers(9, size=3), {"reason": ""})],
     reference=lambda x, reason: x,
 )
@@ -112,6 +114,7 @@ def no_gradient(x: Array, *, reason: str) -> Array:
 
 @composite(
     grad=_refuse,
+    complex=True,
     samples=lambda rng: [(rng.integers(9, size=3), [rng.integers(9, size=2)], {"reason": ""})],
     reference=lambda x, sources, reason: x,
 )
@@ -130,6 +133,7 @@ def _given_gradient(
 @composite(
     outputs=["*outs"],
     grad=_given_gradient,
+    complex=True,
     samples=lambda rng: [([rng.integers(9, size=3)], [], {"gradient": BlockDesc(), "wrt": ()})],
     reference=lambda values, sources, **_: values,
 )
@@ -170,6 +174,7 @@ def _mapped_samples(rng: "np.random.Generator") -> list[tuple[Any, ...]]:
     shape=_mapped_specs,
     outputs=["*outs"],
     grad=_mapped_grad,
+    complex=True,
     samples=_mapped_samples,
     reference=lambda xs, **_: [xs[0] + xs[1]],
 )
@@ -208,6 +213,7 @@ def ones_like(x: ShapeOnly[Array]) -> Array:
     lambda *xs: functools.reduce(Spec.unify, xs),
     vmap="leading",
     grad=lambda xs, out_grad: [[out_grad] * len(xs)],
+    complex=True,
     samples=lambda rng: [tuple(rng.normal(size=(3, 2, 3)))],
     reference=lambda *xs: np.sum(xs, axis=0),
 )

@@ -6,6 +6,7 @@ attributes. They share these options:
 - `grad`: a `GradOpDescMakerBase` subclass, or a function of variables.
 - `vmap`: how it is batched: `"elementwise"`, `"leading"`, or a function of a `Batch` and the op's arguments.
 - `order`: 1 if the gradient cannot be differentiated again, so that trying is an error. By default it can.
+- `complex`: true if `grad` holds for complex values too. Otherwise differentiating those is an error.
 - `pure`: false if the same inputs can give different outputs. Two uses are then never merged.
 - `outputs`: the names of the output slots, `("out",)` by default. `"*name"` holds a list.
 - `name`: the op's name, if it is not the function's.
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     vmap: Literal["elementwise", "leading"] | Callable[..., Any]
     order: Literal[1] | None
     pure: bool
+    complex: bool
     skip_checks: Mapping[str, str]
     outputs: Sequence[str]
     name: str

@@ -27,4 +27,6 @@ def run_eagerly(op: OpDef, inputs: Mapping[str, Sequence[Any]], attrs: Mapping[s
         outputs = trace.add(op, {slot: list(map(feed, values)) for slot, values in inputs.items()}, attrs)
     block.results = [var.name for held in outputs.values() for var in held]
     results = iter(make_plan(NUMPY, block)(arrays))
-    return {slot: [next(results) for _ in held] for slot, held in outputs.items()}
+    return {
+        slot: [next(results).item() if var.weak else next(results) for var in held] for slot, held in outputs.items()
+    }

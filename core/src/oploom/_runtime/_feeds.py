@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base import OploomError, suggest
 from .._ir import MODE
-from .._types import Array, DType, Spec, as_array, is_float, is_remote
+from .._types import Array, DType, Spec, as_array, fits, is_complex, is_inexact, is_remote
 from ._device import NUMPY, Device
 
 
@@ -24,10 +24,10 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any], device: De
             except OploomError as error:
                 raise OploomError(f"cannot feed {name!r}: {error}") from None
             if hasattr(value, "dtype") or is_remote(value):
-                fits = np.can_cast(array.dtype, dtype, "safe")
+                is_kept = fits(array, dtype)
             else:
-                fits = not lost_in_cast(array, dtype).any()
-            if not fits:
+                is_kept = not lost_in_cast(array, dtype).any()
+            if not is_kept:
                 raise OploomError(
                     f"the input {name!r} is {inputs[name]}, but {Spec.of(array)} was fed. "
                     f"That would lose precision; if you mean it, feed .astype('{dtype}')."
@@ -39,9 +39,11 @@ def checked_feed(inputs: Mapping[str, Spec], feed: Mapping[str, Any], device: De
 
 def lost_in_cast(array: Array, dtype: DType) -> Any:
     """Which elements a cast would change by more than a float's rounding."""
+    if is_complex(array) and not is_complex(dtype):
+        return np.ones(array.shape, bool)
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
-    return np.isinf(cast) & np.isfinite(array) if is_float(dtype) else cast != array
+    return np.isinf(cast) & np.isfinite(array) if is_inexact(dtype) else cast != array
 
 
 def bind_sizes(inputs: Mapping[str, Spec], arrays: Mapping[str, Array]) -> dict[str, int]:

@@ -12,7 +12,7 @@ import numpy as np
 from .._base import OploomError, _limits, located, user_line
 from .._ir import BlockDesc, OpDef, OpDesc, Program, inlined
 from .._plugins import namespace
-from .._types import DType, Spec, Symbol, as_array, is_float, is_integer
+from .._types import DType, Spec, Symbol, as_array, is_inexact, is_integer, part_of, promoted
 from ._var import Var, is_weak
 
 _current: ContextVar[Trace | None] = ContextVar("oploom_trace", default=None)
@@ -73,7 +73,7 @@ class Trace:
         """The inputs of one op. As in NumPy 2, a Python scalar takes the dtype of the arrays beside it."""
         strong = {i: self.lift(value) for i, value in enumerate(values) if not is_weak(value)}
         dtypes = [var.dtype for var in strong.values()]
-        dtypes = [dtype for dtype in dtypes if is_float(dtype)] or dtypes
+        dtypes = [dtype for dtype in dtypes if is_inexact(dtype)] or dtypes
         return [strong[i] if i in strong else self._lift_weak(value, dtypes) for i, value in enumerate(values)]
 
     def add(self, op: OpDef, inputs: Mapping[str, Sequence[Any]], attrs: Mapping[str, Any]) -> dict[str, list[Var]]:
@@ -90,19 +90,20 @@ class Trace:
         except OploomError as error:
             raise located(error, op.type, user_line()) from None
         added = self.block.append(OpDesc(op.type, names, {}, attrs))
-        return {slot: [Var(self.block, name) for name in held] for slot, held in added.outputs.items()}
+        weak = bool(operands) and all(map(is_weak, operands)) and gives_a_number(self.block, added)
+        return {slot: [Var(self.block, name, weak=weak) for name in held] for slot, held in added.outputs.items()}
 
     def _lift_weak(self, value: Any, beside: Sequence[DType]) -> Var:
         if isinstance(value, Var | Symbol):
             var = self.lift(value)
-            dtype = np.result_type(*beside, var.dtype.type(0).item())
+            dtype = promoted(*beside, var.dtype.type(0).item())
             if dtype != var.dtype and is_integer(dtype):
                 op = self.block.append(OpDesc("core.narrow", {"x": var.name}, attrs={"dtype": dtype}))
                 return Var(self.block, op.output_vars[0])
             return var if dtype == var.dtype else namespace().astype(var, dtype)
         try:
             with np.errstate(over="ignore"):
-                return self.lift(np.array(value, np.result_type(*beside, value)))
+                return self.lift(np.array(value, promoted(*beside, value)))
         except OverflowError as error:
             raise OploomError(f"{error}; cast the array to a wider dtype first") from None
 
@@ -122,6 +123,12 @@ class Trace:
         if outer.name not in self.captured:
             self.captured[outer.name] = outer, self.block.add_arg(outer.spec)
         return Var(self.block, self.captured[outer.name][1], weak=var.weak)
+
+
+def gives_a_number(block: BlockDesc, op: OpDesc) -> bool:
+    """For an op on Python numbers: whether it is as `math.sqrt` is, so that its result should widen no array."""
+    specs = list(map(block.spec, op.output_vars))
+    return not op.attrs and len(specs) == 1 and not specs[0].ndim and part_of(specs[0]) == np.float64
 
 
 def foreign(var: Var) -> OploomError:

@@ -19,7 +19,7 @@ _UFUNC_NAMES = {"absolute": "abs", "power": "pow", "rint": "round"} | {
 
 def is_weak(value: object) -> bool:
     """Whether a value promotes as a Python scalar does, taking the dtype of the arrays that it meets."""
-    return value.weak if isinstance(value, Var) else type(value) in (bool, int, float, Symbol)
+    return value.weak if isinstance(value, Var) else type(value) in (bool, int, float, complex, Symbol)
 
 
 def _call(name: str, *operands: Any) -> Var:
@@ -42,13 +42,14 @@ def _reflected(name: str) -> Callable[[Var, Any], Var]:
 class Var:
     """A variable of the block being built. Its operators and indexing go to the array namespace, which adds ops.
 
-    A `weak` one promotes as a Python number does, taking the dtype of the arrays that it meets.
+    A `weak` one promotes as a Python number does, taking the dtype of the arrays that it meets. A `writable` one
+    stands for new memory, and comes to name another variable when a part of it is assigned to.
     """
 
-    __slots__ = ("block", "name", "weak")
+    __slots__ = ("block", "name", "weak", "writable")
 
-    def __init__(self, block: BlockDesc, name: str, *, weak: bool = False) -> None:
-        self.block, self.name, self.weak = block, name, weak
+    def __init__(self, block: BlockDesc, name: str, *, weak: bool = False, writable: bool = False) -> None:
+        self.block, self.name, self.weak, self.writable = block, name, weak, writable
 
     @property
     def spec(self) -> Spec:
@@ -81,6 +82,8 @@ class Var:
         return _call("matrix_transpose", self)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version > namespace().__array_api_version__:
+            raise OploomError(f"the array namespace follows the standard up to {namespace().__array_api_version__}")
         return namespace()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Var:
@@ -126,10 +129,16 @@ class Var:
             f"an axis, close over it instead of passing it in.\n  at {user_line()}"
         )
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise OploomError(f"{self!r} is assigned once and cannot be changed in place. Use `x.at[key].set(values)`.")
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Nothing else can see the change, as a caller or the array behind a view would in NumPy."""
+        if not self.writable or (changed := self.at[key].set(value)).block is not self.block:
+            raise OploomError(
+                f"{self!r} cannot be changed in place, as only a new array or a `copy()` can, outside any loop or "
+                "branch that it came before. Use `x.at[key].set(values)`."
+            )
+        self.name = changed.name
 
-    __bool__ = __int__ = __float__ = __index__ = __array__ = _has_no_value
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __array__ = _has_no_value
     __neg__, __pos__, __abs__ = _unary("negative"), _unary("positive"), _unary("abs")
     __invert__ = _unary("bitwise_invert")
     __add__, __radd__ = _binary("add"), _reflected("add")
@@ -151,5 +160,5 @@ class Var:
     __ne__ = _binary("not_equal")  # type: ignore[assignment]
 
 
-Operand: TypeAlias = Var | Array | np.generic | Symbol | float
+Operand: TypeAlias = Var | Array | np.generic | Symbol | complex
 """Whatever an op accepts as an input."""

@@ -9,7 +9,7 @@ from .._base import OploomError, picklable
 from .._ops import identity, zeros_like
 from .._runtime import Device
 from .._tracing import Trace, Var, active_trace
-from .._types import is_float
+from .._types import is_float, is_inexact
 from ..tree import flatten, unflatten
 from ._jit import jit
 
@@ -86,7 +86,7 @@ def _renamed(trace: Trace, tree: Any, position: int) -> Any:
     leaves, structure = flatten(tree)
     renamed = []
     for var in map(trace.lift, leaves):
-        if not is_float(var):
+        if not is_inexact(var):
             raise OploomError(f"gradients need floating-point arguments, but argument {position} holds {var.spec}")
         renamed.append(Var(trace.block, identity(var).name, weak=var.weak))
     return unflatten(structure, renamed)
@@ -96,7 +96,7 @@ def _scalar(trace: Trace, value: Any) -> Var:
     var = None if value is None or isinstance(value, tuple | list | dict) else trace.lift(value)
     if var is None or var.ndim or not is_float(var):
         raise OploomError(
-            f"a gradient needs a function that returns one floating-point scalar, got "
+            f"a gradient needs a function that returns one real floating-point scalar, got "
             f"{type(value).__name__ if var is None else var.spec}. Sum or average the result, or pass has_aux=True."
         )
     return var

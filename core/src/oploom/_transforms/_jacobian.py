@@ -43,7 +43,7 @@ def jacobian(
         forward, captured = trace_block(traced, [])
         specs = list(map(forward.spec, forward.results))
         if not specs or not all(map(is_float, specs)):
-            raise OploomError(f"a Jacobian needs floating-point results, got {specs}")
+            raise OploomError(f"a Jacobian needs real floating-point results, got {specs}")
 
         def backward(*seeds: Var) -> list[Var]:
             own = {var.name: identity(var) for var in [*captured, *leaves]}

@@ -13,7 +13,7 @@ from .._ops import identity, zeros_like
 from .._plugins import namespace
 from .._runtime import Device
 from .._tracing import Var, active_trace
-from .._types import Spec, is_float
+from .._types import Spec, is_inexact
 from ..tree import flatten, leaves_like, unflatten
 from ._grad import grad, with_own_variables
 from ._jit import jit
@@ -78,12 +78,12 @@ def pulled_back(outputs: Sequence[Any], inputs: Sequence[Var], seeds: Sequence[A
     """Values that are not floating-point have no derivative: they are skipped as outputs, and give zeros as inputs."""
     lift, pairs = active_trace("a Jacobian product").lift, []
     for output, seed in zip(map(lift, outputs), map(lift, seeds), strict=True):
-        if is_float(output):
+        if is_inexact(output):
             try:
                 output.spec.unify(Spec(seed.shape, output.dtype))
             except ValueError:
                 raise OploomError(f"the vector to multiply by must be {output.spec}, got {seed.spec}") from None
             pairs.append((output, seed if seed.dtype == output.dtype else namespace().astype(seed, output.dtype)))
-    wanted = [var for var in inputs if is_float(var)]
+    wanted = [var for var in inputs if is_inexact(var)]
     grads = append_backward([o for o, _ in pairs], wanted, seeds=[s for _, s in pairs]) if pairs else {}
     return [grads[var.name] if var.name in grads else zeros_like(var) for var in inputs]

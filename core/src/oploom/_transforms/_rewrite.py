@@ -90,7 +90,7 @@ def _fitted(trace: Trace, op: OpDesc, returned: Sequence[Any]) -> list[str]:
     specs = list(map(source.spec, op.output_vars or source.results))
     if len(returned) == len(specs):
         returned = [
-            trace._lift_weak(x, [spec.dtype]) if isinstance(x, int | float) else x
+            trace._lift_weak(x, [spec.dtype]) if isinstance(x, int | float | complex) else x
             for x, spec in zip(returned, specs, strict=True)
         ]
     values = list(map(trace.lift, returned))

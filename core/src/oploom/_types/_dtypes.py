@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .._base import OploomError
@@ -18,7 +19,7 @@ DType: TypeAlias = np.dtype[Any]
 
 class Row(NamedTuple):
     name: str
-    kind: Literal["b", "i", "u", "f"]
+    kind: Literal["b", "i", "u", "f", "c"]
     safetensors: str
     limits: Callable[[Any], Any] = np.iinfo
     tolerance: float = 0
@@ -32,12 +33,16 @@ _TABLE = [
     *(Row(f"int{bits}", "i", f"I{bits}") for bits in (8, 16, 32, 64)),
     *(Row(f"uint{bits}", "u", f"U{bits}") for bits in (8, 16, 32, 64)),
     Row("float16", "f", "F16", np.finfo, 4e-3, computed_in="float32"),
+    Row("bfloat16", "f", "BF16", ml_dtypes.finfo, 3e-2, computed_in="float32"),
     Row("float32", "f", "F32", np.finfo, 2e-5),
     Row("float64", "f", "F64", np.finfo, 1e-11),
+    Row("complex64", "c", "C64", np.finfo, 2e-5),
+    Row("complex128", "c", "C128", np.finfo, 1e-11),
 ]
 ROWS = {np.dtype(row.name): row for row in _TABLE}
 ALL = tuple(ROWS)
 _NATIVE = {dtype.newbyteorder(order): dtype for dtype in ALL for order in ("<", ">")}
+_HALF = np.dtype(np.float16)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -52,14 +57,46 @@ def _held(x: Any) -> DType:
 
 
 def kind_of(x: Any) -> str:
-    """`"b"` for bool, `"i"` and `"u"` for signed and unsigned integers, and `"f"` for floating point."""
+    """`"b"` for bool, `"i"` and `"u"` for signed and unsigned integers, `"f"` for floats and `"c"` for complex."""
     row = ROWS.get(dtype := _held(x))
     return row.kind if row else dtype.kind
 
 
 def is_float(x: Any) -> bool:
-    """Whether it is floating-point, and so can have a gradient."""
+    """Whether it is real and floating-point."""
     return kind_of(x) == "f"
+
+
+def is_complex(x: Any) -> bool:
+    """Whether it is complex."""
+    return kind_of(x) == "c"
+
+
+def is_inexact(x: Any) -> bool:
+    """Whether it is a float or complex, and so can have a gradient."""
+    return kind_of(x) in "fc"
+
+
+def part_of(x: Any) -> DType:
+    """The dtype of its real part."""
+    dtype = _held(x)
+    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
+
+
+def promoted(*values: Any) -> DType:
+    """As `np.result_type`, Python numbers included. bfloat16 does as float16 would, and those two give float32."""
+    given = [value if type(value) in (bool, int, float, complex) else _held(value) for value in values]
+    others = [value for value in given if getattr(value, "kind", "") != "V"]
+    if len(others) == len(given):
+        return np.result_type(*given)
+    if (result := np.result_type(_HALF, *others)) != _HALF:
+        return result
+    return np.dtype(np.float32 if any(getattr(value, "kind", "") == "f" for value in others) else ml_dtypes.bfloat16)
+
+
+def fits(source: Any, target: Any) -> bool:
+    """Whether the first promotes to the second, so that a cast is safe."""
+    return promoted(source, target) == _held(target)
 
 
 def is_integer(x: Any) -> bool:
@@ -85,6 +122,6 @@ def limits_of(x: Any) -> Any:
 
 def extremes(x: Any) -> tuple[float, float]:
     """The lowest value and the highest, which for a float are infinite."""
-    if is_float(x):
+    if is_inexact(x):
         return -math.inf, math.inf
     return (False, True) if kind_of(x) == "b" else (limits_of(x).min, limits_of(x).max)

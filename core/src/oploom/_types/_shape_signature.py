@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import OploomError
-from ._dtypes import as_dtype
+from ._dtypes import kind_of, promoted
 from ._shape_text import parse_shape
 from ._shapes import broadcast_shapes, unify
 from ._spec import Spec
 from ._symbol import Dim, Symbol
 
+_KINDS = "buifc"
 _ENTRY = re.compile(r"(\w+)\[([^\]]*)\](?::(\w+))?")
 
 
@@ -49,7 +50,7 @@ class ShapeSignature:
             axes = Spec(entry.axes)
             if unknown := axes.symbols - sizes.keys():
                 raise ValueError(f"the size {min(unknown)!r} of {entry} is set by no input or attribute")
-            dtype = entry.dtype or np.result_type(*free or [np.dtype(np.float32)])
+            dtype = entry.dtype or promoted(*free or [np.dtype(np.float32)])
             outputs.append(Spec(batch * entry.batched + axes.substitute(sizes).shape, dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -64,7 +65,7 @@ def _match(entry: _Entry, spec: Spec, sizes: dict[str, Dim]) -> Sequence[Dim]:
     extra = spec.ndim - len(entry.axes)
     if extra < 0 or (extra and not entry.batched):
         raise ValueError(f"expected {entry}, got rank {spec.ndim}")
-    if entry.dtype and not np.can_cast(spec.dtype, as_dtype(entry.dtype), "same_kind"):
+    if entry.dtype and _KINDS.index(kind_of(spec)) > _KINDS.index(kind_of(entry.dtype)):
         raise ValueError(f"expected {entry.name} to be {entry.dtype}, got {spec.dtype}")
     for axis, size in zip(entry.axes, spec.shape[extra:], strict=True):
         if str(axis).isidentifier():

@@ -34,12 +34,21 @@ def is_remote(value: Any) -> bool:
     return value.__dlpack_device__()[0] not in _HOST_MEMORY
 
 
+def from_producer(value: Any) -> Any:
+    """An array that NumPy can reach only through DLPack, as NumPy's. Anything else is left as it is."""
+    if is_remote(value):
+        if str(getattr(value, "dtype", "")) == "bfloat16":  # which NumPy's side of DLPack lacks
+            return np.from_dlpack(value.view(np.uint16), device="cpu").view(value.dtype)
+        return np.from_dlpack(value, device="cpu")
+    return np.from_dlpack(value) if hasattr(value, "__dlpack__") and not hasattr(value, "__array__") else value
+
+
 def as_array(value: Any) -> Array:
     """`value` as a NumPy array of a supported dtype, in the machine's byte order."""
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise OploomError("the array has masked values, which would count like any others; give array.filled(value)")
     try:
-        array = np.from_dlpack(value, device="cpu") if is_remote(value) else np.asarray(value)
+        array = np.asarray(from_producer(value))
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
     if kind_of(array) in "OUS":

@@ -19,11 +19,12 @@ from .._runtime import Executor, get_device
 from .._scopes import Scope
 from .._tracing import trace, trace_block
 from .._transforms import jit, vmap
-from .._types import Array, Spec, is_float, limits_of
+from .._types import Array, Spec, is_complex, is_float, is_inexact, limits_of, part_of, promoted
 from ._compare import Mismatch, assert_match, assert_none
 from ._gradients import check_order, first_gradients
 
 Arrays = list[Array]
+_SINGLE = {"float64": "float32", "complex128": "complex64"}
 _LARGE, _LARGE_SINGLE = 400, 50  # twice these overflow exp, in float64 and in float32
 
 
@@ -50,7 +51,7 @@ class Trial:
 
     def reference(self, arrays: Arrays) -> Arrays:
         with warnings.catch_warnings(action="ignore"):
-            wide = [a.astype(np.float64) if is_float(a) else a.copy() for a in arrays]
+            wide = [a.astype(promoted(a, np.float64)) if is_inexact(a) else a.copy() for a in arrays]
             return list(map(np.asarray, self.sample.call(self._reference, wide)))
 
 
@@ -76,9 +77,11 @@ def _as_given(trial: Trial) -> Iterator[Arrays]:
 
 def _in_both_precisions(trial: Trial) -> Iterator[Arrays]:
     yield from _as_given(trial)
-    narrow = [a.astype(np.float32) if a.dtype == np.float64 else a for a in trial.sample.arrays]
-    takes_float32 = not trial.owns_blocks and (trial.op._dtypes is None or np.dtype(np.float32) in trial.op._dtypes)
-    if takes_float32 and any(a.dtype == np.float64 for a in trial.sample.arrays) and trial.accepts(narrow):
+    narrow = [a.astype(_SINGLE.get(a.dtype.name, a.dtype), copy=False) for a in trial.sample.arrays]
+    takes_float32 = not trial.owns_blocks and (
+        trial.op._dtypes is None or np.dtype(np.float32) in map(part_of, trial.op._dtypes)
+    )
+    if takes_float32 and any(a.dtype.name in _SINGLE for a in trial.sample.arrays) and trial.accepts(narrow):
         yield narrow
 
 
@@ -97,7 +100,9 @@ def _emptied(trial: Trial) -> Iterator[Arrays]:
 
 
 def _extreme(trial: Trial) -> Iterator[Arrays]:
-    if not trial.owns_blocks and any(is_float(a) and a.size for a in trial.sample.arrays):  # a loop may not end
+    is_real = not any(map(is_complex, trial.sample.arrays))  # Complex infinities have no agreed arithmetic.
+    may_not_end = trial.owns_blocks
+    if is_real and not may_not_end and any(is_float(a) and a.size for a in trial.sample.arrays):
         yield [np.asarray(a * _LARGE) if is_float(a) else a for a in trial.sample.arrays]
         for narrow in list(_in_both_precisions(trial))[1:]:
             yield [np.asarray(a * _LARGE_SINGLE) if is_float(a) else a for a in narrow]
@@ -138,7 +143,7 @@ def _unusual(trial: Trial, arrays: Arrays) -> None:
             raise
         return
     finite = all(np.isfinite(array).all() for array in arrays)
-    double = all(array.dtype != np.float32 for array in arrays)  # float32 cannot be compared after cancellation
+    double = all(part_of(array) != np.float32 for array in arrays)  # float32 cannot be compared after cancellation
     if trial.op.pure and double:
         assert_match(actual, on_numpy, "the device numpy", scaled=True)
     for position, (value, wanted) in enumerate(zip(actual, expected, strict=False)):
@@ -187,7 +192,7 @@ def _saved(trial: Trial, arrays: Arrays) -> None:
 
 def _batched(trial: Trial, arrays: Arrays) -> None:
     """With every input mapped, and on `numpy` also with only the first, and only the last."""
-    others = [np.asarray(a * (1 + 2**-6), a.dtype) if is_float(a) else np.flip(a).copy() for a in arrays]
+    others = [np.asarray(a * (1 + 2**-6), a.dtype) if is_inexact(a) else np.flip(a).copy() for a in arrays]
     every, last = range(len(arrays)), len(arrays) - 1
     for mapped in dict.fromkeys([every, range(1), range(last, last + 1)][: 3 if trial.device == "numpy" else 1]):
         second = [others[position] if position in mapped else arrays[position] for position in every]
@@ -209,7 +214,7 @@ def _batchable(trial: Trial) -> Iterator[Arrays]:
 
 def _differentiable(order: int) -> Callable[[AnyOp, str], bool]:
     def applies(op: AnyOp, _: str) -> bool:
-        in_double = op._dtypes is None or np.dtype(np.float64) in op._dtypes  # as finite differences need
+        in_double = op._dtypes is None or np.dtype(np.float64) in map(part_of, op._dtypes)  # as finite differences need
         return (
             bool(op.expansion or _registry.grad_maker(op.type)) and op.pure and in_double and (op._order or 2) >= order
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float
+from oploom.dtypes import is_float, promoted
 
 P = ParamSpec("P")
 
@@ -29,12 +29,12 @@ def activation(
 
 def wide(x: ol.Var) -> ol.Var:
     """`x` in float32 or wider, where a formula's intermediate values have room."""
-    return xp.astype(x, np.result_type(x.dtype, np.float32))
+    return xp.astype(x, promoted(x.dtype, np.float32))
 
 
 def like(y: ol.Var, x: ol.Var) -> ol.Var:
     """A result computed from `wide(x)`, in the dtype that NumPy would give."""
-    return xp.astype(y, x.dtype if is_float(x) else np.result_type(x.dtype, np.float16))
+    return xp.astype(y, x.dtype if is_float(x) else promoted(x.dtype, np.float16))
 
 
 def gated(x: ol.Var, gate: ol.Var) -> ol.Var:

@@ -23,6 +23,7 @@ inline float fmod(float x, float y) { return fmodf(x, y); }
 inline float copysign(float x, float y) { return copysignf(x, y); }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }

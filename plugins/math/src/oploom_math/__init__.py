@@ -4,16 +4,18 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ml_dtypes import bfloat16
 from numpy import (
-    bool, e, float16, float32, float64, inf, int8, int16, int32, int64, isdtype, nan, newaxis, pi, uint8, uint16,
-    uint32, uint64,
+    bool, complex64, complex128, e, float16, float32, float64, inf, int8, int16, int32, int64, nan, newaxis, pi, uint8,
+    uint16, uint32, uint64,
 )  # fmt: skip
 
-from . import linalg, random
+from . import fft, linalg, random
 from ._base._common import missing as _missing, sum_to
 from ._control._cond import cond
 from ._control._scan import scan
 from ._control._while import while_loop
+from ._elementwise._complex import angle, complex, conj, imag, real
 from ._elementwise._composed import (
     clip, greater, greater_equal, hypot, isfinite, isinf, isnan, logaddexp, logical_and, logical_not, logical_or,
     logical_xor, logistic, positive, reciprocal, round, signbit, square, trunc,
@@ -48,8 +50,7 @@ from ._shapes._creation import (
     triu, zeros, zeros_like,
 )  # fmt: skip
 from ._shapes._inspection import (
-    __array_api_version__, __array_namespace_info__, broadcast_shapes, can_cast, conj, finfo, iinfo, imag, real,
-    result_type,
+    __array_api_version__, __array_namespace_info__, broadcast_shapes, can_cast, finfo, iinfo, isdtype, result_type,
 )  # fmt: skip
 from ._shapes._manipulation import (
     broadcast_arrays, concat, expand_dims, matrix_transpose, moveaxis, split, squeeze, stack, unstack,
@@ -59,25 +60,26 @@ from ._shapes._windows import fold, windows
 
 _handles_symbols = True
 __all__ = [
-    "__array_api_version__", "__array_namespace_info__", "abs", "acos", "acosh", "add", "all", "any", "arange",
+    "__array_api_version__", "__array_namespace_info__", "abs", "acos", "acosh", "add", "all", "angle", "any", "arange",
     "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "associative_scan", "astype", "at", "atan", "atan2",
-    "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "concat", "concatenate",
-    "cond", "conj", "contract", "copysign", "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
-    "cumulative_sum", "diag", "diagonal", "diff", "digamma", "divide", "dot", "e", "einsum", "empty", "empty_like",
-    "equal", "erf", "erfc", "erfinv", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32",
-    "float64", "floor", "floor_divide", "fold", "from_dlpack", "full", "full_like", "gather", "getitem", "greater",
-    "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64", "interp", "isdtype",
-    "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "lgamma", "linalg", "linspace", "log", "log1p", "log2",
-    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logistic", "logsumexp", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan",
-    "nan_to_num", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "one_hot", "ones", "ones_like", "outer",
-    "pad", "permute_dims", "pi", "positive", "pow", "prod", "random", "ravel", "real", "reciprocal", "remainder",
-    "repeat", "reshape", "result_type", "roll", "round", "scan", "scatter", "searchsorted", "sign", "signbit", "sin",
-    "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "sum_to", "swapaxes",
-    "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "trace", "transpose", "tril", "triu",
-    "trunc", "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts", "unique_inverse", "unique_values",
-    "unstack", "var", "vecdot", "where", "while_loop", "windows", "zeros", "zeros_like",
+    "atanh", "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip",
+    "complex", "complex64", "complex128", "concat", "concatenate", "cond", "conj", "contract", "copysign", "cos",
+    "cosh", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diag", "diagonal", "diff",
+    "digamma", "divide", "dot", "e", "einsum", "empty", "empty_like", "equal", "erf", "erfc", "erfinv", "exp",
+    "expand_dims", "expm1", "eye", "fft", "finfo", "flip", "float16", "float32", "float64", "floor", "floor_divide",
+    "fold", "from_dlpack", "full", "full_like", "gather", "getitem", "greater", "greater_equal", "hypot", "iinfo",
+    "imag", "inf", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite", "isin", "isinf", "isnan", "less",
+    "less_equal", "lgamma", "linalg", "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logistic", "logsumexp", "matmul", "matrix_transpose", "max", "maximum",
+    "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis",
+    "nextafter", "nonzero", "not_equal", "one_hot", "ones", "ones_like", "outer", "pad", "permute_dims", "pi",
+    "positive", "pow", "prod", "random", "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type",
+    "roll", "round", "scan", "scatter", "searchsorted", "sign", "signbit", "sin", "sinh", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "subtract", "sum", "sum_to", "swapaxes", "take", "take_along_axis", "tan",
+    "tanh", "tensordot", "tile", "top_k", "trace", "transpose", "tril", "triu", "trunc", "uint8", "uint16", "uint32",
+    "uint64", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where",
+    "while_loop", "windows", "zeros", "zeros_like",
 ]  # fmt: skip
 
 if not _TYPE_CHECKING:

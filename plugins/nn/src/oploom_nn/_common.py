@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import computed_in, is_integer, is_narrow
+from oploom.dtypes import computed_in, is_integer, is_narrow, promoted
 
 Rng: TypeAlias = "np.random.Generator"
 Sample: TypeAlias = tuple[Any, ...]
@@ -25,7 +25,7 @@ def widened(x: ol.Var) -> ol.Var:
 
 def narrowed(out: ol.Var, *inputs: ol.Var | None) -> ol.Var:
     """A result computed from widened inputs, as float16 again if that is what they promote to."""
-    dtype = np.result_type(*(x.dtype for x in inputs if x is not None))
+    dtype = promoted(*(x.dtype for x in inputs if x is not None))
     return xp.astype(out, dtype) if is_narrow(dtype) else out
 
 

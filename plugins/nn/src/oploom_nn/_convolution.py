@@ -9,7 +9,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
-from oploom.dtypes import is_float
+from oploom.dtypes import is_float, promoted
 
 from ._common import Ints, Rng, Sample, draw, per_axis, per_channel, spatial_rank
 
@@ -28,7 +28,7 @@ def _operands(x: ol.Var, weight: ol.Var) -> tuple[ol.Var, ol.Var, int]:
     rank = spatial_rank(x)
     if weight.ndim != x.ndim:
         raise ValueError("the weight must have the input's rank: two axes of channels, then the window")
-    dtype = np.result_type(x.dtype, weight.dtype)
+    dtype = promoted(x.dtype, weight.dtype)
     return xp.astype(x, dtype), xp.astype(weight, dtype), rank
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float
+from oploom.dtypes import is_float, promoted
 from oploom_activations import log_softmax, softplus
 
 from ._common import Rng, Sample, draw, narrowed, strict_index, widened
@@ -31,7 +31,7 @@ def _same_shape(prediction: ol.Var, target: ol.Var) -> ol.Var:
 
 def _error(prediction: ol.Var, target: ol.Var) -> ol.Var:
     """The difference, as floats that have room for its square. That of unsigned integers would wrap round."""
-    wide = xp.astype(prediction, np.result_type(prediction.dtype, np.float32))
+    wide = xp.astype(prediction, promoted(prediction.dtype, np.float32))
     return wide - _same_shape(wide, target)
 
 
@@ -113,7 +113,7 @@ def cross_entropy(
     losses = xp.where(counted, losses, 0)
     if reduction != "mean":
         return _reduced(losses, reduction)
-    wide = np.result_type(losses.dtype, np.float32)
+    wide = promoted(losses.dtype, np.float32)
     shares = xp.astype(counted, wide) if weight is None else xp.where(counted, xp.take(weight, index), 0)
     total = xp.sum(shares, dtype=wide)
     return xp.astype(xp.sum(losses, dtype=wide) / xp.where(total == 0, 1, total), losses.dtype)

@@ -7,7 +7,7 @@ import oploom as ol
 from oploom.internal import alone, makers
 
 from .._graph import Call
-from .._lowering import Dims
+from .._lowering import Dims, in_memory
 from ..kernels import Kernel, RunningKernel, SortKernel
 from ..steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Step, While
 from ._emit import copy_kernel
@@ -41,7 +41,7 @@ def call_steps(
     dims: Dims,
 ) -> list[Step]:
     """`given` has the outputs that are used. `schedule(block, donate)` makes one that works in place."""
-    op, attrs, specs = call.op, call.op.attrs, list(map(call.block.spec, call.op.output_vars))
+    op, attrs, specs = call.op, call.op.attrs, [in_memory(call.block.spec(name)) for name in call.op.output_vars]
     sizes = [math.prod(dims.shape(spec)) for spec in specs]
     outputs = [given.get(i) or Buffer(sizes[i] * spec.dtype.itemsize) for i, spec in enumerate(specs)]
     if not call.native:

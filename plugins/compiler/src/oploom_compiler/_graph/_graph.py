@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import DType
+from oploom.dtypes import DType, fits
 
 from .._base import Layout, Size, hint
 from ._axis_order import common_order, extent, own_order
@@ -86,7 +86,7 @@ class Graph:
     def cast(self, node: Node, dtype: DType) -> Node:
         if node.dtype == dtype:
             return node
-        if (value := constant_value(node)) is not None and np.can_cast(node.dtype, dtype):
+        if (value := constant_value(node)) is not None and fits(node.dtype, dtype):
             return self.fill(value, node.size, dtype)
         return self.map("astype", dtype, node)
 

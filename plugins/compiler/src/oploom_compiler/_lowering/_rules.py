@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oploom.dtypes import is_float, is_narrow
+import oploom as ol
+from oploom.dtypes import is_complex, is_float, is_narrow, promoted
 
 from .._base import Layout, hint, row_major
 from .._graph import Check, Gather, Iota, Node, Piece, constant_value
@@ -18,6 +19,7 @@ from ._use import Use, Value
 
 ALONG_LINES = ("math.cumulate", "math.sort_order")
 INDEXING = ("math.gather", "math.scatter")
+ON_PAIRS = ("core.constant", "math.real", "math.imag", "math.complex")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _LARGEST_UNROLLED_POWER = 4
 _LARGE_TARGET = 1 << 12
@@ -37,7 +39,7 @@ def _scalar(use: Use, function: str) -> Node | None:
     if function == "nextafter" and is_narrow(use):
         return None  # Devices compute float16 in float32, whose neighbours are nearer.
     if function in _COMPARISONS:
-        common = np.result_type(*dtypes)
+        common = promoted(*dtypes)
         if is_float(common) and all(not is_float(dtype) for dtype in dtypes):
             return None  # int64 beside uint64, which no common dtype compares exactly
         dtypes = [common] * 2
@@ -116,8 +118,24 @@ def _checked(use: Use, index: Value, bound: int) -> Value:
     return Value(node, index.shape)
 
 
+def _constant(use: Use, value: ol.Array) -> Node:
+    return use.graph.constant(value.reshape(-1).view(use.dtype) if is_complex(value) else value)
+
+
+def _part(use: Use, which: int) -> Node:
+    return use.graph.view(use.inputs[0].node, Layout.of([use.size], [2], which))
+
+
+def _paired(use: Use) -> Node:
+    pieces = [Piece(x.node, Layout.of([x.node.size], [2], which)) for which, x in enumerate(use.inputs)]
+    return use.graph.assemble(use.size, pieces, disjoint=True)
+
+
 _RULES: dict[str, Callable[..., Node]] = {
-    "core.constant": lambda use, value: use.graph.constant(value),
+    "core.constant": _constant,
+    "math.real": lambda use: _part(use, 0),
+    "math.imag": lambda use: _part(use, 1),
+    "math.complex": _paired,
     "core.dim_value": lambda use, value: use.fill(value),
     "core.barrier": lambda use: use.graph.behind_barrier(use.inputs[0].node),
     "core.accumulate": _accumulate,

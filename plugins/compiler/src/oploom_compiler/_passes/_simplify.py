@@ -7,6 +7,7 @@ import numpy as np
 import oploom as ol
 from oploom.internal import inlined, rebuilt
 from oploom_math.folding import folded
+from oploom_math.splitting import cancelled
 
 from ._control import inside, is_control_flow
 
@@ -17,6 +18,7 @@ _LARGEST_FOLDED = 256
 def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     constants: dict[str, ol.Array] = {}
     seen: dict[ol.OpDesc, list[str]] = {}
+    makers: dict[str, ol.OpDesc] = {}
 
     def constant(new: ol.BlockDesc, value: ol.Array) -> str:
         op = ol.OpDesc("core.constant", attrs={"value": value})
@@ -27,6 +29,7 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
     def shared(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
         if not (outputs := seen.setdefault(op, [])) or not ol.op(op.type).pure or op.type == "core.barrier":
             outputs[:] = new.append(inside(op, lambda body: simplify(body, device))).output_vars
+            makers.update(dict.fromkeys(outputs, op))
         return list(outputs)
 
     def rule(new: ol.BlockDesc, op: ol.OpDesc) -> Sequence[str]:
@@ -34,6 +37,8 @@ def simplify(block: ol.BlockDesc, device: ol.Device) -> ol.BlockDesc:
             return [constant(new, op.attrs["value"])]
         if op.type in COPIES or (op.type == "core.barrier" and op.input_vars[0] in constants):
             return op.input_vars
+        if same := cancelled(op, makers.get):
+            return [same]
         if op.type == "math.cond" and op.inputs["predicate"][0] in constants and is_control_flow(op):
             branch = op.attrs["then" if constants[op.inputs["predicate"][0]] else "otherwise"]
             return inlined(new, branch, op.inputs["xs"], rule)

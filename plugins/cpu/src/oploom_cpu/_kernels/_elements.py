@@ -11,7 +11,7 @@ from oploom_compiler.kernels import Access, Instruction, LoopKernel
 from oploom_compiler.sizes import Size, hint, surely
 
 from .._llvm import I64, Index, Machine, Type, Value, dot
-from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
+from .._scalar import FUNCTIONS, cast, loaded, memory_type, register_type, rounded, stored
 from . import _frame
 from ._frame import Frame
 
@@ -95,7 +95,7 @@ class Elements:
         return self._in_registers(pointer.function.vector(scalars), dtype, list(range(len(scalars))))
 
     def write(self, pointer: Value, dtype: DType, stride: int, value: Value) -> None:
-        value = value.convert("zext" if kind_of(dtype) == "b" else "fptrunc", memory_type(dtype))
+        value = stored(value, dtype)
         if stride == 1 and self._mask:
             pointer.store_masked(value, self._mask)
         elif stride == 1:
@@ -112,10 +112,10 @@ class Elements:
             return [0, *(function.minimum(lane, self._count - 1) * step for lane in range(1, self._lanes))]
         return [0, *(step * lane for lane in range(1, self._lanes if self._mask else self._count))]
 
-    def _in_registers(self, loaded: Value, dtype: DType, picks: list[int]) -> Value:
+    def _in_registers(self, span: Value, dtype: DType, picks: list[int]) -> Value:
         # Filling the spare lanes from one element makes LLVM 22 drop the second of two 64-bit lanes, on AVX-512.
-        value = loaded.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
-        return value.differs(0) if kind_of(dtype) == "b" else value.convert("fpext", register_type(dtype))
+        value = span.shuffle([picks[i % len(picks)] for i in range(self._lanes)] if len(picks) > 1 else picks)
+        return loaded(value, dtype)
 
     def _pointer(self, access: Access, dtype: DType, lane: int = 0, offset: Index = 0) -> Value:
         position = dot(self._counters, access.strides, access.offset + offset)

@@ -1,11 +1,11 @@
 """Code for the kernels that work along whole lines: running totals, and sorting."""
 
-from oploom.dtypes import kind_of
+from oploom.dtypes import is_narrow, kind_of
 from oploom_compiler.kernels import REDUCERS, Access, Instruction, LoopKernel, RunningKernel, SortKernel, Store, neutral
 from oploom_compiler.sizes import ceil_div, greatest, largest
 
 from .._llvm import I64, Function, Index, Machine, Type, Value
-from .._scalar import FUNCTIONS, cast, memory_type, register_type, rounded
+from .._scalar import FUNCTIONS, cast, loaded, memory_type, register_type, rounded
 from ._elements import Elements, vector_loop
 from ._frame import Frame
 
@@ -63,6 +63,7 @@ def sort_function(name: str, kernel: SortKernel) -> tuple[Function, int]:
                     left, right = item.values
                     a, b = (source.load(I64, f.minimum(side, high - 1)) for side in (left, right))
                     x, y = (keys.load(Type(element), index) for index in (a, b))
+                    x, y = (loaded(x, dtype), loaded(y, dtype)) if is_narrow(dtype) else (x, y)
                     smaller = FUNCTIONS["less"](kind_of(dtype), y, x) | (x.differs(x) & y.equals(y))
                     takes_right = (right < high) & (smaller | ~(left < middle))
                     target.store(takes_right.select(b, a), item.index)

@@ -21,26 +21,49 @@ _Primitive = Callable[..., Value]
 
 
 _FLOATS: dict[DType, str] = {np.dtype("float16"): "half", np.dtype("float32"): "float", np.dtype("float64"): "double"}
+_BFLOAT16 = np.dtype("bfloat16")  # the upper half of a float32, kept as an integer since LLVM's own may need a library
 _MEMORY_TYPES = {dtype: _FLOATS.get(dtype, f"i{dtype.itemsize * 8}") for dtype in dtypes.ALL}
 
 
 def generated_dtypes(machine: Machine) -> set[DType]:
     """An op on any other dtype runs its NumPy kernel."""
     lacking = set() if machine.converts_half else {np.dtype(np.float16)}
-    return {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in _FLOATS} - lacking
+    return {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in (*_FLOATS, _BFLOAT16)} - lacking
 
 
 def register_type(dtype: DType) -> str:
-    """A narrow float is computed in a wider one, and rounded after each step. One with no code is copied as bits."""
-    return "i1" if kind_of(dtype) == "b" else memory_type(computed_in(dtype) if dtype in _FLOATS else dtype)
+    """A narrow float is computed in a wider one, and rounded after each step."""
+    return "i1" if kind_of(dtype) == "b" else memory_type(computed_in(dtype))
 
 
 def memory_type(dtype: DType) -> str:
     return _MEMORY_TYPES[dtype]
 
 
+def loaded(x: Value, dtype: DType) -> Value:
+    """From its `memory_type` to its `register_type`."""
+    if dtype == _BFLOAT16:
+        return (x.convert("zext", "i32") << 16).convert("bitcast", "float")
+    return x.differs(0) if kind_of(dtype) == "b" else x.convert("fpext", register_type(dtype))
+
+
+def stored(x: Value, dtype: DType) -> Value:
+    """The other way, to the nearest value."""
+    if dtype == _BFLOAT16:
+        return _upper_half(x).binary("lshr", 16).convert("trunc", "i16")
+    return x.convert("zext" if kind_of(dtype) == "b" else "fptrunc", memory_type(dtype))
+
+
 def rounded(x: Value, dtype: DType) -> Value:
-    return x.convert("fptrunc", memory_type(dtype)).convert("fpext", register_type(dtype)) if is_narrow(dtype) else x
+    if dtype == _BFLOAT16:
+        return (_upper_half(x) & ~0xFFFF).convert("bitcast", "float")
+    return loaded(stored(x, dtype), dtype) if is_narrow(dtype) else x
+
+
+def _upper_half(x: Value) -> Value:
+    """Bits whose upper half is the nearest bfloat16, with ties going to the even one."""
+    bits = x.convert("bitcast", "i32")
+    return x.differs(x).select(bits | 0x400000, bits + (bits.binary("lshr", 16) & 1) + 0x7FFF)
 
 
 def cast(x: Value, source: DType, target: DType) -> Value:

@@ -12,6 +12,13 @@ typedef double f64;
 
 #define INLINE static __device__ __forceinline__
 
+// bfloat16 is the upper half of a float. Ties round to the even one.
+INLINE f32 from_bfloat(u16 bits) { return __int_as_float((i32)((u32)bits << 16)); }
+INLINE u16 to_bfloat(f32 x) {
+  const u32 bits = (u32)__float_as_int(x);
+  return (u16)((x != x ? bits | 0x400000u : bits + (bits >> 16 & 1u) + 0x7fffu) >> 16);
+}
+
 // NaN wins, from either side.
 template <class T> INLINE T larger(T a, T b) { return b != b || a < b ? b : a; }
 template <class T> INLINE T smaller(T a, T b) { return b != b || b < a ? b : a; }

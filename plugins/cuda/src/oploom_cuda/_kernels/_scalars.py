@@ -8,7 +8,8 @@ from oploom import dtypes
 from oploom.dtypes import DType, is_float, is_integer, is_narrow, kind_of
 from oploom_compiler.kernels import REDUCERS
 
-DTYPES = {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in (np.float16, np.float32, np.float64)}
+_NARROW = {np.dtype("float16"): "half", np.dtype("bfloat16"): "bfloat"}  # Each has a `from_` and a `to_` function.
+DTYPES = {dtype for dtype in dtypes.ALL if kind_of(dtype) in "biu" or dtype in (*_NARROW, np.float32, np.float64)}
 """Those that have code here. An op on any other runs its NumPy kernel."""
 
 _LIBRARY = (  # noqa: SIM905
@@ -49,8 +50,8 @@ FUNCTIONS: dict[str, str | dict[str, str]] = {
 
 
 def register_type(dtype: DType) -> str:
-    """float16 is computed in float32, and rounded after each step."""
-    return "bool" if kind_of(dtype) == "b" else "f32" if dtype == np.float16 else memory_type(dtype)
+    """A narrow float is computed in float32, and rounded after each step."""
+    return "bool" if kind_of(dtype) == "b" else "f32" if dtype in _NARROW else memory_type(dtype)
 
 
 def memory_type(dtype: DType) -> str:
@@ -62,11 +63,13 @@ def wrapping_type(dtype: DType) -> str:
 
 
 def loaded(element: str, dtype: DType) -> str:
-    return f"({element} != 0)" if kind_of(dtype) == "b" else f"from_half({element})" if dtype == np.float16 else element
+    if dtype in _NARROW:
+        return f"from_{_NARROW[dtype]}({element})"
+    return f"({element} != 0)" if kind_of(dtype) == "b" else element
 
 
 def stored(value: str, dtype: DType) -> str:
-    return f"to_half({value})" if dtype == np.float16 else value
+    return f"to_{_NARROW[dtype]}({value})" if dtype in _NARROW else value
 
 
 def applied(function: str, operands: DType, result: DType, *args: str) -> str:
@@ -75,7 +78,9 @@ def applied(function: str, operands: DType, result: DType, *args: str) -> str:
         forms if isinstance(forms, str) else next(form for kinds, form in forms.items() if kind_of(operands) in kinds)
     )
     text = form.format(*args, f="f" * (operands != np.float64), w=wrapping_type(operands))
-    return f"from_half(to_half((f32)({text})))" if result == np.float16 else f"({register_type(result)})({text})"
+    return (
+        loaded(stored(f"(f32)({text})", result), result) if result in _NARROW else f"({register_type(result)})({text})"
+    )
 
 
 def combined(mode: str, dtype: DType, total: str, value: str) -> str:
@@ -83,8 +88,8 @@ def combined(mode: str, dtype: DType, total: str, value: str) -> str:
 
 
 def cast(value: str, source: DType, target: DType) -> str:
-    if target == np.float16:
-        return f"from_half(to_half({value if is_float(source) else f'(f32){value}'}))"
+    if target in _NARROW:
+        return loaded(stored(value if is_float(source) else f"(f32){value}", target), target)
     if is_float(source) and is_integer(target) and target.itemsize < 8:  # Narrow integers wrap, as they do in NumPy.
         value = f"({'i64' if target == np.uint32 else 'i32'}){value}"
     return f"({register_type(target)}){value}"

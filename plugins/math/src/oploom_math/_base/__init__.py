@@ -9,6 +9,7 @@ from ._common import (
     as_size,
     check_at_least,
     check_axes,
+    check_device,
     check_lengths,
     integer,
     one_axis,
@@ -18,5 +19,18 @@ from ._common import (
     sum_to,
     unchanged,
 )
-from ._samples import Draw, Rng, Sample, above_zero, binary_samples, inside_unit, logical, real, unary_samples, whole
+from ._promotion import check_real, common_dtype, note_widening
+from ._samples import (
+    Draw,
+    Rng,
+    Sample,
+    above_zero,
+    binary_samples,
+    imaginary,
+    inside_unit,
+    logical,
+    real,
+    unary_samples,
+    whole,
+)
 from ._ufuncs import Binary, Unary, binary, ufunc_rule, unary

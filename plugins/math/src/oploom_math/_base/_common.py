@@ -8,7 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom.dims import Dim, Shape
 from oploom.dtypes import is_integer
-from oploom.internal import suggest
+from oploom.internal import from_producer, suggest
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 _RENAMED = {"array": "asarray", "power": "pow", "absolute": "abs", "sigmoid": "logistic", "gammaln": "lgamma"}
@@ -26,6 +26,12 @@ def unchanged(x: ol.Var) -> ol.Var:
     return x if isinstance(x, ol.Var) else np.array(x, order="C")
 
 
+def check_device(device: Any) -> None:
+    """The Array API's `device`, which is NumPy's "cpu" for every array. A whole program runs on one of oploom's."""
+    if device not in (None, "cpu"):
+        raise ol.OploomError(f"an array cannot be placed on {device!r}; give `device` to `jit` or to an Executor")
+
+
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     """A supported dtype. None is float64, as in NumPy."""
     return ol.Spec((), np.float64 if dtype is None else dtype).dtype
@@ -33,7 +39,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 def array(value: Any, dtype: Any = None) -> ol.Array:
     try:
-        return np.asarray(value, None if dtype is None else as_dtype(dtype))
+        return np.asarray(from_producer(value), None if dtype is None else as_dtype(dtype))
     except (OverflowError, TypeError, ValueError) as error:
         raise ol.OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
 

@@ -24,6 +24,11 @@ def inside_unit(rng: Rng, shape: Any) -> ol.Array:
     return np.asarray(rng.uniform(-0.9, 0.9, shape))
 
 
+def imaginary(rng: Rng, shape: Any) -> ol.Array:
+    """Complex, and away from the axes, where functions have their cuts."""
+    return np.asarray(rng.uniform(0.3, 1.5, shape) * rng.choice([-1, 1], shape) + 1j * rng.uniform(0.3, 0.8, shape))
+
+
 def whole(rng: Rng, shape: Any) -> ol.Array:
     return np.asarray(rng.integers(-9, 10, shape))
 

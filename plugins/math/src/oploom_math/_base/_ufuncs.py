@@ -1,46 +1,40 @@
 """Making a primitive of a NumPy ufunc."""
 
-import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_integer
 
+from ._promotion import check_real, note_widening
 from ._samples import Draw, binary_samples, real, unary_samples, whole
 
 Unary: TypeAlias = ol.Op[[ol.Operand], ol.Var]
 Binary: TypeAlias = ol.Op[[ol.Operand, ol.Operand], ol.Var]
 
 
-@functools.cache
-def _warn_of_promotion() -> None:
-    warnings.warn(
-        "An integer array has promoted float32 to float64, as it does in NumPy, so what follows is slower. "
-        "Cast it first, with astype(x, float32).",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+_ORDERING = (np.maximum, np.minimum, np.less, np.less_equal)
 
 
 def ufunc_rule(ufunc: np.ufunc) -> Callable[..., ol.Spec]:
     def rule(*xs: ol.Spec) -> ol.Spec:
+        if ufunc in _ORDERING:
+            check_real(*xs)
         try:
             dtype = ufunc.resolve_dtypes((*(x.dtype for x in xs), None))[-1]
         except TypeError:
             raise ValueError(f"this op is not defined for {' and '.join(str(x.dtype) for x in xs)}") from None
-        if dtype == np.float64 and any(x.dtype == np.float32 for x in xs) and any(is_integer(x) for x in xs):
-            _warn_of_promotion()
+        note_widening(xs, dtype)
         return ol.Spec(ol.dims.broadcast_shapes(*(x.shape for x in xs)), dtype)
 
     return rule
 
 
 def _primitive(name: str, ufunc: np.ufunc, grad: Any, samples: Any) -> Callable[[Any], ol.Op[..., ol.Var]]:
-    return ol.kernel(ufunc_rule(ufunc), name=name, grad=grad, vmap="elementwise", samples=samples, reference=ufunc)
+    return ol.kernel(
+        ufunc_rule(ufunc), name=name, grad=grad, complex=True, vmap="elementwise", samples=samples, reference=ufunc
+    )
 
 
 def unary(name: str, ufunc: np.ufunc, doc: str, grad: Any, draws: Sequence[Draw] = (real,)) -> Unary:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact, promoted
 from oploom.internal import downstream
 
 from .._base import array, operand
@@ -31,7 +31,7 @@ def carries_on_the_path(
         needed = body.prune(compress(body.results, [*useful, *useful_outputs]))
         before = needed.reads()
         useful = [known or arg in before for known, (arg, _) in zip(useful, pairs, strict=True)]
-    return [a and b and is_float(body.spec(arg)) for a, b, (arg, _) in zip(reached, useful, pairs, strict=True)]
+    return [a and b and is_inexact(body.spec(arg)) for a, b, (arg, _) in zip(reached, useful, pairs, strict=True)]
 
 
 def pulled_back(
@@ -83,4 +83,4 @@ def flat(tree: Any) -> tuple[list[ol.Var], ol.tree.Structure]:
 def flat_like(tree: Any, like: Any, what: str) -> list[Any]:
     """The leaves of a tree that must be nested as `like` is. Python numbers take the dtypes there, if they can."""
     pairs = zip(ol.tree.leaves_like(tree, like, what), flat(like)[0], strict=True)
-    return [array(x, np.result_type(x, model.dtype)) if type(x) in (int, float) else x for x, model in pairs]
+    return [array(x, promoted(x, model.dtype)) if type(x) in (int, float, complex) else x for x, model in pairs]

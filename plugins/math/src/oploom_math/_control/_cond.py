@@ -72,6 +72,7 @@ def _samples(rng: Rng) -> list[Sample]:
     CondOperator,
     name="cond",
     outputs=["*outs"],
+    complex=True,
     grad=_grad,
     vmap=_batched,
     samples=_samples,

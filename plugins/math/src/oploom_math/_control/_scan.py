@@ -66,6 +66,7 @@ def _reference(init: Any, xs: Any, captured: Any, body: Any, length: int, revers
     ScanOperator,
     name="scan",
     outputs=["*carries", "*ys"],
+    complex=True,
     grad=scan_grad,
     vmap=_batched,
     samples=_samples,

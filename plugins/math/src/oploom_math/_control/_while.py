@@ -109,6 +109,7 @@ def _reference(init: Any, captured: Any, **_: Any) -> Any:
     WhileOperator,
     name="while_loop",
     outputs=["*carries"],
+    complex=True,
     grad=_grad,
     vmap=_batched,
     samples=_samples,

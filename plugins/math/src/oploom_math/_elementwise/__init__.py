@@ -1,6 +1,7 @@
 """Ops that work element by element."""
 
 from ._composed import floating, isfinite, isnan
+from ._parts import complex_op, conjugated, imag_op, real_op
 from ._scalar import (
     accumulated,
     add,

@@ -6,10 +6,23 @@ from typing import Any, cast
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import computed_in, is_float, limits_of
+from oploom.dtypes import computed_in, is_complex, is_inexact, limits_of, promoted
 
-from .._base import Binary, Draw, Unary, above_zero, binary_samples, logical, real, unary_samples, whole
+from .._base import (
+    Binary,
+    Draw,
+    Unary,
+    above_zero,
+    binary_samples,
+    check_real,
+    imaginary,
+    logical,
+    real,
+    unary_samples,
+    whole,
+)
 from . import _scalar as s
+from ._parts import imag_op, real_op
 from ._scalar import partials
 
 
@@ -25,7 +38,7 @@ def binary(reference: Any, *draws: Draw, **options: Any) -> Callable[[Callable[[
 
 def floating(x: ol.Var) -> ol.Var:
     """`x` in the dtype that NumPy's floating-point functions would compute it in."""
-    return s.astype(x, x.dtype if is_float(x) else np.result_type(x.dtype, np.float16))
+    return s.astype(x, x.dtype if is_inexact(x) else promoted(x, np.float16))
 
 
 def _with_specials(rng: Any, shape: Any) -> ol.Array:
@@ -50,10 +63,10 @@ def reciprocal(x: ol.Var) -> ol.Var:
     return 1 / x
 
 
-@unary(np.round, real, whole, grad=ol.EmptyGradOpMaker)
+@unary(np.round, real, whole, imaginary, grad=ol.EmptyGradOpMaker)
 def round(x: ol.Var) -> ol.Var:
     """Round to the nearest whole number, with ties going to the even one."""
-    return s.rint(x) if is_float(x) else x
+    return s.rint(x) if is_inexact(x) else x
 
 
 @unary(np.trunc, real, whole, grad=ol.EmptyGradOpMaker)
@@ -71,13 +84,13 @@ def isnan(x: ol.Var) -> ol.Var:
 @unary(np.isinf, _with_specials, whole)
 def isinf(x: ol.Var) -> ol.Var:
     """Whether each element is infinite."""
-    return abs(floating(x)) == np.inf
+    return isinf(real_op(x)) | isinf(imag_op(x)) if is_complex(x) else abs(floating(x)) == np.inf
 
 
 @unary(np.isfinite, _with_specials, whole)
 def isfinite(x: ol.Var) -> ol.Var:
     """Whether each element is neither infinite nor NaN."""
-    return abs(floating(x)) < np.inf
+    return isfinite(real_op(x)) & isfinite(imag_op(x)) if is_complex(x) else abs(floating(x)) < np.inf
 
 
 @unary(np.signbit, _with_specials, whole)
@@ -95,7 +108,8 @@ def _over_length(x: ol.Var, length: ol.Var) -> ol.Var:
 )
 def hypot(x1: ol.Var, x2: ol.Var) -> ol.Var:
     """`sqrt(x1**2 + x2**2)`, without overflow."""
-    dtype = np.result_type(floating(x1).dtype, floating(x2).dtype)
+    check_real(x1, x2)
+    dtype = promoted(floating(x1), floating(x2))
     a, b = (abs(s.astype(x, computed_in(dtype))) for x in (x1, x2))
     limit, larger = 2.0 ** (limits_of(a).maxexp // 3), s.maximum(a, b)
     scale = s.where(larger > limit, limit**-2, s.where(larger < 1 / limit, limit**2, a.dtype.type(1)))

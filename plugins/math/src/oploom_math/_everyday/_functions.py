@@ -10,10 +10,10 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
-from oploom.dtypes import is_float, is_integer, limits_of
+from oploom.dtypes import is_complex, is_float, is_integer, limits_of, promoted
 
 from .._base import one_axis, operand, unchanged
-from .._elementwise import astype, isnan, maximum, minimum, where
+from .._elementwise import astype, complex_op, imag_op, isnan, maximum, minimum, real_op, where
 from .._indices._gather import gather
 from .._indices._searching import searchsorted
 from .._products._einsum import tensordot
@@ -110,7 +110,10 @@ def nan_to_num(
     x: ol.Operand, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> ol.Var:
     """With those in the place of NaN and the infinities, which by default become the largest finite values."""
-    if not is_float(x := operand(x)):
+    if is_complex(x := operand(x)):
+        parts = (nan_to_num(part(x), nan=nan, posinf=posinf, neginf=neginf) for part in (real_op, imag_op))
+        return complex_op(*parts)  # type: ignore[no-any-return]
+    if not is_float(x):
         return unchanged(x)
     largest = float(limits_of(x).max)
     finite = where(x == np.inf, largest if posinf is None else posinf, x)
@@ -122,7 +125,7 @@ def interp(
 ) -> ol.Var:
     """The line through the points `(xp, fp)` at each `x`, for rising `xp`. Outside them it is `left` or `right`."""
     floats = [part.dtype for part in map(operand, (x, xp, fp)) if is_float(part) and part.ndim]
-    x, xp, fp = (astype(part, np.result_type(*floats or [np.dtype(np.float64)], np.float32)) for part in (x, xp, fp))
+    x, xp, fp = (astype(part, promoted(*floats or [np.dtype(np.float64)], np.float32)) for part in (x, xp, fp))
     if xp.ndim != 1 or fp.ndim != 1 or dims.same(xp.size, 0):
         raise ol.OploomError(f"interp needs two vectors with some points, got {ol.Spec.of(xp)} and {ol.Spec.of(fp)}")
     ol.Spec.check_all([ol.Spec.of(xp)], [ol.Spec.of(fp)], "the values, one for each point,")

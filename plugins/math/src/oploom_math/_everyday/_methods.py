@@ -6,10 +6,11 @@ from typing import Any
 
 import oploom as ol
 
-from .._elementwise import _composed, astype
+from .._base import check_device
+from .._elementwise import _complex, _composed, astype
 from .._indices import _gather, _indexing, _repeating, _searching, _sorting
 from .._reductions import _reduce
-from .._shapes import _inspection, _manipulation, reshape
+from .._shapes import _creation, _manipulation, reshape
 from . import _functions
 
 
@@ -49,7 +50,8 @@ def _round(x: ol.Var, decimals: int = 0) -> ol.Var:
     return _composed.round(x) if not decimals else astype(_composed.round(x * 10.0**decimals) / 10.0**decimals, x.dtype)
 
 
-def _to_device(x: ol.Var, device: None, /, *, stream: None = None) -> ol.Var:
+def _to_device(x: ol.Var, device: str, /, *, stream: None = None) -> ol.Var:
+    check_device(device)
     return x
 
 
@@ -65,8 +67,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "argsort": lambda x, axis=-1: _sorting.argsort(x, axis=axis),
     "astype": astype,
     "clip": lambda x, min=None, max=None: _composed.clip(x, min, max),
-    "conj": _inspection.conj,
-    "copy": lambda x: x,
+    "conj": _complex.conj,
+    "copy": _creation.writable,
     "flatten": _functions.ravel,
     "nonzero": _searching.nonzero,
     "repeat": lambda x, repeats, axis=None: _repeating.repeat(x, repeats, axis=axis),
@@ -81,8 +83,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
 VAR_ATTRIBUTES: dict[str, Callable[[ol.Var], Any]] = {
     **{name: functools.partial(functools.partial, method) for name, method in _METHODS.items()},
     "at": _indexing.at,
-    "device": lambda x: None,
-    "imag": _inspection.imag,
-    "real": _inspection.real,
+    "device": lambda x: "cpu",
+    "imag": _complex.imag,
+    "real": _complex.real,
 }
 """For each name, a function from a variable to that attribute. The core's `Var` looks here."""

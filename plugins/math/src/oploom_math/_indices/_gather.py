@@ -52,6 +52,7 @@ def _indices(rng: Rng) -> list[ol.Array]:
 
 @ol.kernel(
     _gathered,
+    complex=True,
     grad=_gather_grad,
     vmap=_gather_batch,
     samples=lambda rng: [(rng.normal(size=shape), _indices(rng)) for shape in [(4, 2), (4, 2, 9)]],
@@ -99,6 +100,7 @@ def _scatter_reference(x: ol.Array, indices: Sequence[ol.Array], updates: ol.Arr
 
 @ol.kernel(
     _scattered,
+    complex=True,
     grad=_scatter_grad,
     vmap=_scatter_batch,
     samples=lambda rng: [

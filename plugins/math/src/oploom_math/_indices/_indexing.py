@@ -79,7 +79,7 @@ class at:
 
     def _cast(self, values: ol.Operand) -> ol.Var:
         dtype, given = self._x.dtype, operand(values)
-        if "buif".index(kind_of(given)) > "buif".index(kind_of(dtype)) and (kind_of(given), kind_of(dtype)) != (
+        if "buifc".index(kind_of(given)) > "buifc".index(kind_of(dtype)) and (kind_of(given), kind_of(dtype)) != (
             "i",
             "u",
         ):

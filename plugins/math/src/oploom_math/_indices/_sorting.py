@@ -7,9 +7,9 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
-from oploom.dtypes import extremes, is_float
+from oploom.dtypes import computed_in, extremes, is_float
 
-from .._base import Rng, Sample, logical, one_axis, operand, real, whole
+from .._base import Rng, Sample, check_real, logical, one_axis, operand, real, whole
 from .._elementwise import isnan, where
 from .._reductions import max, min
 from .._shapes import arange, flip, moveaxis, pad_op, reshape, slice_axis
@@ -26,8 +26,15 @@ def _order(x: Any, descending: bool = False) -> Any:
     return np.apply_along_axis(line, -1, x)
 
 
+def _positions(x: ol.Spec) -> ol.Spec:
+    check_real(x)
+    if not x.ndim:
+        raise ValueError("a scalar has no axis to sort along")
+    return ol.Spec(x.shape, np.int64)
+
+
 @ol.kernel(
-    "x[...,n] -> out[...,n]:int64",
+    _positions,
     vmap="leading",
     grad=ol.EmptyGradOpMaker,
     samples=lambda rng: [
@@ -40,7 +47,7 @@ def _order(x: Any, descending: bool = False) -> Any:
 )
 def sort_order(x: ol.Array) -> ol.Array:
     """The indices that sort each line along the last axis, rising."""
-    return np.argsort(x, kind="stable").astype(np.int64, copy=False)
+    return np.argsort(x.astype(computed_in(x), copy=False), kind="stable").astype(np.int64, copy=False)
 
 
 def _samples(rng: Rng) -> list[Sample]:

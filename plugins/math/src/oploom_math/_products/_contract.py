@@ -9,9 +9,10 @@ import numpy as np
 
 import oploom as ol
 from oploom import dims
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact, promoted
 
-from .._elementwise import astype
+from .._base import common_dtype, imaginary
+from .._elementwise import astype, conjugated
 from .._shapes import broadcast_to
 
 _DEEPEST_NARROW_PRODUCT = 1 << 14  # terms, past which the sums of BLAS drift
@@ -40,8 +41,8 @@ def _contracted(x1: ol.Spec, x2: ol.Spec, *, subscripts: str) -> ol.Spec:
 def _contract_grad(x1: ol.Var, x2: ol.Var, out_grad: ol.Var, subscripts: str) -> tuple[ol.Var, ol.Var]:
     left, right, out = _labels(subscripts)
     return (
-        contract(out_grad, x2, subscripts=f"{out},{right}->{left}"),
-        contract(x1, out_grad, subscripts=f"{left},{out}->{right}"),
+        contract(out_grad, conjugated(x2), subscripts=f"{out},{right}->{left}"),
+        contract(conjugated(x1), out_grad, subscripts=f"{left},{out}->{right}"),
     )
 
 
@@ -53,10 +54,12 @@ def _contract_batch(batch: ol.Batch, x1: ol.Var, x2: ol.Var, subscripts: str) ->
 @ol.kernel(
     _contracted,
     grad=_contract_grad,
+    complex=True,
     vmap=_contract_batch,
     samples=lambda rng: [
         (rng.normal(size=(2, 3, 5)), rng.normal(size=(19, 2, 5)), {"subscripts": "bik,jbk->jib"}),
         (rng.normal(size=(3, 2, 4)), rng.normal(size=(4, 3)), {"subscripts": "kil,lk->i"}),
+        (imaginary(rng, (2, 5)), imaginary(rng, (5, 3)), {"subscripts": "ik,kj->ij"}),
         (rng.normal(size=3), rng.normal(size=4), {"subscripts": "i,j->ij"}),
         (rng.integers(-9, 9, (7, 3)), rng.integers(-9, 9, (3, 9)), {"subscripts": "ik,kj->ij"}),
         (rng.random((7, 3)) < 0.5, rng.random((3, 9)) < 0.5, {"subscripts": "ik,kj->ij"}),
@@ -70,12 +73,12 @@ def contract(x1: ol.Array, x2: ol.Array, *, subscripts: str) -> Any:
     batch = [c for c in out if c in left and c in right]
     rows, columns = [c for c in out if c not in right], [c for c in out if c not in left]
     summed = [c for c in left if c not in out]
-    drifts = is_float(x1) and math.prod(sizes[c] for c in summed) > _DEEPEST_NARROW_PRODUCT
+    drifts = is_inexact(x1) and math.prod(sizes[c] for c in summed) > _DEEPEST_NARROW_PRODUCT
 
     def grouped(x: ol.Array, labels: str, *groups: list[str]) -> ol.Array:
         ordered = x.transpose([labels.index(c) for group in groups for c in group])
         matrices = ordered.reshape([math.prod(sizes[c] for c in group) for group in groups])
-        return matrices.astype(np.float64, copy=False) if drifts else matrices
+        return matrices.astype(promoted(x, np.float64), copy=False) if drifts else matrices
 
     product = grouped(x1, left, batch, rows, summed) @ grouped(x2, right, batch, summed, columns)
     product = product.astype(x1.dtype, copy=False)
@@ -103,7 +106,7 @@ def matmul(x1: ol.Var, x2: ol.Var) -> ol.Var:
     dims.unify(x1.shape[-1], x2.shape[max(-2, -x2.ndim)], "the first operand's columns and the second's rows")
     batch = dims.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     leading = (string.ascii_uppercase + "abcdefgh")[: len(batch)]
-    dtype = np.result_type(x1.dtype, x2.dtype)
+    dtype = common_dtype(x1, x2)
 
     def term(x: ol.Var, labels: str) -> tuple[ol.Var, str]:
         if x.ndim > 2:

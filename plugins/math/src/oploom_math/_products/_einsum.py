@@ -12,8 +12,8 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 
-from .._base import Rng, Sample, all_axes, as_size, one_axis, operand
-from .._elementwise import astype
+from .._base import Rng, Sample, all_axes, as_size, common_dtype, one_axis, operand
+from .._elementwise import astype, conjugated
 from .._indices import gather
 from .._reductions import sum
 from .._shapes import arange, broadcast_to, moveaxis, permute_dims
@@ -79,7 +79,7 @@ def einsum_op(xs: Sequence[ol.Var], *, subscripts: str) -> ol.Var:
     sizes: dict[str, dims.Dim] = {}
     for label, size in zip("".join(labelled), (size for x in xs for size in x.shape), strict=True):
         (sizes[label],) = dims.broadcast_shapes([sizes.get(label, 1)], [size])
-    dtype = np.result_type(*(x.dtype for x in xs))
+    dtype = common_dtype(*xs)
     terms = [
         _diagonals(broadcast_to(astype(x, dtype), [sizes[c] for c in labels]), labels)
         for x, labels in zip(xs, labelled, strict=True)
@@ -121,7 +121,7 @@ def tensordot(x1: ol.Operand, x2: ol.Operand, /, *, axes: int | Sequence[Any] = 
         raise ol.OploomError("tensordot takes at most 52 different axes; merge some with `reshape`")
     right = "".join(left[partner[axis]] if axis in partner else next(spare) for axis in range(b.ndim))
     out = "".join(c for c in left + right if (c in left) != (c in right))
-    dtype = np.result_type(a.dtype, b.dtype)
+    dtype = common_dtype(a, b)
     return contract(astype(a, dtype), astype(b, dtype), subscripts=f"{left},{right}->{out}")  # type: ignore[no-any-return]
 
 
@@ -129,8 +129,8 @@ def tensordot(x1: ol.Operand, x2: ol.Operand, /, *, axes: int | Sequence[Any] = 
     samples=lambda rng: [(rng.normal(size=(2, 5, 3)), rng.normal(size=(5, 1)), {"axis": -2})], reference=np.vecdot
 )
 def vecdot(x1: ol.Var, x2: ol.Var, *, axis: int = -1) -> ol.Var:
-    """The dot products of the vectors along an axis, with the other axes broadcast."""
+    """The dot products of the vectors along an axis, with the other axes broadcast. `x1` is conjugated."""
     a, b = (moveaxis(x, one_axis(axis, x.ndim), -1) for x in (x1, x2))
-    products = a * b
+    products = conjugated(a) * b
     shape = (*products.shape[:-1], dims.unify(a.shape[-1], b.shape[-1], "the vectors' lengths"))
     return sum(broadcast_to(products, shape), axis=-1, dtype=products.dtype)

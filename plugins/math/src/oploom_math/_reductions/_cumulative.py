@@ -7,11 +7,11 @@ import numpy as np
 
 import oploom as ol
 from oploom import dims
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact, promoted
 
-from .._base import Rng, Sample, check_axes, logical, one_axis, real, replaced, whole
+from .._base import Rng, Sample, check_axes, imaginary, logical, one_axis, real, replaced, whole
 from .._control import scan
-from .._elementwise import accumulated
+from .._elementwise import accumulated, conjugated
 from .._shapes import concat, flip, full, moveaxis, reshape, slice_axis
 
 Function = Literal["sum", "prod"]
@@ -39,9 +39,9 @@ def _cumulate_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function,
         return total * here[1], total
 
     # Dividing the product by x would be shorter, but wrong where x is 0.
-    lines = moveaxis(out_grad, axis, 0), moveaxis(x, axis, 0)
+    lines = moveaxis(out_grad, axis, 0), moveaxis(conjugated(x), axis, 0)
     _, totals = scan(step, full(lines[1].shape[1:], 0, dtype=x.dtype), lines, reverse=True)
-    return moveaxis(totals, 0, axis) * _products_before(out, axis)
+    return moveaxis(totals, 0, axis) * _products_before(conjugated(out), axis)
 
 
 def _cumulate_batch(batch: ol.Batch, x: ol.Var, function: Function, axis: int) -> Any:
@@ -51,10 +51,11 @@ def _cumulate_batch(batch: ol.Batch, x: ol.Var, function: Function, axis: int) -
 @ol.kernel(
     _cumulated,
     grad=_cumulate_grad,
+    complex=True,
     samples=lambda rng: [
         (x, {"function": function, "axis": 1})
         for function in ("sum", "prod")
-        for x in (real(rng, (2, 4, 11)), np.array([[2.0, 0, 3, 0]]), whole(rng, (2, 5)))
+        for x in (real(rng, (2, 4, 11)), np.array([[2.0, 0, 3, 0]]), whole(rng, (2, 5)), imaginary(rng, (2, 3)))
     ],
     vmap=_cumulate_batch,
     reference=lambda x, function, axis: np.stack(
@@ -65,7 +66,7 @@ def cumulate(x: ol.Array, *, function: Function, axis: int) -> ol.Array:
     """The running sum or product along an axis, in the same dtype."""
     if function == "prod":
         return np.cumprod(x, axis, x.dtype)
-    return np.cumsum(x, axis, np.float64 if is_float(x) else x.dtype).astype(x.dtype, copy=False)
+    return np.cumsum(x, axis, promoted(x, np.float64) if is_inexact(x) else x.dtype).astype(x.dtype, copy=False)
 
 
 def product_of_others(x: ol.Var, axes: Sequence[int]) -> ol.Var:

@@ -10,10 +10,38 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
-from oploom.dtypes import computed_in, is_float
+from oploom.dtypes import computed_in, is_complex, is_inexact, part_of, promoted
 
-from .._base import Axes, Draw, Rng, Sample, all_axes, check_axes, inside_unit, logical, one_axis, real, shifted, whole
-from .._elementwise import accumulated, astype, exp, floating, isfinite, isnan, log1p, sqrt, where
+from .._base import (
+    Axes,
+    Draw,
+    Rng,
+    Sample,
+    all_axes,
+    check_axes,
+    check_real,
+    imaginary,
+    inside_unit,
+    logical,
+    one_axis,
+    real,
+    shifted,
+    whole,
+)
+from .._elementwise import (
+    accumulated,
+    astype,
+    conjugated,
+    exp,
+    floating,
+    imag_op,
+    isfinite,
+    isnan,
+    log1p,
+    real_op,
+    sqrt,
+    where,
+)
 from .._shapes import arange, broadcast_to, reshape
 from ._cumulative import product_of_others
 
@@ -24,6 +52,8 @@ _LONGEST_NARROW_SUM = 32
 
 def _reduced(x: ol.Spec, *, function: Function, axes: tuple[int, ...]) -> ol.Spec:
     check_axes(axes, x.ndim)
+    if function in ("max", "min"):
+        check_real(x)
     if function in ("max", "min") and builtins.any(dims.same(x.shape[axis], 0) for axis in axes):
         raise ValueError(f"an empty axis has no {function}")
     return ol.Spec((size for axis, size in enumerate(x.shape) if axis not in axes), x.dtype)
@@ -39,7 +69,7 @@ def _reduce_grad(x: ol.Var, out: ol.Var, out_grad: ol.Var, function: Function, a
     if function == "sum":
         return broadcast_to(g, x.shape)
     if function == "prod":
-        return g * product_of_others(x, axes)
+        return g * conjugated(product_of_others(x, axes))
     ties = astype(x == kept(out, x, axes), x.dtype)
     return ties * (g / sum(ties, axis=axes, keepdims=True))
 
@@ -51,19 +81,23 @@ def _reduce_batch(batch: ol.Batch, x: ol.Var, function: Function, axes: tuple[in
 @ol.kernel(
     _reduced,
     grad=_reduce_grad,
+    complex=True,
     vmap=_reduce_batch,
-    samples=lambda rng: [
-        (draw(rng, (3, 2, 19)), {"function": function, "axes": axes})
-        for function in _UFUNCS
-        for draw, axes in [(inside_unit if function == "prod" else real, (0, 2)), (real, (1,)), (whole, (2,))]
-    ],
+    samples=lambda rng: (
+        [
+            (draw(rng, (3, 2, 19)), {"function": function, "axes": axes})
+            for function in _UFUNCS
+            for draw, axes in [(inside_unit if function == "prod" else real, (0, 2)), (real, (1,)), (whole, (2,))]
+        ]
+        + [(imaginary(rng, (3, 5)), {"function": function, "axes": (1,)}) for function in ("sum", "prod")]
+    ),
     reference=lambda x, function, axes: getattr(np, function)(x, axes),
 )
 def reduce(x: ol.Array, *, function: Function, axes: tuple[int, ...]) -> Any:
     """Combine the elements along `axes`, which are removed. The dtype stays; on bools, a sum is `any`."""
     wide: Any = computed_in(x)
-    if function == "sum" and is_float(x) and math.prod(x.shape[axis] for axis in axes) > _LONGEST_NARROW_SUM:
-        wide = np.float64  # Across rows NumPy adds one term after another, which drifts.
+    if function == "sum" and is_inexact(x) and math.prod(x.shape[axis] for axis in axes) > _LONGEST_NARROW_SUM:
+        wide = promoted(x, np.float64)  # Across rows NumPy adds one term after another, which drifts.
     return _UFUNCS[function].reduce(x, axes, wide).astype(x.dtype, copy=False)
 
 
@@ -154,7 +188,7 @@ def _count(x: ol.Var, axis: Axes) -> Dim:
 
 def _for_statistics(x: ol.Var) -> tuple[ol.Var, np.dtype[Any]]:
     """`x` in a dtype that can hold its sums, and the dtype of the result."""
-    dtype = x.dtype if is_float(x) else np.dtype(np.float64)
+    dtype = x.dtype if is_inexact(x) else np.dtype(np.float64)
     return astype(x, computed_in(dtype)), dtype
 
 
@@ -166,7 +200,12 @@ def mean(x: ol.Var, *, axis: Axes = None, keepdims: bool = False) -> ol.Var:
 
 
 def _spread_samples(rng: Rng) -> list[Sample]:
-    return [(real(rng, (3, 7)),), (real(rng, (3, 19)), {"axis": -1, "correction": 1.0}), (whole(rng, 9),)]
+    return [
+        (real(rng, (3, 7)),),
+        (real(rng, (3, 19)), {"axis": -1, "correction": 1.0}),
+        (whole(rng, 9),),
+        (imaginary(rng, 9),),
+    ]
 
 
 @ol.composite(samples=_spread_samples, reference=np.var)
@@ -174,8 +213,14 @@ def var(x: ol.Var, *, axis: Axes = None, correction: float = 0.0, keepdims: bool
     """The variance: the sum of squared deviations, over the count less `correction`."""
     x, dtype = _for_statistics(x)
     deviation = x - mean(x, axis=axis, keepdims=True)
-    freedom = astype(_count(x, axis) - correction, x.dtype)
-    return astype(sum(deviation * deviation, axis=axis, keepdims=keepdims) / where(freedom < 0, 0, freedom), dtype)
+    freedom = astype(_count(x, axis) - correction, part_of(x))
+    total = sum(squared_size(deviation), axis=axis, keepdims=keepdims)
+    return astype(total / where(freedom < 0, 0, freedom), part_of(dtype))
+
+
+def squared_size(x: ol.Var) -> ol.Var:
+    """`abs(x) ** 2`, smooth at 0."""
+    return squared_size(real_op(x)) + squared_size(imag_op(x)) if is_complex(x) else x * x
 
 
 def root(squares: ol.Var) -> ol.Var:
@@ -187,7 +232,7 @@ def root(squares: ol.Var) -> ol.Var:
 def std(x: ol.Var, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> ol.Var:
     """The standard deviation, with slope 0 where it is 0."""
     x, dtype = _for_statistics(x)
-    return astype(root(var(x, axis=axis, correction=correction, keepdims=keepdims)), dtype)
+    return astype(root(var(x, axis=axis, correction=correction, keepdims=keepdims)), part_of(dtype))
 
 
 def positions(x: ol.Var, axis: int) -> ol.Var:
@@ -230,6 +275,7 @@ def _summed_to(x: ol.Spec, *, shape: tuple[Dim, ...]) -> ol.Spec:
     name="sum_to",
     shape=_summed_to,
     grad=lambda x, out_grad: broadcast_to(out_grad, x.shape),
+    complex=True,
     samples=lambda rng: [(real(rng, (2, 3, 4)), {"shape": (3, 1)})],
     reference=lambda x, shape: x.sum(axis=(0, 2)).reshape(shape),
 )

@@ -1,7 +1,4 @@
-"""Making arrays from nothing. As in NumPy, the default dtypes are float64 and int64.
-
-`device` is there for the Array API's sake. A whole program runs on one device, so it can only be None.
-"""
+"""Making arrays from nothing. As in NumPy, the default dtypes are float64 and int64."""
 
 from __future__ import annotations
 
@@ -14,9 +11,10 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
-from oploom.dtypes import is_integer
+from oploom.dtypes import is_integer, promoted
+from oploom.internal import as_array, current_trace, from_producer
 
-from .._base import Rng, Sample, array, as_dtype, as_size, operand
+from .._base import Rng, Sample, array, as_dtype, as_size, check_device, operand
 from .._elementwise import astype, where
 from ._views import broadcast_to, reshape
 
@@ -35,8 +33,24 @@ def iota(*, size: Dim) -> ol.Array:
     return np.arange(int(size), dtype=np.int64)
 
 
-def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: None = None, copy: bool | None = None) -> ol.Var:
+def asarray(
+    obj: Any, /, *, dtype: DTypeLike | None = None, device: str | None = None, copy: bool | None = None
+) -> ol.Var:
     """`obj` as a variable while a function is traced, and as an array otherwise."""
+    check_device(device)
+    if current_trace() is None and not isinstance(obj, ol.Var | dims.Symbol):
+        new: Any = as_array(array(obj, dtype))
+        return np.asarray(from_producer(obj) if copy is False else new, new.dtype, copy=copy)  # type: ignore[return-value]
+    made = _traced(obj, dtype)
+    return made if copy is False or (isinstance(obj, ol.Var | np.ndarray) and not copy) else writable(made)
+
+
+def writable(x: ol.Var) -> ol.Var:
+    """A variable that stands for new memory, so `x[key] = values` can mean what it does in NumPy."""
+    return ol.Var(x.block, x.name, writable=True) if isinstance(x, ol.Var) else x
+
+
+def _traced(obj: Any, dtype: DTypeLike | None) -> ol.Var:
     if isinstance(obj, ol.Var | dims.Symbol):
         x = operand(obj)
         return astype(x, x.dtype if dtype is None else dtype)
@@ -47,7 +61,7 @@ def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: None = None,
             for x in ol.tree.leaves(obj)
             if not hasattr(x, "dtype") or getattr(x, "weak", False)
         ]
-        rows = (asarray(x, dtype=np.result_type(*strong, *weak) if dtype is None else dtype) for x in obj)
+        rows = (asarray(x, dtype=promoted(*strong, *weak) if dtype is None else dtype) for x in obj)
         return ol.op("math.concat")([reshape(x, (1, *x.shape)) for x in rows], axis=0)  # type: ignore[no-any-return]
     return ol.op("core.constant")(value=array(obj, dtype))  # type: ignore[no-any-return]
 
@@ -59,9 +73,10 @@ def arange(
     step: float = 1,
     *,
     dtype: DTypeLike | None = None,
-    device: None = None,
+    device: str | None = None,
 ) -> ol.Var:
     """Evenly spaced values from `start` up to `stop`, or from 0 up to `start`."""
+    check_device(device)
     first: Any = 0 if stop is None else start
     extent = (start if stop is None else stop) - first
     if step == 0:
@@ -77,57 +92,57 @@ def arange(
     values: ol.Var = iota(size=count)
     values = values if isinstance(step, int) and step == 1 else values * step
     values = values if isinstance(first, int) and first == 0 else values + first
-    return astype(values, dtype or (np.float64 if isinstance(extent, float) else values.dtype))
+    return writable(astype(values, dtype or (np.float64 if isinstance(extent, float) else values.dtype)))
 
 
 def full(
-    shape: Dim | Sequence[Dim], fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: None = None
+    shape: Dim | Sequence[Dim], fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> ol.Var:
     """An array of that shape with every element `fill_value`."""
-    return broadcast_to(asarray(fill_value, dtype=dtype), shape)
+    return writable(broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape))
 
 
-def zeros(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def zeros(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """An array of zeros."""
-    return full(shape, 0.0, dtype=dtype)
+    return full(shape, 0.0, dtype=dtype, device=device)
 
 
-def ones(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def ones(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """An array of ones."""
-    return full(shape, 1.0, dtype=dtype)
+    return full(shape, 1.0, dtype=dtype, device=device)
 
 
 def full_like(
-    x: ol.Operand, /, fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: None = None
+    x: ol.Operand, /, fill_value: ol.Operand, *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> ol.Var:
     """An array with the shape and dtype of `x`, with every element `fill_value`."""
     x = operand(x)
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
+    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def zeros_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """Zeros with the shape and dtype of `x`."""
-    return full_like(x, 0, dtype=dtype)
+    return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def ones_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """Ones with the shape and dtype of `x`."""
-    return full_like(x, 1, dtype=dtype)
+    return full_like(x, 1, dtype=dtype, device=device)
 
 
-def empty(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def empty(shape: Dim | Sequence[Dim], *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """An array whose values are not specified."""
-    return zeros(shape, dtype=dtype)
+    return zeros(shape, dtype=dtype, device=device)
 
 
-def empty_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: None = None) -> ol.Var:
+def empty_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> ol.Var:
     """An array with the shape and dtype of `x`, whose values are not specified."""
-    return zeros_like(x, dtype=dtype)
+    return zeros_like(x, dtype=dtype, device=device)
 
 
-def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> ol.Var:
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> ol.Var:
     """The array that a DLPack producer on the CPU holds."""
-    return asarray(np.from_dlpack(x))
+    return asarray(x if isinstance(x, ol.Var) else np.from_dlpack(x), device=device, copy=copy)
 
 
 def _diagonals(rows: Dim, columns: Dim) -> ol.Var:
@@ -136,11 +151,11 @@ def _diagonals(rows: Dim, columns: Dim) -> ol.Var:
 
 
 def eye(
-    n_rows: Dim, n_cols: Dim | None = None, /, *, k: int = 0, dtype: DTypeLike | None = None, device: None = None
+    n_rows: Dim, n_cols: Dim | None = None, /, *, k: int = 0, dtype: DTypeLike | None = None, device: str | None = None
 ) -> ol.Var:
     """Ones on diagonal `k`, and zeros elsewhere."""
     rows, columns = (as_size(n, "the size of eye") for n in (n_rows, n_rows if n_cols is None else n_cols))
-    return astype(_diagonals(rows, columns) == k, as_dtype(dtype))
+    return writable(astype(_diagonals(rows, columns) == k, as_dtype(dtype), device=device))
 
 
 def _triangle(x: ol.Var, sign: int, k: int) -> ol.Var:
@@ -166,20 +181,20 @@ def triu(x: ol.Var, *, k: int = 0) -> ol.Var:
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: complex,
+    stop: complex,
     /,
     num: Dim,
     *,
     dtype: DTypeLike | None = None,
-    device: None = None,
+    device: str | None = None,
     endpoint: bool = True,
 ) -> ol.Var:
     """`num` evenly spaced values from `start` to `stop`."""
-    num, dtype = as_size(num, "the number of values"), as_dtype(dtype)
-    index, gaps = arange(num), dims.maximum(num - endpoint, 1)
+    index, gaps = arange(as_size(num, "the number of values"), device=device), dims.maximum(num - endpoint, 1)
     values = where(index == gaps, stop, index * ((stop - start) / gaps) + start)
-    return astype(values // 1 if is_integer(dtype) else values, dtype)
+    dtype = as_dtype(promoted(values, np.float64) if dtype is None else dtype)
+    return writable(astype(values // 1 if is_integer(dtype) else values, dtype))
 
 
 def meshgrid(*arrays: ol.Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[ol.Var, ...]:

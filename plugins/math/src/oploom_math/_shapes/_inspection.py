@@ -6,12 +6,21 @@ import numpy as np
 
 import oploom as ol
 from oploom import dims
-from oploom.dtypes import is_float, is_integer, limits_of
+from oploom.dtypes import fits, is_inexact, is_integer, kind_of, limits_of, promoted
+from oploom.internal import suggest
 
-from .._base import operand, unchanged
-from ._creation import zeros_like
+from .._base import as_dtype, check_device
 
 __array_api_version__ = "2025.12"
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
 
 
 def _dtype(x: Any) -> Any:
@@ -22,17 +31,17 @@ def _dtype(x: Any) -> Any:
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype that these promote to."""
-    return np.result_type(*map(_dtype, arrays_and_dtypes))
+    return promoted(*map(_dtype, arrays_and_dtypes))
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
     """Whether one dtype promotes to the other."""
-    return bool(np.can_cast(result_type(from_), to))
+    return fits(result_type(from_), to)
 
 
 def finfo(type: Any, /) -> Any:
     """The limits of a floating-point dtype."""
-    if not is_float(dtype := result_type(type)):
+    if not is_inexact(dtype := result_type(type)):
         raise ol.OploomError(f"finfo takes a floating-point dtype, got {dtype}")
     return limits_of(dtype)
 
@@ -52,19 +61,15 @@ def broadcast_shapes(*shapes: dims.Shape) -> dims.Shape:
         raise ol.OploomError(str(error)) from None
 
 
-def real(x: ol.Operand, /) -> ol.Var:
-    """The values of `x`, as every dtype is real."""
-    return unchanged(operand(x))
-
-
-def conj(x: ol.Operand, /) -> ol.Var:
-    """The values of `x`, as every dtype is real."""
-    return unchanged(operand(x))
-
-
-def imag(x: ol.Operand, /) -> ol.Var:
-    """Zeros, as every dtype is real."""
-    return zeros_like(x)
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether it is that dtype, or of a kind such as "real floating", or any of a tuple of those."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return as_dtype(dtype) == as_dtype(kind)
+    if kind not in _KINDS:
+        raise ol.OploomError(f"there is no kind of dtype called {kind!r}. {suggest(kind, _KINDS)}")
+    return kind_of(dtype) in _KINDS[kind]
 
 
 class __array_namespace_info__:
@@ -73,15 +78,16 @@ class __array_namespace_info__:
     def capabilities(self) -> dict[str, Any]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
-    def default_device(self) -> None:
-        return None
+    def default_device(self) -> str:
+        return "cpu"
 
-    def devices(self) -> tuple[None]:
-        return (None,)
+    def devices(self) -> tuple[str]:
+        return ("cpu",)
 
-    def default_dtypes(self, *, device: None = None) -> dict[str, Any]:
-        return {"real floating": np.dtype(np.float64), "integral": np.dtype(np.int64), "indexing": np.dtype(np.int64)}
+    def default_dtypes(self, *, device: str | None = None) -> dict[str, Any]:
+        check_device(device)
+        return dict(np.__array_namespace_info__().default_dtypes())
 
-    def dtypes(self, *, device: None = None, kind: Any = None) -> dict[str, Any]:
-        known = np.__array_namespace_info__().dtypes(kind=kind)
-        return {name: dtype for name, dtype in known.items() if not name.startswith("complex")}
+    def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, Any]:
+        check_device(device)
+        return dict(np.__array_namespace_info__().dtypes(kind=kind))

@@ -10,7 +10,7 @@ import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
 
-from .._base import all_axes, check_axes, integer, one_axis, operand, replaced
+from .._base import all_axes, check_axes, common_dtype, integer, one_axis, operand, replaced
 from .._elementwise import astype
 from ._inspection import broadcast_shapes
 from ._slicing import slice_op
@@ -40,6 +40,7 @@ def _concat_batch(batch: ol.Batch, xs: Sequence[ol.Var], axis: int) -> Any:
     _joined,
     name="concat",
     vmap=_concat_batch,
+    complex=True,
     grad=_concat_grad,
     samples=lambda rng: [([rng.normal(size=(2, n, 3)) for n in (3, 0, 1)], {"axis": 1})],
     reference=lambda xs, axis: np.stack([row for x in xs for row in np.moveaxis(x, axis, 0)], axis),
@@ -54,7 +55,7 @@ def concat(arrays: Sequence[ol.Operand], /, *, axis: int | None = 0) -> ol.Var:
     xs = [reshape(x, -1) if axis is None else operand(x) for x in arrays]
     if not xs:
         raise ol.OploomError("there are no arrays to join")
-    dtype = np.result_type(*(x.dtype for x in xs))
+    dtype = common_dtype(*xs)
     xs = [x if x.dtype == dtype else astype(x, dtype) for x in xs]
     return concat_op(xs, axis=one_axis(axis or 0, xs[0].ndim))  # type: ignore[no-any-return]
 
@@ -67,6 +68,7 @@ def slice_axis(x: ol.Var, axis: int, start: Dim, size: Dim) -> ol.Var:
 @ol.composite(
     name="split",
     outputs=["*parts"],
+    complex=True,
     grad=lambda parts_grad, axis: concat(parts_grad, axis=axis),
     samples=lambda rng: [(rng.normal(size=(2, 12)), {"sizes": (9, 0, 3), "axis": 1})],
     reference=lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),

@@ -50,6 +50,7 @@ def _slice_batch(
     _sliced,
     name="slice",
     vmap=_slice_batch,
+    complex=True,
     grad=_slice_grad,
     samples=lambda rng: [(rng.normal(size=(4, 23)), {"starts": (1, 2), "sizes": (2, 10), "steps": (1, 2)})],
     reference=lambda x, starts, sizes, steps: x[
@@ -87,6 +88,7 @@ def _pad_batch(
     _padded,
     name="pad",
     vmap=_pad_batch,
+    complex=True,
     grad=lambda x, out_grad, low, steps: slice_op(out_grad, starts=low, sizes=x.shape, steps=steps),
     samples=lambda rng: [
         (rng.normal(size=(2, 9)), {"low": (1, 0), "high": (2, 1), "steps": (1, 3), "value": 7.0}),

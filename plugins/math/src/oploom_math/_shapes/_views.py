@@ -8,6 +8,7 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
+from oploom.internal import current_trace
 
 from .._base import all_axes, as_shape, check_axes, operand, shifted, sum_to, unchanged
 
@@ -25,6 +26,7 @@ def _reshape_batch(batch: ol.Batch, x: ol.Var, shape: tuple[Dim, ...]) -> Any:
     _reshaped,
     name="reshape",
     vmap=_reshape_batch,
+    complex=True,
     grad=lambda x, out_grad: reshape(out_grad, x.shape),
     samples=lambda rng: [(rng.normal(size=(2, 3, 4)), {"shape": (4, 6)}), (rng.normal(size=(1, 1)), {"shape": ()})],
     reference=lambda x, shape: np.array(x.flat).reshape(shape),
@@ -45,6 +47,8 @@ def reshape(x: ol.Operand, /, shape: Dim | Sequence[Dim], *, copy: bool | None =
         if dims.is_known(extra := x.size % rest) and extra:
             raise ol.OploomError(f"cannot reshape {ol.Spec.of(x)} to {dims.format_shape(shape)}: {rest} is no factor")
         shape = tuple(dim if any(dim is k for k in known) else x.size // rest for dim in shape)
+    if copy is False and isinstance(x, np.ndarray) and current_trace() is None:
+        return np.reshape(x, shape, copy=False)
     return unchanged(x) if dims.same(shape, x.shape) else reshape_op(x, shape=shape)
 
 
@@ -58,6 +62,7 @@ def _permuted(x: ol.Spec, *, axes: tuple[int, ...]) -> ol.Spec:
     _permuted,
     name="permute_dims",
     vmap=lambda batch, x, axes: permute_dims(x, (0, *shifted(axes))),
+    complex=True,
     grad=lambda out_grad, axes: permute_dims(out_grad, np.argsort(axes).tolist()),
     samples=lambda rng: [(rng.normal(size=(2, 3, 19)), {"axes": (2, 0, 1)})],
     reference=lambda x, axes: np.einsum(x, list(range(x.ndim)), list(axes)),
@@ -89,6 +94,7 @@ def _broadcast_batch(batch: ol.Batch, x: ol.Var, shape: tuple[Dim, ...]) -> ol.V
     _broadcast,
     name="broadcast_to",
     vmap=_broadcast_batch,
+    complex=True,
     grad=lambda x, out_grad: sum_to(out_grad, x.shape),
     samples=lambda rng: [(rng.normal(size=(3, 1)), {"shape": (2, 3, 4)}), (rng.normal(size=1), {"shape": (0,)})],
     reference=lambda x, shape: x * np.ones(shape, x.dtype),
@@ -117,6 +123,7 @@ def _flip_batch(batch: ol.Batch, x: ol.Var, axes: tuple[int, ...]) -> Any:
     _flipped,
     name="flip",
     vmap=_flip_batch,
+    complex=True,
     grad=lambda out_grad, axes: flip(out_grad, axis=axes),
     samples=lambda rng: [(rng.normal(size=(3, 2, 19)), {"axes": (0, 2)})],
     reference=lambda x, axes: x[tuple(slice(None, None, -1 if a in axes else 1) for a in range(x.ndim))],

@@ -57,6 +57,7 @@ def _windows_batch(batch: ol.Batch, x: ol.Var, axes: Ints, **attrs: Any) -> Any:
 
 @ol.kernel(
     _windowed,
+    complex=True,
     grad=_windows_grad,
     vmap=_windows_batch,
     samples=lambda rng: [(rng.normal(size=(6, 2, 14)), {**_WINDOW, "sizes": (3, 2)})],
@@ -94,6 +95,7 @@ def _fold_batch(batch: ol.Batch, x: ol.Var, axes: Ints, **attrs: Any) -> Any:
 @ol.kernel(
     _folded,
     vmap=_fold_batch,
+    complex=True,
     grad=lambda x, out_grad, axes, steps, dilations: windows(
         out_grad, axes=axes, sizes=x.shape[x.ndim - len(axes) :], steps=steps, dilations=dilations
     ),

@@ -9,6 +9,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
+from oploom.dtypes import promoted
 
 from .._import import BuiltInNode as Node
 from .._import import converts
@@ -100,4 +101,4 @@ def check_results(block: ol.BlockDesc) -> None:
 
 def floats(x: ol.Var) -> ol.Var:
     """In a floating-point dtype of at least 32 bits."""
-    return xp.astype(x, np.result_type(x.dtype, np.float32))
+    return xp.astype(x, promoted(x.dtype, np.float32))

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 import oploom as ol
-from oploom.dtypes import DType, kind_of
+from oploom.dtypes import DType, fits, kind_of
 
 from .._notes import Gradient
 
@@ -90,7 +90,7 @@ class Graph:
         """A round trip is left out. ONNX Runtime would remove it, and break a subgraph that reads its result."""
         if (original := self.seen.get(("uncast", value, target))) is None:
             original = self.add_many("Cast", [value], 1, attrs)
-            if np.can_cast(source, target) and (source.itemsize < target.itemsize or kind_of(source) == "b"):
+            if fits(source, target) and (source.itemsize < target.itemsize or kind_of(source) == "b"):
                 self.seen["uncast", original[0], source] = [value]
         return original[0]
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_float, kind_of
+from oploom.dtypes import is_inexact, kind_of
 from oploom.inputs import cast_data, match_inputs
 from oploom.internal import Rows
 
@@ -43,7 +43,7 @@ def check_present(specs: Mapping[str, ol.Spec], data: Data) -> None:
 
 
 def is_numeric(array: ol.Array) -> bool:
-    return kind_of(array) in "biuf"
+    return kind_of(array) in "biufc"
 
 
 def check_numeric(name: str, array: ol.Array) -> None:
@@ -68,7 +68,7 @@ class Examples:
         self._split_key, self._kept = "", range(self._total)
         self.mapped = any(rows.mapped for rows in self._rows.values())
         for source, spec in self._inputs.values():
-            if not is_float(spec) and not np.can_cast(data[source].dtype, spec.dtype):
+            if not is_inexact(spec) and not np.can_cast(data[source].dtype, spec.dtype):
                 for part in parts(data[source]):  # A bad label is best found before training.
                     cast_data({source: spec}, {source: part})
             _check_shape(source, _cast(source, data[source][:0], spec), spec)
@@ -132,7 +132,7 @@ class Examples:
         """A sentence on the first NaN or infinity in the arrays, if there is one."""
         for name, array, spec in self.arrays():
             start = 0
-            for part in parts(array) if is_float(spec) else ():
+            for part in parts(array) if is_inexact(spec) else ():
                 if len(found := np.argwhere(~np.isfinite(part))):
                     return f"The array {name!r} holds NaN or infinity, first in example {start + found[0, 0]}."
                 start += len(part)

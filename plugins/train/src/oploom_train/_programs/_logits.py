@@ -8,7 +8,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float, kind_of, limits_of
+from oploom.dtypes import is_float, kind_of, limits_of, promoted
 from oploom.internal import UNCHANGED, makers
 from oploom_activations import log_softmax, logsigmoid
 
@@ -95,7 +95,7 @@ def _agree(pairs: Iterator[tuple[ol.Array, ol.Array]], tolerance: float) -> bool
 
 
 def _plain_log(value: ol.Var) -> ol.Var:
-    wide = np.result_type(value.dtype, np.float32)
+    wide = promoted(value.dtype, np.float32)
     return xp.log(xp.maximum(xp.astype(value, wide), limits_of(wide).tiny))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float, kind_of
+from oploom.dtypes import is_float, kind_of, promoted
 
 from .._common import Node, Optional, as_dtype, choice, converts, scalar
 
@@ -77,7 +77,7 @@ def power(node: Node, x: ol.Var, y: ol.Var) -> ol.Var:
     known = node.known(y)
     if known is not None and known.size == 1 and y.ndim <= x.ndim and known.item() in (2, 3):
         return x * x if known.item() == 2 else x * x * x
-    dtype = x.dtype if is_float(x) else np.result_type(x.dtype, y.dtype)
+    dtype = x.dtype if is_float(x) else promoted(x.dtype, y.dtype)
     return xp.astype(xp.astype(x, dtype) ** xp.astype(y, dtype), x.dtype)
 
 

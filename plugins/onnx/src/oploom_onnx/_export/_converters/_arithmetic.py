@@ -41,7 +41,7 @@ def _extreme(op_type: str) -> Converter:
 
 def _comparison(op_type: str) -> Converter:
     def convert(op: ExportedOp, a: ol.Var, b: ol.Var) -> ol.Var:
-        common = np.result_type(a.dtype, b.dtype)
+        common = xp.result_type(a.dtype, b.dtype)
         if is_float(common) and "f" not in (kind_of(a), kind_of(b)):  # No dtype holds both uint64 and int64.
             same_sign = convert(op, xp.astype(a, np.uint64), xp.astype(b, np.uint64))
             if kind_of(a) == "i" and op_type != "Equal":

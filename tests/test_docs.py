@@ -19,6 +19,7 @@ EXAMPLES = {
     "custom_cell": r"error 0\.0[0-5]",
     "transformer": r"accuracy (0\.9[89]|1)",
     "clipped_gradients": r"accuracy (0\.9[7-9]|1)",
+    "fourier_operator": r"relative error on a grid four times as fine 0\.0[0-4]",
     "physics_informed": r"mean error 0\.00",
     "scipy_fit": r"amplitude 2\.00, damping 0\.50, frequency 3\.00",
 }

@@ -14,6 +14,7 @@ import models
 import overheads
 import rows
 import training
+import transforms
 from workloads import AWKWARD, WORKLOADS
 
 PARTS = {
@@ -22,6 +23,7 @@ PARTS = {
     "finetuning": models.finetuning_rows,
     "inference": models.inference_rows,
     "startup": overheads.startup_rows,
+    "transforms": transforms.transform_rows,
     "call": overheads.call_rows,
     "growth": overheads.growth_rows,
     "busy": training.busy_rows,

@@ -14,6 +14,7 @@ from ._ir._schema import Index, ShapeOnly
 from ._ops._core_ops import stop_gradient
 from ._ops._define import composite, kernel, structural
 from ._ops._op import Op, op
+from ._ops._printing import print
 from ._plugins._selection import select_plugins
 from ._runtime._device import Device, get_device
 from ._runtime._executor import Executor
@@ -26,6 +27,7 @@ from ._tracing._randomness import draw_identity, draws_from
 from ._tracing._seed import get_seed, seed
 from ._tracing._trace import inline, trace_block
 from ._tracing._var import Operand, Var
+from ._transforms._applying import apply, init
 from ._transforms._grad import grad, value_and_grad
 from ._transforms._jacobian import hessian, jacobian
 from ._transforms._jit import jit
@@ -54,9 +56,9 @@ _handles_symbols = True
 __all__ = [
     "NOP", "Array", "Batch", "BlockDesc", "DefaultGradOpDescMaker", "Device", "EmptyGradOpMaker", "Executor",
     "GradOpDescMakerBase", "Index", "Op", "OpDesc", "Operand", "OperatorBase", "OploomError", "Profile", "ProgramDesc",
-    "Scope", "ShapeOnly", "SingleGradOpDescMaker", "Spec", "Var", "VarDesc", "append_backward", "composite",
+    "Scope", "ShapeOnly", "SingleGradOpDescMaker", "Spec", "Var", "VarDesc", "append_backward", "apply", "composite",
     "current_program", "dims", "draw_identity", "draws_from", "dtypes", "get_device", "get_seed", "grad", "hessian",
-    "hookimpl", "hvp", "inline", "jacobian", "jit", "jvp", "kernel", "load", "op", "parameter", "remat", "rewrite",
-    "save", "seed", "select_plugins", "stop_gradient", "structural", "trace", "trace_block", "tree", "update",
-    "value_and_grad", "vjp", "vmap",
+    "hookimpl", "hvp", "init", "inline", "jacobian", "jit", "jvp", "kernel", "load", "op", "parameter", "print",
+    "remat", "rewrite", "save", "seed", "select_plugins", "stop_gradient", "structural", "trace", "trace_block", "tree",
+    "update", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip

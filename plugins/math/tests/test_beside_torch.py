@@ -8,8 +8,6 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 
-torch = pytest.importorskip("torch")
-
 
 def _translated(function):
     names = {"axis": "dim", "axes": "dim", "keepdims": "keepdim"}
@@ -21,12 +19,18 @@ class Torch(types.SimpleNamespace):
         return _translated(getattr(self.module, name))
 
 
-TORCH = Torch(module=torch, fft=Torch(module=torch.fft), linalg=Torch(module=torch.linalg))
-TORCH.linalg.solve_triangular = lambda a, b, lower=False, unit_diagonal=False: torch.linalg.solve_triangular(
-    a.tril() if lower else a.triu(), b, upper=not lower, unitriangular=unit_diagonal
-)
-TORCH.linalg.lstsq = lambda a, b: [torch.linalg.pinv(a) @ b]
-TORCH.scan = lambda step, carry, xs: ([carry := step(carry, x)[0] for x in xs][-1], None)
+def in_torch(function, x):
+    torch = pytest.importorskip("torch")
+    m = Torch(module=torch, fft=Torch(module=torch.fft), linalg=Torch(module=torch.linalg))
+    m.linalg.solve_triangular = lambda a, b, lower=False, unit_diagonal=False: torch.linalg.solve_triangular(
+        a.tril() if lower else a.triu(), b, upper=not lower, unitriangular=unit_diagonal
+    )
+    m.linalg.lstsq = lambda a, b: [torch.linalg.pinv(a) @ b]
+    m.scan = lambda step, carry, xs: ([carry := step(carry, x)[0] for x in xs][-1], None)
+    values = function(m, leaf := torch.tensor(x, requires_grad=True))
+    (first,) = torch.autograd.grad(scalar(m, values), leaf, create_graph=True)
+    (second,) = torch.autograd.grad(scalar(m, [first]), leaf)
+    return [y.numpy(force=True) for y in [*values, first, second]]
 
 
 def h(x):
@@ -109,15 +113,10 @@ def scalar(m, values):
 def test_values_and_gradients(name, device):
     function, shape, kind = CASES[name]
     x = drawn(shape, kind)
-    leaf = torch.tensor(x, requires_grad=True)
-    values = function(TORCH, leaf)
-    (first,) = torch.autograd.grad(scalar(TORCH, values), leaf, create_graph=True)
-    (second,) = torch.autograd.grad(scalar(TORCH, [first]), leaf)
-
     gradient = ol.grad(lambda x: scalar(xp, function(xp, x)))
     found = ol.jit(lambda x: [*function(xp, x), gradient(x), ol.grad(lambda x: scalar(xp, [gradient(x)]))(x)], device)
-    for ours, theirs in zip(found(x), [*values, first, second], strict=True):
-        np.testing.assert_allclose(ours, theirs.detach().resolve_conj().resolve_neg(), 1e-7, 1e-8, strict=True)
+    for ours, theirs in zip(found(x), in_torch(function, x), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-7, 1e-8, strict=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -126,6 +125,6 @@ def test_single_precision_under_vmap_with_symbolic_sizes(name):
     x = drawn((2, *shape), kind).astype(np.complex64 if kind is complex else np.float32)
     spec = ol.Spec(["n", *shape], x.dtype)
     program = ol.trace(lambda x: ol.vmap(lambda x: function(xp, x))(x), x=spec)
-    expected = zip(*(function(TORCH, torch.tensor(example)) for example in x), strict=True)
+    expected = zip(*(in_torch(function, example)[:-2] for example in x), strict=True)
     for ours, theirs in zip(ol.Executor("numpy").run(program, {"x": x}).values(), expected, strict=True):
-        np.testing.assert_allclose(ours, torch.stack(theirs).resolve_conj().resolve_neg(), 1e-3, 1e-3, strict=True)
+        np.testing.assert_allclose(ours, np.stack(theirs), 1e-3, 1e-3, strict=True)

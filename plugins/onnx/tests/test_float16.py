@@ -30,6 +30,19 @@ def test_a_norm_that_is_spelt_out_does_not_overflow(norm, peer, device):
     assert ol.Executor(device).run(oploom_onnx.load(norm, outputs="spread"), {"x": X})["spread"].dtype == np.float16
 
 
+def test_a_bfloat16_model_runs_is_written_back_and_exports(model, peer, device, tmp_path):
+    text = "g (float[n,2] x) => (float[n,2] y) { h = Cast<to=16>(x)  p = MatMul(h, w)  q = Tanh(p)  y = Cast<to=1>(q) }"
+    program = oploom_onnx.load(model(text, w=np.eye(2, dtype=xp.bfloat16)))
+    assert program.parameters == ["w"] and program.var("p").dtype == xp.bfloat16
+    weight, feed = np.array([[1, 0.5], [-2, 0.25]], xp.bfloat16), {"x": np.float32([[0.5, 0.125]])}
+    ol.save(program, tmp_path / "m.onnx", {"w": weight})
+    saved, expected = ol.load(tmp_path / "m.onnx"), np.tanh(feed["x"] @ weight.astype("f"))
+    np.testing.assert_array_equal(saved.state["w"], weight, strict=True)
+    np.testing.assert_allclose(ol.Executor(device).run(saved, feed)["y"], expected, rtol=2**-8)
+    traced = ol.trace(lambda x: xp.astype(xp.tanh(x.astype(xp.bfloat16) @ ol.parameter("w", weight)), "f"), x=feed["x"])
+    np.testing.assert_allclose(peer(oploom_onnx.export(traced), feed)[0], expected, rtol=2**-8)
+
+
 def test_gradients_and_weights_stay_float16(norm, device, tmp_path):
     program = oploom_onnx.load(norm)
     program.state["gain"] = np.float16([2, 3, 4, 5])

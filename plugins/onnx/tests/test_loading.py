@@ -96,7 +96,7 @@ def test_a_damaged_file_loads_or_gives_an_error(model, normal, tmp_path):
         ("g (float[2] x) => (float[2] y) { a = Add(x, y)  y = Relu(a) }", "depends on its own output"),
         ("g (float[2] x) => (float[2] y) { y = Add(x, lost) }", "nothing gives the value 'lost'"),
         ("g (float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }", "in the Add node 'y': shapes"),
-        ("g (bfloat16[2] x) => (bfloat16[2] y) { y = Relu(x) }", "bfloat16 is not supported"),
+        ("g (int4[2] x) => (int4[2] y) { y = Identity(x) }", "int4 is not supported"),
         ("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }", "'x' has the type sequence"),
         ("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", "'y' is a sequence"),
         (

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
 
 import oploom as ol
 import oploom_math as xp
@@ -28,13 +29,10 @@ KNOWN_FAILURES = {
     r"logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?": (
         "they spell out Log of ReduceSum, which rounds a log-probability below the dtype's epsilon to 0"
     ),
-    r"dft_inverse(_opset19)?": "it expects a rounding error of 1.9e-7, where the exact value is 0",
     r"basic_deform_conv_with_padding": "one element is 2.4e-7 where it should be 0, and the tolerance is 1e-7",
 }
 SHARDS, CPU_STRIDE = 8, 1 if os.environ.get("OPLOOM_ALL_NODE_TESTS") else 13
-PLAIN = {onnx.TensorProto.DataType.Value(name) for name in ["BOOL", "FLOAT16", "FLOAT", "DOUBLE"]} | {
-    onnx.TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
-}
+PLAIN = set(map(onnx.helper.np_dtype_to_tensor_dtype, ol.dtypes.ALL))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +63,8 @@ def fault(case, device):
             for ours, theirs in zip(
                 backend.run_model(case.model, arrays(inputs), device), arrays(expected), strict=True
             ):
-                np.testing.assert_allclose(ours, theirs, rtol=case.rtol, atol=case.atol, strict=True)
+                Runner.assert_similar_outputs([theirs], [ours], case.rtol, case.atol)  # with onnx's rule for bfloat16
+                assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     except (AssertionError, ol.OploomError) as error:
         return str(error)
     return None

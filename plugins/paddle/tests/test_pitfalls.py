@@ -7,7 +7,7 @@ import oploom as ol
 
 _proto = pytest.importorskip("oploom_paddle._proto")
 
-CODES = {"float16": 4, "float32": 5}
+CODES = {"float16": 4, "float32": 5, "bfloat16": 22}
 RNG = np.random.default_rng(0)
 
 
@@ -73,6 +73,15 @@ def test_a_float16_norm_that_is_spelt_out_does_not_overflow(load, device, tmp_pa
     np.testing.assert_array_equal(
         ol.load(tmp_path / "tuned.pdmodel").state["gain"], np.float16([1, 2, 3, 4]), strict=True
     )
+
+
+def test_a_bfloat16_model_runs_and_is_written_back(load, device, tmp_path):
+    program = load(
+        [-1, 2], [("square", "s", {"X": "x"}, {}), binary("mul", "y", "s", "gain")], "bfloat16", gain=np.ones(2)
+    )
+    ol.save(program, tmp_path / "tuned.pdmodel", {"gain": np.array([2, 0.5], "bfloat16")})
+    found = ol.Executor(device).run(ol.load(tmp_path / "tuned.pdmodel"), {"x": np.array([[3, 2**40]], "bfloat16")})
+    np.testing.assert_array_equal(found["y"], np.array([[18, 2.0**79]], "bfloat16"), strict=True)
 
 
 def test_a_squeeze_at_a_size_that_changes_the_rank(load, device):

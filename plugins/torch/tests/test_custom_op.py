@@ -91,13 +91,24 @@ def test_a_first_order_op_refuses_a_second_gradient():
         grad.sum().backward()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
+def test_other_dtypes_and_their_gradients(dtype):
+    x = torch.randn(5, dtype=dtype, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    ours, theirs = custom_op(lambda x: xp.sin(x) * x)(x.conj()), torch.sin(x.conj()) * x.conj()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.abs().sum(), x) for y in (ours, theirs)))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: custom_op(lambda *xs: xs[0]), "fixed inputs"),
         (lambda: custom_op(lambda x, k=2: x), "after a"),
         (lambda: custom_op(best)(torch.ones(2)), "pass outputs=2"),
-        (lambda: custom_op(gelu)(torch.ones(2, dtype=torch.bfloat16)), "bfloat16 is not supported"),
+        (
+            lambda: custom_op(gelu)(torch.ones(2, dtype=torch.uint8).view(torch.float8_e5m2)),
+            "float8_e5m2 is not supported",
+        ),
     ],
 )
 def test_mistakes(call, message):

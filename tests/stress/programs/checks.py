@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import oploom as ol
+from oploom.dtypes import is_complex, is_narrow
 from oploom_compiler import schedule_primitives
 from oploom_cpu import _variants
 from plugins.cpu.tests import guards, variants
@@ -13,6 +14,7 @@ from plugins.cpu.tests import guards, variants
 HAS_ONNX = all(map(importlib.util.find_spec, ["oploom_onnx", "onnxruntime"]))
 _SMOOTH_TOLERANCE = 1e-9
 _ULPS = 8
+_NOT_IN_ONNX = {f"math.{name}" for name in ["eig", "eigh", "eigvalsh", "pinv", "qr", "svd", "svdvals"]}
 
 
 def ops_in(block):
@@ -59,8 +61,7 @@ class Trial:
         for order in range(1, self.case.order + 1):
             self.against_finite_differences(f"loss{order}")
             done.append(f"differences {order}")
-        # ONNX Runtime keeps float16 in float32 between ops, which is more accurate but not the same.
-        if HAS_ONNX and (names := self._outputs_without_halves()):
+        if HAS_ONNX and (names := self._outputs_for_onnx()):
             self.through_onnx(names, folder / "program.onnx")
             done += ["onnx"] + ["import"] * self.imports
         return done
@@ -138,15 +139,25 @@ class Trial:
             else:
                 raise AssertionError(f"the slope of {loss} along {name} is {slopes.sum()}; differences give {tried}")
 
-    def _outputs_without_halves(self):
-        def has_halves(program):
-            return any(
-                var.spec.dtype == np.float16 for _, block, _ in ops_in(program.block) for var in block.vars.values()
+    def _outputs_for_onnx(self):
+        """ONNX Runtime keeps narrow floats in float32 between ops, which is more accurate but not the same."""
+
+        def is_left_out(op, block, depth):
+            specs = list(map(block.spec, op.input_vars + op.output_vars))
+            in_control_flow = depth or op.type in ("math.scan", "math.cond", "math.while_loop")
+            return (
+                any(map(is_narrow, specs))
+                or op.type in _NOT_IN_ONNX
+                or (in_control_flow and any(map(is_complex, specs)))
             )
 
-        if not has_halves(self.live):
+        def suits(program):
+            narrow = any(is_narrow(var.spec) for var in program.block.vars.values())
+            return not narrow and not any(is_left_out(*found) for found in ops_in(program.block))
+
+        if suits(self.live):
             return list(self.program.outputs)
-        return [name for name in self.program.outputs if not has_halves(self.program.prune(name, updates=False))]
+        return [name for name in self.program.outputs if suits(self.program.prune(name, updates=False))]
 
     def through_onnx(self, names, path):
         import onnx

@@ -177,6 +177,8 @@ class Exact(Stepped):
         "draw",
         "selected",
         "narrow",
+        "shortened",
+        "gaussian",
     )
     DTYPES, ROW_DTYPES = "fffffdd?bhiqBHIQe", "fdiq"
 
@@ -224,6 +226,45 @@ class Exact(Stepped):
         x, w = (xp.astype(xp.astype(y, self.pick([np.int8, np.uint8])), wide) for y in (x, w))
         return item(x @ self.pick([lambda: w, lambda: (w - w[:1]) * 2])(), math.inf)
 
+    def shortened(self, a):
+        """Steps in bfloat16. Sums are of small whole numbers."""
+        x, y = (xp.astype(xp.astype(b.x, np.float32) * 1.37, xp.bfloat16) for b in (a, self.shaped(a.x.shape)))
+        whole = xp.astype(self.small(a.x), xp.bfloat16)
+        ways = [
+            lambda x: x * y + 0.3,
+            lambda x: x / (abs(y) + 1),
+            lambda x: xp.where(x > y, xp.sqrt(abs(x)), xp.maximum(x, -y)),
+            lambda x: xp.sort(x, axis=0)[::-1],
+            lambda x: xp.at(x)[self.rng.integers(x.shape[0], size=3)].add(y[0]),
+            lambda x: x - xp.sum(whole, axis=0) + xp.max(y, axis=-1, keepdims=True),
+            lambda x: x * (whole @ xp.ones((x.shape[-1], 2), dtype=xp.bfloat16))[..., :1],
+            lambda x: xp.scan(lambda c, row: (c * 0.7 + row, c), y[0], x)[1],
+        ]
+        for _ in range(self.rng.integers(1, 4)):
+            x = self.pick(ways)(x)
+        return item(xp.astype(x, np.float32), math.inf)
+
+    def gaussian(self, a):
+        """Complex numbers whose parts are small and whole."""
+        dtype = self.pick([np.float32, np.float64])
+        parts = [xp.astype(self.small(self.shaped(a.x.shape).x), dtype) for _ in range(3)]
+        z, w = xp.complex(*parts[:2]), xp.complex(*parts[1:])
+        ways = [
+            lambda z: z * w - 2j,
+            lambda z: parts[0] * xp.conj(z) + parts[2],
+            lambda z: xp.where(z == w, -z, w[::-1]),
+            lambda z: (
+                z @ xp.astype(xp.eye(z.shape[-1], k=1) * 1j + xp.eye(z.shape[-1]), z.dtype) if z.shape[-1] < 99 else z
+            ),
+            lambda z: xp.at(z)[self.rng.integers(z.shape[0], size=3)].add(w[0]),
+            lambda z: xp.concat([z, w])[::2] + xp.sum(w[:9], axis=0),
+            lambda z: xp.scan(lambda c, row: (1j * row, c + row), w[0], z)[1],
+            lambda z: xp.cond(self.shaped(()).x > 0, lambda: xp.at(z)[0].set(1j), lambda: z),
+        ]
+        for _ in range(self.rng.integers(1, 4)):
+            z = self.pick(ways)(z)
+        return [item(part, math.inf) for part in (z.real, z.imag)]
+
     def draw(self, a):
         key = xp.random.key(xp.count_nonzero(a.x))
         return Item(xp.random.integers(a.x.shape, low=-4, high=5, dtype=np.int32, key=key), 4)
@@ -246,7 +287,7 @@ def _positive(x):
 class Smooth(Stepped):
     """Differentiable steps in float64, kept of moderate size so that finite differences stay accurate."""
 
-    RULES = (*SHARED_RULES, "unary", "matrix")
+    RULES = (*SHARED_RULES, "unary", "matrix", "spectral")
     DTYPES = ROW_DTYPES = "d"
 
     def small(self, x):
@@ -257,14 +298,34 @@ class Smooth(Stepped):
         size = self.pick([1, 2, 3])
         root = xp.sin(self.shaped((*self.pick([(), (2,)]), size, size)).x)
         definite, linalg = root @ root.mT + np.eye(size), xp.linalg
+        apart = root + np.diag([5.0, 12, 19][:size])  # No two of its eigenvalues or singular values meet.
         ways = [
             linalg.cholesky,
             linalg.inv,
             linalg.det,
             lambda x: linalg.slogdet(x)[1],
             lambda x: linalg.solve(x, root),
+            lambda x: linalg.solve_triangular(x, root, lower=self.pick([False, True])),
+            lambda x: linalg.pinv(xp.concat([x, root], axis=-1)),
+            lambda x: linalg.qr(apart).R ** 2 / 99,
+            lambda x: linalg.eigh(apart).eigenvectors ** 2 + linalg.eigvalsh(apart)[..., None] / 9,
+            lambda x: linalg.svd(apart).U ** 2 + linalg.svdvals(apart)[..., None] / 9,
+            lambda x: xp.sum(abs(linalg.eigvals(apart)) ** 2, axis=-1) / 99,
         ]
         return Item(self.pick(ways)(definite), 0)
+
+    def spectral(self, a):
+        """Through complex numbers, and back."""
+        axis, norm = int(self.rng.integers(a.x.ndim)), self.pick(["forward", "ortho"])
+        x, y = xp.sin(a.x), xp.sin(self.shaped(a.x.shape).x)
+        z = self.pick([xp.exp, lambda z: z * xp.conj(z - 1j), lambda z: 1 / (z + 3), lambda z: z])(xp.complex(x, y))
+        ways = [
+            lambda: xp.fft.fft(z, self.pick([None, 3, 8]), axis, norm).imag,
+            lambda: abs(xp.fft.ifft(z, axis=axis) + 9j),
+            lambda: xp.fft.irfft(xp.fft.rfft(z.real, axis=axis) * (1 - 2j), a.x.shape[axis], axis),
+            lambda: xp.fft.irfft(z, self.pick([1, 4, 7]), axis, norm),
+        ]
+        return Item(self.pick(ways)(), 0)
 
     def kept(self, a):
         return Item(a.x, 0)  # Nothing here is rounded to make its sums exact.

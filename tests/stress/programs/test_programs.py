@@ -74,9 +74,9 @@ def test_random_programs(kind, share, tmp_path, tmp_path_factory):
 def test_the_rules_reach_every_primitive():
     """Every op of `math` that is not made of others counts, so a new one needs a rule."""
     reached, device = set(), ol.get_device("numpy")
-    seeds = {"elementary": 100, "binary": 80, "unary": 40, "scalar": 40, "matrix": 30}
+    seeds = {"elementary": 100, "binary": 80, "unary": 40, "scalar": 40, "matrix": 60, "spectral": 12}
     for name, kind in KINDS.items():
-        for rule in set(kind.RULES) if name == "Exact" else ["matrix"]:
+        for rule in set(kind.RULES) if name == "Exact" else ["matrix", "spectral"]:
             for seed in range(seeds.get(rule, 6)):
                 code = "d" if name == "Smooth" else "fi"[seed % 2]
                 program = Case(name, [([4, 3], code)], [(rule, seed)], order=int(name == "Smooth")).traced(False)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._base import OploomError, isolated, located
+from .._base import OploomError, is_set, is_users, isolated, located
 from .._ir import BlockDesc, OpDesc, VarDesc, _registry, local_ops, needed_ops, value_inputs, with_blocks
 from .._tracing import Trace, Var, current_trace
 from .._types import is_complex, is_inexact
@@ -111,8 +111,9 @@ class _BackwardPass(Gradients):
                 self._differentiated.setdefault(name, revision)
             if not isinstance(made, list | tuple) or not all(isinstance(item, OpDesc) for item in made):
                 raise OploomError(f"a grad maker must return a list of OpDescs, got {made!r}")
+            keeps_lines = is_users(_registry.op(op.type)._function.__module__) and is_set("OPLOOM_CHECK_NAN")
             for grad_op in made:
-                self.block.append(grad_op.replace(origin=op.origin))
+                self.block.append(grad_op.replace(origin=(keeps_lines and grad_op.origin) or op.origin))
             written = any(part in self.block.vars for parts in maker._input_grads.values() for part in parts)
             if made and not written and not isinstance(maker, FunctionMaker | ExpansionMaker):
                 raise OploomError("the grad maker's ops write no gradient; name their outputs with `input_grad(slot)`")

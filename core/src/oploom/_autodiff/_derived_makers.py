@@ -64,7 +64,7 @@ class FunctionMaker(_BlockMaker):
                 raise OploomError(f"the gradient function asks for {name!r}. {suggest(name, offered)}")
         with Trace(block, "gradient") as trace:
             grads = self._flattened(self._function(**arguments), [slot.many for slot in schema.inputs])
-            return self._ops_from(block, known, [None if grad is None else trace.lift(grad).name for grad in grads])
+            return self._ops_from(block, known, [None if grad is None else trace.result(grad).name for grad in grads])
 
     def _flattened(self, returned: Any, many: Sequence[bool]) -> list[Any]:
         per_slot = returned if isinstance(returned, tuple | list) else [returned]

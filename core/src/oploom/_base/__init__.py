@@ -10,6 +10,7 @@ from ._errors import (
     debug,
     handles_symbols,
     is_set,
+    is_users,
     listed,
     located,
     printable,

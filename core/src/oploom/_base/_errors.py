@@ -91,7 +91,7 @@ def warn_at_user_line(message: str) -> None:
 
 
 @functools.cache
-def _is_users(module: str) -> bool:
+def is_users(module: str) -> bool:
     package = module.partition(".")[0]
     return package not in _NOT_THE_USER and not package.startswith("oploom_")
 
@@ -100,7 +100,7 @@ def _user_frame() -> tuple[FrameType | None, int]:
     """With its level, where this function's caller is 1."""
     frame, level = inspect.currentframe(), 0
     while frame is not None:
-        if _is_users(module := frame.f_globals.get("__name__", "")):
+        if is_users(module := frame.f_globals.get("__name__", "")):
             is_launcher = module == "__main__" and Path(frame.f_code.co_filename).stem == "oploom"
             return None if is_launcher else frame, level
         frame, level = frame.f_back, level + 1

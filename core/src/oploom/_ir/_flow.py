@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ._block import Block, owned_blocks
 from ._descs import OpDesc
 
-UNCHANGED = ("core.identity", "core.remat", "core.barrier")
+UNCHANGED = ("core.identity", "core.remat", "core.barrier", "core.after")
 """The ops that pass on their one input, and its gradient."""
 
 

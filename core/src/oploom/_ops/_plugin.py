@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from .._plugins._hooks import hookimpl
-from . import _core_ops
+from . import _core_ops, _printing
 from ._op import Op
 
 
 @hookimpl
 def oploom_register_ops(register: Callable[..., None]) -> None:
-    register(*(value for value in vars(_core_ops).values() if isinstance(value, Op)))
+    register(*(value for module in (_core_ops, _printing) for value in vars(module).values() if isinstance(value, Op)))

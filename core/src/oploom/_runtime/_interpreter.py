@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,11 +15,11 @@ from .._scopes import Scope
 from .._tracing import suspended
 from .._types import Array, Spec
 from ._memory import value_bytes
-from ._operator import CompositeOperator, OperatorBase
+from ._nans import NanSearch
+from ._operator import OperatorBase
 from ._profile import Profile
 
-# A composite may make a NaN on purpose and then mask it, so only its outputs are checked.
-_inside_composite = ContextVar("oploom_inside_composite", default=False)
+_UNWATCHED = contextlib.nullcontext()
 
 
 class _Device(Protocol):
@@ -67,37 +66,29 @@ class Interpreter:
 
     def __call__(self, args: Sequence[Array]) -> list[Array]:
         scope = Scope(dict(zip(self._args, args, strict=True)), parent=self._stand_ins)
+        search = NanSearch() if self._check_nan else None
         with suspended(), np.errstate(all="ignore"):
             for step in self._steps:
                 try:
-                    self._run(step, scope)
+                    with search.watching(step.operator, step.description, step.origin, scope) if search else _UNWATCHED:
+                        self._run(step, scope)
                 except Exception as error:
                     raise located(error, step.description, step.origin)  # noqa: B904 - `located` keeps the cause
                 for name in step.dead_after:
                     del scope[name]
+        if search:
+            search.finish(self._results)
         taken = {id(arg) for arg in args}
         results = map(scope._held, self._results)
         return [_unshared(a, taken) if type(a) is np.ndarray else self._device.place(a, copy=True) for a in results]
 
     def _run(self, step: _Step, scope: Scope) -> None:
-        profile, start, inside = Profile.active(), time.perf_counter(), _inside_composite.get()
-        token = _inside_composite.set(inside or isinstance(step.operator, CompositeOperator))
-        try:
-            with Profile() if profile else contextlib.nullcontext():  # What runs inside this op counts as this op.
-                step.operator.run(scope, self._device)
-        finally:
-            _inside_composite.reset(token)
+        profile, start = Profile.active(), time.perf_counter()
+        with Profile() if profile else _UNWATCHED:  # What runs inside this op counts as this op.
+            step.operator.run(scope, self._device)
         if profile:
             profile.record(step.operator, step.description, [step.origin], time.perf_counter() - start)
         _check_outputs(step, scope)
-        if self._check_nan and not inside:
-            _check_nan(step, scope)
-
-
-def _check_nan(step: _Step, scope: Scope) -> None:
-    read = [name for names in step.operator.inputs.values() for name in names]
-    if read and any(np.isnan(scope[n]).any() for n in step.outputs) and not any(np.isnan(scope[n]).any() for n in read):
-        raise OploomError("OPLOOM_CHECK_NAN: this op made a NaN from inputs that had none")
 
 
 def _check_outputs(step: _Step, scope: Scope) -> None:

@@ -21,7 +21,10 @@ _STEP_SPACING = 2**31 - 1
 _PLACE_SPACING = np.int64(0x2545F4914F6CDD1D)  # odd, so that no two places wrap round to one
 
 
-def call(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Var]:
+def call(
+    program: Program, positional: Sequence[Any], named: Mapping[str, Any], state: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Var], dict[str, Var]]:
+    """Its outputs and its updates. Unless some `state` is given, all its state is that of the program being traced."""
     if (trace := current_trace()) is None:
         raise OploomError("a program is called inside `trace`, `jit` or `grad`; to run it on arrays, use an Executor")
     if trace.block is program.block:
@@ -32,15 +35,24 @@ def call(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) 
     sizes = _sizes(program, args) | {name: data_size() for name in block.symbols() if is_data_size(name)}
     for name, var in args.items():
         args[name] = _fitted(name, var, block.spec(name), sizes)
-    owner = _owner(trace)
+    owner = _owner(trace) if state is None else None
+    args |= {name: _given(name, trace.lift(value), program) for name, value in (state or {}).items()}
     args |= _random_state() if SEED in program.state else {}
     for name in (name for name in program.state if name not in args):
         args[name] = trace.lift(program.state[name]) if owner is None else _shared(name, program, owner)
     names = trace.block.inline(block, [trace.lift(args[name]).name for name in block.args], sizes=sizes)
-    for name, new in program.updates.items() if owner is not None else ():
-        if name != STEP:
-            update(args[name], Var(trace.block, names[new]))
-    return {name: Var(trace.block, names[held]) for name, held in program.outputs.items()}
+    updates = {name: Var(trace.block, names[new]) for name, new in program.updates.items() if name != STEP}
+    for name, new in updates.items() if owner is not None else ():
+        update(args[name], new)
+    return {name: Var(trace.block, names[held]) for name, held in program.outputs.items()}, updates
+
+
+def _given(name: str, var: Var, program: Program) -> Var:
+    if name not in program.state:
+        raise OploomError(f"the model has no state {name!r}. {suggest(str(name), program.state)}")
+    if var.spec != (declared := program.block.spec(name)):
+        raise OploomError(f"the model's {name!r} is {declared}, but it is given {var.spec}")
+    return var
 
 
 def prefixed(program: P, prefix: str) -> P:

@@ -39,7 +39,7 @@ def traced_expansion(op: OpDef, inputs: Specs, attrs: Mapping[str, Any]) -> tupl
     with op._reading(), Trace(block, "op") as trace:
         args = {s.name: [Var(block, block.add_arg(spec)) for spec in inputs[s.name]] for s in op.inputs}
         returned = op._schema.call(op.expansion, args, attrs)
-        outputs = {slot: [trace.lift(value) for value in values] for slot, values in returned.items()}
+        outputs = {slot: [trace.result(value) for value in values] for slot, values in returned.items()}
     traced = (
         block.prune(var.name for held in outputs.values() for var in held),
         {slot: tuple(var.spec for var in held) for slot, held in outputs.items()},

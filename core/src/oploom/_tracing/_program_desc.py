@@ -68,7 +68,7 @@ class ProgramDesc(Program):
         Its state and updates become the outer program's, under the same names. Under `jit` or `grad` alone, its
         state is constant.
         """
-        return call(self, inputs, named)
+        return call(self, inputs, named)[0]
 
     def prefixed(self, prefix: str) -> ProgramDesc:
         """A copy with `prefix` before the name of its state, to keep that apart from another model's."""
@@ -98,7 +98,9 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> ProgramDesc:
             if not isinstance(name, str) or isinstance(value, Mapping | tuple | list):
                 raise OploomError(f"a model's outputs are arrays with text names, but {name!r} holds {value!r}")
             check_name(name)
-            program.outputs[name] = current.lift(value).name
+            program.outputs[name] = current.result(value).name
+        for name, new in list(program.updates.items())[: not returned]:  # With no output, an update waits for prints.
+            program.updates[name] = current.result(Var(program.block, new)).name
     return program
 
 

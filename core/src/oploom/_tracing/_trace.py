@@ -38,6 +38,7 @@ class Trace:
         self.counter: str | None = None
         self.random_state: list[Any] = []
         self.draws = 0
+        self.printed: Var | None = None  # the token of the last print
         self.key: tuple[Var, Iterator[int]] | None = None  # of `draws_from`, with its count of draws
         self._constants: dict[int, tuple[OpDesc, Any]] = {}  # by the id of the array, which is kept alive
         self._tokens: list[Token[Trace | None]] = []
@@ -68,6 +69,14 @@ class Trace:
         else:
             op = self._constant(as_array(value))
         return Var(self.block, op.output_vars[0], weak=is_weak(value))
+
+    def result(self, value: Any) -> Var:
+        """`value` as something that the block gives. It waits for what has been printed."""
+        var = self.lift(value)
+        if self.printed is None:
+            return var
+        op = self.block.append(OpDesc("core.after", {"x": var.name, "token": self.printed.name}))
+        return Var(self.block, op.output_vars[0])
 
     def lift_operands(self, values: Sequence[Any]) -> list[Var]:
         """The inputs of one op. As in NumPy 2, a Python scalar takes the dtype of the arrays beside it."""
@@ -165,7 +174,7 @@ def trace_block(
     block = BlockDesc()
     with Trace(block, "loop" if loop else None, parent=current_trace()) as trace:
         results = function(*[Var(block, block.add_arg(spec)) for spec in specs])
-        block.results = [trace.lift(result).name for result in results]
+        block.results = [trace.result(result).name for result in results]
     block.args[len(specs) :] = sorted(block.args[len(specs) :], key=lambda name: name != trace.counter)
     return block.prune(), [outer for outer, _ in trace.captured.values()]
 

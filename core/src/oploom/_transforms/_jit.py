@@ -205,7 +205,7 @@ def _trace(
             free.setdefault(block.spec(block.args[index]), []).append(index)
     with Trace(block, "function") as trace:
         results, structure = flatten(function(*traced_args, **declared(kwargs)))
-        block.results = [trace.lift(result).name for result in results]
+        block.results = [trace.result(result).name for result in results]
     reuse = {i: free[block.spec(name)].pop(0) for i, name in enumerate(block.results) if free.get(block.spec(name))}
     return _Traced(block.prune(), structure, reuse, bool(trace.draws), local_ops(block.ops))
 

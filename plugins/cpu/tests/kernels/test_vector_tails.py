@@ -22,7 +22,7 @@ from oploom_cpu._kernels import _codegen, _elements
 from oploom_cpu._llvm import _generating, _library, _machine
 from plugins.cpu.tests.llvm.test_other_machines import MACHINES
 
-DTYPES = [np.dtype(code).name for code in "?bhiqBHIQefd"]
+DTYPES = [np.dtype(code).name for code in "?bhiqBHIQefd"] + ["bfloat16"]
 READS = {  # the elements stored for each one read, and how to read them along the last axis
     "contiguous": (1, lambda xp, x, index: x),
     "broadcast": (1, lambda xp, x, index: xp.broadcast_to(x[..., :1], x.shape)),

@@ -21,6 +21,8 @@ from plugins.cpu.tests import test_random_programs as random_programs
 from plugins.cpu.tests.kernels import test_loops as loops
 from plugins.cpu.tests.kernels import test_products as products
 from plugins.cpu.tests.scalar import test_special_values as special
+from plugins.math.tests import test_beside_torch as beside_torch
+from plugins.math.tests.elementwise import test_bfloat16 as bfloat16
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted", "ignore:.* runs on the host")
 
@@ -76,6 +78,23 @@ def test_constants_and_signed_zeros(name, dtype, agree):
 @pytest.mark.parametrize("name", ["random_bits", "float64_is_rounded_to_float16_once"])
 def test_exact_bits(name, agree):
     getattr(special, f"test_{name}")(agree)
+
+
+@pytest.mark.parametrize(
+    "name",
+    sample(
+        [name for name in vars(bfloat16) if name.startswith("test_")],
+        "test_every_value_is_cast_and_rounded_as_its_library_does",
+        "test_sums_and_products_do_not_stall",
+    ),
+)
+def test_bfloat16(name, cuda):
+    getattr(bfloat16, name)(cuda)
+
+
+@pytest.mark.parametrize("name", sample(beside_torch.CASES, "loop", "solving, float"))
+def test_complex_numbers_and_linear_algebra(name, cuda):
+    beside_torch.test_values_and_gradients(name, cuda)
 
 
 @pytest.mark.parametrize("dtype", special.FLOATS)

@@ -15,15 +15,24 @@ from ._elementwise import complex_op, imag_op, real_op
 from ._elementwise._composed import hypot
 from ._shapes import broadcast_to, full
 
-__all__ = ["cancelled", "in_parts"]
+__all__ = ["cancelled", "in_parts", "paired", "paired_spec"]
 
 _Parts = tuple[ol.Var, ol.Var]
 _MOVES = "reshape permute_dims broadcast_to slice flip windows fold concat gather scatter pad"
 _LINEAR = {
     "core.accumulate",
     "core.barrier",
-    *(f"math.{n}" for n in f"{_MOVES} add subtract negative rint where".split()),
+    *(f"math.{n}" for n in f"{_MOVES} add subtract negative rint where sum_to".split()),
 }
+
+
+def paired_spec(spec: ol.Spec) -> ol.Spec:
+    """As it is in memory: a complex value is floats, with a last axis of 2."""
+    return ol.Spec((*spec.shape, 2), part_of(spec)) if is_complex(spec) else spec
+
+
+def paired(array: ol.Array) -> ol.Array:
+    return array.reshape(-1).view(part_of(array)).reshape(*array.shape, 2) if is_complex(array) else array
 
 
 def in_parts(block: ol.BlockDesc, op: ol.OpDesc) -> ol.BlockDesc | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import computed_in, is_float
+from oploom.dtypes import computed_in, is_inexact, part_of
 
 from ._collectives import all_reduce, broadcast
 
@@ -20,15 +20,15 @@ def averaged(values: Sequence[ol.Var], weight: ol.Var) -> list[ol.Var]:
     results = list(values)
     for dtype, places in _buckets(values):
         members = [xp.reshape(xp.astype(values[place], dtype), (-1,)) for place in places]
-        if is_float(dtype):
-            share = xp.astype(weight, dtype)
+        if is_inexact(dtype):
+            share = xp.astype(weight, part_of(dtype))
             total = all_reduce(xp.concat([*(xp.where(share > 0, share * x, 0) for x in members), share[None]]))
         else:
             total = broadcast(xp.concat(members))
         start = 0
         for place in places:
             value, stop = values[place], start + int(values[place].size)
-            flat = total[start:stop] / total[-1] if is_float(dtype) else total[start:stop]
+            flat = total[start:stop] / total[-1] if is_inexact(dtype) else total[start:stop]
             results[place], start = xp.astype(xp.reshape(flat, value.shape), value.dtype), stop
     return results
 

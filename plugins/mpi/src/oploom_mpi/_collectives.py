@@ -39,7 +39,7 @@ def rank_index() -> Any:
 
 
 def _reduced(x: ol.Spec, *, reduction: str = "sum") -> ol.Spec:
-    if kind_of(x) not in ("f" if reduction == "mean" else "fiu"):
+    if kind_of(x) not in {"mean": "fc", "sum": "fciu"}.get(reduction, "fiu"):
         raise ValueError(f"there is no {reduction} of {x.dtype}; cast it first")
     return x
 

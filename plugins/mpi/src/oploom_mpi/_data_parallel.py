@@ -7,7 +7,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 from oploom import dims
-from oploom.dtypes import is_float
+from oploom.dtypes import is_float, is_inexact, promoted
 from oploom_train import Ranks
 
 from ._collectives import rank_index
@@ -109,6 +109,6 @@ class _Rewrite:
         block = self._program.block
         names = [name for name in dict.fromkeys(names) if self._renamed.get(name, name) in self._local]
         values = [ol.Var(block, self._renamed.get(name, name)) for name in names]
-        sent = [xp.astype(x, np.float64) if exactly and is_float(x) else x for x in values]
+        sent = [xp.astype(x, promoted(x, np.float64)) if exactly and is_inexact(x) else x for x in values]
         for name, value, mean in zip(names, values, self._ranks.averaged(sent, self._weight), strict=True):
             self._renamed[name] = xp.astype(mean, value.dtype).name

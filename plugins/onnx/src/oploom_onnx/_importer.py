@@ -62,7 +62,7 @@ def import_model(
         variant = converted(guesses, precision := Precision())
         if not precision.is_needed:
             return variant
-        halves = {name for name, var in variant.program.block.vars.items() if is_narrow(var.spec)}
+        halves = {name: var.spec.dtype for name, var in variant.program.block.vars.items() if is_narrow(var.spec)}
         return converted(Guesses(guesses.answers), Precision(halves))
 
     def converted(guesses: Guesses, precision: Precision) -> Variant:
@@ -78,7 +78,7 @@ def import_model(
                     f"the output {name!r} is a sequence or an optional, and a program gives only tensors. "
                     "Choose others with oploom_onnx.load(path, outputs=[...])."
                 )
-            program.outputs[name] = name if precision.is_widened(name, result) else result.name
+            program.outputs[name] = name if precision.widened_from(name, result) is not None else result.name
         program.block = _without_scaffolding(program)
         return Variant(program, list(guesses.answers), shared.assumptions.checked)
 

@@ -8,6 +8,7 @@ import oploom as ol
 import oploom_math as xp
 from oploom import testing
 from oploom._ops._samples import samples_of
+from oploom_math.splitting import paired
 from oploom_onnx import export
 
 ort = pytest.importorskip("onnxruntime")
@@ -17,7 +18,36 @@ CANNOT = {
     "ctc.losses": "a kernel op, and ONNX has no CTC loss",
     "ctc.losses_grad": "a kernel op, and ONNX has no CTC loss",
     **dict.fromkeys(["mpi.all_gather", "mpi.all_reduce", "mpi.broadcast", "mpi.rank_index"], "ONNX has no ranks"),
+    **{f"math.{name}": "ONNX lacks it" for name in ["eig", "eigh", "eigvalsh", "pinv", "qr", "svd", "svdvals"]},
+    "core.print": "nothing that is exported waits for it",
 }
+ON_COMPLEX = [
+    "abs",
+    "add",
+    "angle",
+    "astype",
+    "conj",
+    "contract",
+    "divide",
+    "equal",
+    "exp",
+    "fft",
+    "imag",
+    "imaginary_part",
+    "irfft",
+    "multiply",
+    "negative",
+    "not_equal",
+    "real",
+    "real_part",
+    "round",
+    "sign",
+    "std",
+    "subtract",
+    "var",
+    "vector_norm",
+    "where",
+]
 TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 
 
@@ -42,8 +72,8 @@ def agree(program, *feeds, scaled=True):
     runner = session(model := export(program))
     for feed in feeds:
         expected = ol.Executor("numpy").run(program, feed, updates=False)
-        for name, actual in zip(expected, runner.run(list(expected), feed), strict=True):
-            assert_close(actual, expected[name], name, scaled)
+        for name, actual in zip(expected, runner.run(list(expected), ol.tree.map(paired, feed)), strict=True):
+            assert_close(actual, paired(expected[name]), name, scaled)
     return model
 
 
@@ -69,15 +99,19 @@ class Uses:
 
 def with_gradients(op, sample):
     def function(*xs):
-        floats = [position for position, x in enumerate(xs) if x.dtype.kind == "f"]
+        floats = [position for position, x in enumerate(xs) if x.dtype.kind in "fc"]
 
         def of_floats(values):
             replaced = dict(zip(floats, values, strict=True))
             ys = sample.call(op, [replaced.get(position, x) for position, x in enumerate(xs)])
-            return [y for y in ys if y.dtype.kind == "f"]
+            return [y for y in ys if y.dtype.kind in "fc"]
 
         ys = sample.call(op, xs)
-        seeds = [xp.reshape(xp.cos(xp.arange(y.size, dtype=y.dtype)), y.shape) for y in ys if y.dtype.kind == "f"]
+        seeds = [
+            xp.reshape(xp.astype(xp.cos(xp.arange(y.size, dtype=y.real.dtype)), y.dtype), y.shape)
+            for y in ys
+            if y.dtype.kind in "fc"
+        ]
         if not floats or not seeds or (op._grad is None and op.expansion is None):
             return ys
         return ys + ol.vjp(of_floats)([xs[position] for position in floats], seeds)[1]
@@ -90,6 +124,8 @@ def test_samples_and_gradients(op):
     """In float64 as they come, and in float32 with as many symbolic axes as the op takes: all, one or none."""
     uses = Uses()
     for number, sample in enumerate(samples_of(op)):
+        if any(a.dtype.kind == "c" for a in sample.arrays) and op.name not in ON_COMPLEX:
+            continue
         function = with_gradients(op, sample)
         assert uses.add(f"given{number}", function, sample.arrays)
         arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in sample.arrays]

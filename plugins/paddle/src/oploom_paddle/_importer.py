@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_narrow
+from oploom.dtypes import DType, is_narrow
 from oploom.internal import rename
 from oploom_math.folding import Folder
 from oploom_nn.importing import choose_parameters
@@ -26,7 +26,7 @@ def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
     _check_supported(message)
     _check_blocks(message)
     program = _converted(message, weights, None)
-    if halves := {name for name, var in program.block.vars.items() if is_narrow(var.spec)}:
+    if halves := {name: var.spec.dtype for name, var in program.block.vars.items() if is_narrow(var.spec)}:
         program = _converted(message, weights, halves)
     needed = program.block.prune(program.outputs.values()).vars
     rounded = (name for name in halves if name + _WIDE in needed)
@@ -37,8 +37,8 @@ def imported(message: Any, weights: Mapping[str, ol.Array]) -> ol.ProgramDesc:
     return program
 
 
-def _converted(message: Any, weights: Mapping[str, ol.Array], halves: Collection[str] | None) -> ol.ProgramDesc:
-    """Given the names of its float16 values, it computes in float32 between ops, so that nothing overflows there."""
+def _converted(message: Any, weights: Mapping[str, ol.Array], halves: Mapping[str, DType] | None) -> ol.ProgramDesc:
+    """Given the dtypes of its narrow values, it computes in float32 between ops, so that nothing overflows there."""
     program, main = ol.ProgramDesc(), message.blocks[0]
     declared = {var.name: var.type.dense.tensor for var in main.vars if var.type.kind == _proto.DENSE_TENSOR}
     values: Values = {}
@@ -55,7 +55,7 @@ def _converted(message: Any, weights: Mapping[str, ol.Array], halves: Collection
         values = _run_block(message, folder, halves is not None, -1, 0, values)
         wide = {name: var for name, var in values.items() if name in (halves or ()) and not is_narrow(var)}
         values |= {name + _WIDE: var for name, var in wide.items()}
-        values |= {name: xp.astype(var, xp.float16) for name, var in wide.items()}
+        values |= {name: xp.astype(var, halves[name]) for name, var in wide.items() if halves}
     if not (fetched := _ends(main, "fetch")):
         raise ol.OploomError("it has no fetch op, so it is not an inference model; export it with paddle.jit.save")
     if missing := [name for name in fetched if name not in values]:

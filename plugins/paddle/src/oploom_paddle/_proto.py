@@ -9,8 +9,8 @@ import oploom as ol
 
 DENSE_TENSOR = 7
 _DTYPES = dict(enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]))
-_DTYPES |= {20: "uint8", 21: "int8"}
-_OTHER_DTYPES = {22: "bfloat16", 23: "complex64", 24: "complex128"}
+_DTYPES |= {20: "uint8", 21: "int8", 22: "bfloat16"}
+_OTHER_DTYPES = {23: "complex64", 24: "complex128"}
 
 # Each field is its name, its number and its type, with `*` for a repeated one.
 _MESSAGES = {

@@ -25,12 +25,28 @@ def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -
     for tensor in tensors:
         _dtype(tensor.dtype)
     if (device := _device(tensors)).type == "cpu":
-        arrays = [tensor.numpy(force=True) for tensor in tensors]
-        return list(map(torch.from_numpy, _on_torch_s_threads(derivatives.compiled(which, None), arrays)))
+        return list(
+            map(_as_tensor, _on_torch_s_threads(derivatives.compiled(which, None), list(map(_as_array, tensors))))
+        )
     if device.type != "cuda":
         raise ol.OploomError(f"oploom's custom ops take CPU and CUDA tensors, got one on {device}")
-    remote = (tensor.detach().resolve_neg() for tensor in tensors)
+    remote = (tensor.detach().resolve_conj().resolve_neg() for tensor in tensors)
     return list(map(from_dlpack, derivatives.compiled(which, str(device))(*remote)))
+
+
+def _as_array(tensor: torch.Tensor) -> ol.Array:
+    """PyTorch does not know the bfloat16 of NumPy's arrays, so that goes as its bits."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy().view("bfloat16")
+    return tensor.numpy(force=True)
+
+
+def _as_tensor(array: ol.Array) -> torch.Tensor:
+    return (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype.kind == "V"
+        else torch.from_numpy(array)
+    )
 
 
 @isolated

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 
 import oploom as ol
 from oploom.internal import alone, makers
+from oploom_math.splitting import paired_spec
 
 from .._graph import Call
-from .._lowering import Dims, in_memory
+from .._lowering import Dims
 from ..kernels import Kernel, RunningKernel, SortKernel
 from ..steps import Branch, Buffer, HostCall, Launch, Scan, Schedule, Step, While
 from ._emit import copy_kernel
@@ -41,7 +42,7 @@ def call_steps(
     dims: Dims,
 ) -> list[Step]:
     """`given` has the outputs that are used. `schedule(block, donate)` makes one that works in place."""
-    op, attrs, specs = call.op, call.op.attrs, [in_memory(call.block.spec(name)) for name in call.op.output_vars]
+    op, attrs, specs = call.op, call.op.attrs, [paired_spec(call.block.spec(name)) for name in call.op.output_vars]
     sizes = [math.prod(dims.shape(spec)) for spec in specs]
     outputs = [given.get(i) or Buffer(sizes[i] * spec.dtype.itemsize) for i, spec in enumerate(specs)]
     if not call.native:

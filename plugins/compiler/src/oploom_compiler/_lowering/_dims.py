@@ -5,7 +5,6 @@ from typing import Any
 
 import oploom as ol
 from oploom.dims import Symbol, is_known
-from oploom.dtypes import is_complex, part_of
 from oploom.internal import Assumptions, owned_blocks
 
 from .._base import Size, Space, greatest, least
@@ -55,8 +54,3 @@ def _symbols(block: ol.BlockDesc) -> Iterator[Symbol]:
         yield from (value for value in op.attrs.values() if op.type == "math.scan" and isinstance(value, Symbol))
         for inner in owned_blocks(op):
             yield from _symbols(inner)
-
-
-def in_memory(spec: ol.Spec) -> ol.Spec:
-    """A complex value is pairs of floats."""
-    return ol.Spec((*spec.shape, 2), part_of(spec)) if is_complex(spec) else spec

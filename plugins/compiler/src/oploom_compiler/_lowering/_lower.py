@@ -8,10 +8,11 @@ import numpy as np
 
 import oploom as ol
 from oploom.internal import MAX_ELEMENTS
+from oploom_math.splitting import paired_spec
 
 from .._graph import Argument, Call, Graph, Node, Output
 from .._passes import CONTROL_FLOW, is_control_flow
-from ._dims import Dims, in_memory
+from ._dims import Dims
 from ._rules import ALONG_LINES, INDEXING, ON_PAIRS, primitive
 from ._target import Target
 from ._use import Use, Value
@@ -21,7 +22,7 @@ def lower(
     block: ol.BlockDesc, graph: Graph, target: Target, dims: Dims, constants: Collection[int]
 ) -> tuple[list[Node], list[Node]]:
     """Add it to the graph, and give its arguments and results. `constants` are the arguments that are prepared once."""
-    shape_of, specs = functools.cache(dims.shape), {name: in_memory(var.spec) for name, var in block.vars.items()}
+    shape_of, specs = functools.cache(dims.shape), {name: paired_spec(var.spec) for name, var in block.vars.items()}
     shapes = {name: shape_of(spec) for name, spec in specs.items()}
     if dims.space and not all(math.prod(shape) <= MAX_ELEMENTS for shape in set(shapes.values())):
         raise ol.OploomError("a value is too large")

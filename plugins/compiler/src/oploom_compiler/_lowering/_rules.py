@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import oploom as ol
-from oploom.dtypes import is_complex, is_float, is_narrow, promoted
+from oploom.dtypes import is_float, is_narrow, promoted
+from oploom_math.splitting import paired
 
 from .._base import Layout, hint, row_major
 from .._graph import Check, Gather, Iota, Node, Piece, constant_value
@@ -118,24 +118,20 @@ def _checked(use: Use, index: Value, bound: int) -> Value:
     return Value(node, index.shape)
 
 
-def _constant(use: Use, value: ol.Array) -> Node:
-    return use.graph.constant(value.reshape(-1).view(use.dtype) if is_complex(value) else value)
-
-
 def _part(use: Use, which: int) -> Node:
     return use.graph.view(use.inputs[0].node, Layout.of([use.size], [2], which))
 
 
-def _paired(use: Use) -> Node:
+def _interleaved(use: Use) -> Node:
     pieces = [Piece(x.node, Layout.of([x.node.size], [2], which)) for which, x in enumerate(use.inputs)]
     return use.graph.assemble(use.size, pieces, disjoint=True)
 
 
 _RULES: dict[str, Callable[..., Node]] = {
-    "core.constant": _constant,
+    "core.constant": lambda use, value: use.graph.constant(paired(value)),
     "math.real": lambda use: _part(use, 0),
     "math.imag": lambda use: _part(use, 1),
-    "math.complex": _paired,
+    "math.complex": _interleaved,
     "core.dim_value": lambda use, value: use.fill(value),
     "core.barrier": lambda use: use.graph.behind_barrier(use.inputs[0].node),
     "core.accumulate": _accumulate,

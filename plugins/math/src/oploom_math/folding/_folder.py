@@ -31,7 +31,7 @@ Known = ol.Array | None
 
 def folded(block: ol.BlockDesc, op: ol.OpDesc, inputs: Sequence[ol.Array], largest: int) -> list[ol.Array] | None:
     """The outputs of one of a block's ops on constants, unless one would have more than `largest` elements."""
-    if not ol.op(op.type).pure or owned_blocks(op):
+    if not ol.op(op.type).pure or owned_blocks(op) or op.type == "core.print":
         return None
     single = alone(block, op)
     if single.symbols() or any(dims.size(single.spec(name).shape) > largest for name in single.results):

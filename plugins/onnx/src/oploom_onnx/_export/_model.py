@@ -10,6 +10,7 @@ from onnx import helper
 import oploom as ol
 from oploom.dtypes import is_float
 from oploom.inputs import MODE
+from oploom_math.splitting import paired, paired_spec
 
 from .._held import SMALLEST_HELD, Held
 from .._notes import note_state
@@ -71,8 +72,8 @@ def as_model(program: ol.ProgramDesc, held: Held | None = None) -> onnx.ModelPro
         helper.make_graph(
             [node_proto(node, renamed, named, sources) for node in nodes],
             "main",
-            [value_info(name, spec, named) for name, spec in inputs.items()],
-            [value_info(name, spec, named) for name, spec in specs.items()],
+            [value_info(name, paired_spec(spec), named) for name, spec in inputs.items()],
+            [value_info(name, paired_spec(spec), named) for name, spec in specs.items()],
         ),
         opset_imports=[helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)],
         ir_version=_IR_VERSION,
@@ -80,7 +81,7 @@ def as_model(program: ol.ProgramDesc, held: Held | None = None) -> onnx.ModelPro
         producer_version=ol.__version__,
     )
     values = program.state | graph.shared.constants | ({_STEP: _UNFED_STEP} if _STEP in program.updates else {})
-    stored = {name: value for name, value in values.items() if name in needed}
+    stored = {name: paired(value) for name, value in values.items() if name in needed}
     for name, value in stored.items():
         _add_initializer(model.graph, name, value, held)
     note_state(model, _verdicts(program, stored))

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
+import oploom_math as xp
+from oploom.dtypes import is_complex
 from oploom.internal import UNCHANGED, expansion, replay
 from oploom_math.folding import folded
+from oploom_math.splitting import in_parts, paired, paired_spec
 
 from . import _control, _sizes
+from ._converters._complex import ON_PAIRS
 from ._gradients import with_notes
 from ._graph import Graph
 from ._table import converter_for
@@ -27,9 +31,8 @@ def convert(graph: Graph, block: ol.BlockDesc, args: Sequence[str], *, outermost
             graph.shared.source = op.type
         inputs = [name for names in slots.values() for name in names]
         outputs = _converted(graph, op, block, inputs)
-        return learnt(
-            op.output_vars, outputs if op.type in (NODE, SIZES) else with_notes(graph, op, block, inputs, outputs)
-        )
+        has_notes = op.type not in (NODE, SIZES) and not _has_complex(block, op)
+        return learnt(op.output_vars, with_notes(graph, op, block, inputs, outputs) if has_notes else outputs)
 
     def learnt(names: Sequence[str], values: Sequence[str]) -> list[str]:
         for name, value in zip(names, values, strict=True):
@@ -40,9 +43,9 @@ def convert(graph: Graph, block: ol.BlockDesc, args: Sequence[str], *, outermost
 
 
 def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[str]:
-    specs = list(map(block.spec, op.output_vars))
+    specs = [paired_spec(block.spec(name)) for name in op.output_vars]
     if op.type in _COPIES:
-        return inputs
+        return inputs[:1]
     if op.type == NODE:
         remaining = iter(inputs)
         inputs = [next(remaining) if given else "" for given in op.attrs["given"]]
@@ -52,9 +55,11 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
     if op.type == SIZES:
         return [_sizes.vector(graph, op.attrs["sizes"])]
     if op.type == "core.constant":
-        return [graph.constant(op.attrs["value"])]
+        return [graph.constant(paired(op.attrs["value"]))]
     if op.type == "core.dim_value":
         return [_sizes.scalar(graph, op.attrs["value"])]
+    if _has_complex(block, op):
+        return _in_pairs(graph, op, block, inputs)
     if op.type in _control.RULES:
         return _control.RULES[op.type](graph, op, inputs, specs, convert)
     if all(map(_is_empty, specs)):
@@ -67,6 +72,8 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
     if op.type == "math.reshape":
         return [_sizes.reshaped(graph, inputs[0], specs[0].shape)]
     definition, converter = ol.op(op.type), converter_for(op.type)
+    if op.type != "math.astype" and any(block.spec(name).dtype == xp.bfloat16 for name in op.input_vars):
+        converter = None if definition.expansion or op.type == "math.nextafter" else _in_float32(op)
     if converter is not None and (traced := _traced(graph, converter, op, block, inputs)) is not None:
         return convert(graph.with_own_sizes(), traced, inputs)
     fault = "has no ONNX converter" if converter is None else "is used in a way that its ONNX converter does not cover"
@@ -78,6 +85,32 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
         else:
             return convert(graph.with_own_sizes(), body, inputs)
     return graph.add_fault(op.type, inputs, len(specs), fault)
+
+
+def _has_complex(block: ol.BlockDesc, op: ol.OpDesc) -> bool:
+    return any(is_complex(block.spec(name)) for name in op.input_vars + op.output_vars)
+
+
+def _in_pairs(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]) -> list[str]:
+    """ONNX has no arithmetic on complex numbers."""
+    if op.type in ON_PAIRS:
+        body = _traced(graph, ON_PAIRS[op.type], op, block, inputs)
+    else:
+        body = in_parts(block, op) or (expansion(block, op) if ol.op(op.type).expansion else None)
+    if body is None:
+        return graph.add_fault(op.type, inputs, len(op.output_vars), "has no ONNX converter for complex numbers")
+    return convert(graph.with_own_sizes(), body, inputs)
+
+
+def _in_float32(op: ol.OpDesc) -> Converter:
+    """Runtimes store bfloat16 and cast it, but have few ops on it."""
+
+    def converter(use: ExportedOp, *args: Any, **attrs: Any) -> list[ol.Var]:
+        wide = ol.tree.map(lambda x: xp.astype(x, np.float32) if x.dtype == xp.bfloat16 else x, args)
+        results = ol.tree.leaves(ol.op(op.type)(*wide, **attrs))
+        return [xp.astype(x, spec.dtype) for x, spec in zip(results, use.outputs, strict=True)]
+
+    return converter
 
 
 def _is_empty(spec: ol.Spec) -> bool:
@@ -94,7 +127,7 @@ def _traced(
     graph: Graph, converter: Converter, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[str]
 ) -> ol.BlockDesc | None:
     """What a converter makes of this use of its op, or None if it declines. Uses that look alike share it."""
-    constants, specs = graph.shared.constants, list(map(block.spec, op.output_vars))
+    constants, specs = graph.shared.constants, [paired_spec(block.spec(name)) for name in op.output_vars]
 
     def function(*xs: ol.Var) -> list[Any]:
         known = [(x, constants[name]) for x, name in zip(xs, inputs, strict=True) if name in constants]
@@ -106,7 +139,7 @@ def _traced(
     key = op.replace(inputs=slots, outputs={}), tuple(name if name in constants else None for name in inputs)
     if key not in graph.shared.traced:
         try:
-            traced, _ = ol.trace_block(function, list(map(block.spec, op.input_vars)))
+            traced, _ = ol.trace_block(function, [paired_spec(block.spec(name)) for name in op.input_vars])
             if traced.results:
                 ol.Spec.check_all(specs, list(map(traced.spec, traced.results)), "its results")
         except Exception as error:

@@ -1,13 +1,13 @@
-"""Computing a float16 model in float32 between its ops, as ONNX Runtime does, so that nothing overflows there."""
+"""Computing a float16 or bfloat16 model in float32 between its ops, as ONNX Runtime does, so that nothing overflows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_narrow
+from oploom.dtypes import DType, is_narrow
 
 from .._reading import Step
 
@@ -18,9 +18,9 @@ _COPYING = ("Cast", "BitCast", "Identity", "Gather", "Shape", "Size")
 
 
 class Precision:
-    """A model is converted once as it is written, which gives the names of its float16 values: the `halves`."""
+    """A model is converted once as it is written, which gives the dtypes of its narrow values: the `halves`."""
 
-    def __init__(self, halves: Collection[str] | None = None) -> None:
+    def __init__(self, halves: Mapping[str, DType] | None = None) -> None:
         self.halves, self.is_needed = halves, False
         self._unrounded: dict[str, ol.Var] = {}
 
@@ -40,5 +40,5 @@ class Precision:
         self.is_needed = True
         return value if self.halves is None else xp.astype(self._unrounded.get(name, value), np.float32)
 
-    def is_widened(self, name: str, value: ol.Var) -> bool:
-        return name in (self.halves or ()) and not is_narrow(value)
+    def widened_from(self, name: str, value: ol.Var) -> DType | None:
+        return None if self.halves is None or is_narrow(value) else self.halves.get(name)

@@ -112,10 +112,11 @@ class Scope:
         self.block.ops[first:] = [op.replace(origin=str(step)) for op in self.block.ops[first:]]
         for name, value in zip(step.outputs, results, strict=False):
             if name and isinstance(value, ol.Var):
-                is_wide = self.block is self.shared.main and self.shared.precision.is_widened(name, value)
+                narrow = self.shared.precision.widened_from(name, value) if self.block is self.shared.main else None
+                is_wide = narrow is not None
                 value = self._named(value, name + WIDE * is_wide, len(results) == 1 and len(self.block.ops) > first)
-                if is_wide:
-                    self._named(xp.astype(value, xp.float16), name)
+                if narrow is not None:
+                    self._named(xp.astype(value, narrow), name)
             if name:
                 self.values[name] = value
 

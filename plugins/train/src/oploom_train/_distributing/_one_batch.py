@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact
 from oploom.internal import arrange, downstream
 
 from .._programs import Split, backward_ops, gradients_of, reading, split
@@ -47,7 +47,7 @@ def as_one_batch(source: ol.ProgramDesc, batch: ol.dims.Symbol, total: ol.dims.D
                 block.vars[new[str(gradients[name])].name].gradient_of = block.vars[name].gradient_of = None
                 block.vars[replaced[name]].gradient_of = gradients[name]
     for name, var in scalars.items():
-        if is_float(block.spec(var)):
+        if is_inexact(block.spec(var)):
             parted = split(program, {"value": var}, batch)
             if not _is_plain_mean(
                 parted, parted.slopes("value", [p.variable for p in parted.parts if p.kind != "size"])

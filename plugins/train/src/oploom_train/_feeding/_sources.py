@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_float, is_integer
+from oploom.dtypes import is_complex, is_float, is_integer
 from oploom.inputs import MODE, as_program, match_inputs
 
 from ._axes import with_free_axes
@@ -20,7 +20,11 @@ USUAL_TARGETS = ("labels", "label", "y", "targets", "target")
 def traced(model: Model, data: Data, target: str | None, declared: Sequence[str] = ()) -> ol.ProgramDesc:
     """A function is traced with all the free sizes that it allows, in the dtypes that `as_program` gives."""
     specs = {
-        name: ol.Spec(("batch", *a.shape[1:]), np.float32 if is_float(a) else a.dtype) if is_numeric(a) else a
+        name: ol.Spec(
+            ("batch", *a.shape[1:]), np.float32 if is_float(a) else np.complex64 if is_complex(a) else a.dtype
+        )
+        if is_numeric(a)
+        else a
         for name, a in data.items()
         if not (name == target and name.startswith("arr_"))  # Then it is clear that the other one is the input.
     }

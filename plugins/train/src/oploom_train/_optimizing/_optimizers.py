@@ -1,4 +1,4 @@
-"""Optimizers. `minimize` adds the backward pass and the updates to the program being traced."""
+"""Optimizers. `minimize` adds the backward pass and the updates to a program, and `step` moves a tree of weights."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import computed_in
+from oploom.dtypes import computed_in, is_complex, is_inexact, is_narrow, part_of
 
 from .._programs import (
     Probe,
@@ -81,28 +81,73 @@ class Optimizer:
         ol.update(owner, owner)
         self._descend(loss.block, gradients, f"{name}.")
 
+    def init(self, weights: Any) -> dict[str, Any]:
+        """The state that `step` starts from, for any tree of arrays."""
+        slots = [
+            {name: np.array(x) for name, x in self._zeros(w).items()} for w in map(ol.Spec.of, ol.tree.leaves(weights))
+        ]
+        return {"step": np.int64(0), "learning_rate": np.float64(self.learning_rate), "slots": slots}
+
+    def step(self, weights: Any, gradients: Any, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The new weights and the new state, as `minimize` would make them. It is for use under `jit`."""
+        params, structure = ol.tree.flatten(weights)
+        values = self._clipped(ol.tree.leaves_like(gradients, weights, "the gradients"))
+        wanted = [{slot: ol.Spec.of(x) for slot, x in self._zeros(w).items()} for w in map(ol.Spec.of, params)]
+        if not isinstance(state, Mapping) or ol.tree.map(ol.Spec.of, state.get("slots")) != wanted:
+            raise ol.OploomError("the optimizer's state must come from its `init`, for these weights")
+        ol.Spec.check_all(list(map(ol.Spec.of, params)), list(map(ol.Spec.of, values)), "the gradients")
+        rate, step = self._rate(xp.asarray(state["learning_rate"]), xp.asarray(state["step"])), state["step"] + 1
+        new = [self._moved(*each, step, rate) for each in zip(params, values, state["slots"], strict=True)]
+        return ol.tree.unflatten(structure, (x for x, _ in new)), {**state, "step": step, "slots": [s for _, s in new]}
+
     def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var], prefix: str = STATE) -> None:
-        values = list(gradients.values())
-        if self.max_grad_norm is not None:
-            values, _ = _updates.clip_by_global_norm(values, max_norm=self.max_grad_norm)
+        values = self._clipped(list(gradients.values()))
         taken = ol.parameter(f"{prefix}step", np.int64(0))
-        rate = ol.parameter(f"{prefix}learning_rate", np.float64(self.learning_rate), trainable=False)
-        rate = rate if self.schedule is None else rate * self.schedule(taken)
+        rate = self._rate(
+            ol.parameter(f"{prefix}learning_rate", np.float64(self.learning_rate), trainable=False), taken
+        )
         ol.update(taken, step := taken + 1)
-        shared = {"learning_rate": rate, "weight_decay": self.weight_decay}
         for name, gradient in zip(gradients, values, strict=True):
             param = ol.Var(block, name)
-            wide = computed_in(param)  # float16 is too narrow for squared gradients
-            zeros = np.broadcast_to(np.zeros((), wide), tuple(map(int, param.shape)))  # These take no memory.
-            state = [ol.parameter(f"{prefix}{slot}.{name}", zeros, trainable=False) for slot in self._slots()]
-            exact, narrow = xp.astype(param, wide), param.dtype != wide
-            if narrow:  # What rounding takes from a weight is kept, or small steps would never add up.
-                exact += (residue := ol.parameter(f"{prefix}residue.{name}", zeros, trainable=False))
-            new = self._step(exact, xp.astype(gradient, wide), *state, step=step, **shared)
-            for var, value in zip([param, *state], new, strict=True):
-                ol.update(var, xp.astype(value, var.dtype))
-            if narrow:
-                ol.update(residue, new[0] - xp.astype(new[0], param.dtype))
+            zeros = self._zeros(param.spec)
+            state = {slot: ol.parameter(f"{prefix}{slot}.{name}", x, trainable=False) for slot, x in zeros.items()}
+            new, new_state = self._moved(param, gradient, state, step, rate)
+            for var, value in zip([param, *state.values()], [new, *new_state.values()], strict=True):
+                ol.update(var, value)
+
+    def _clipped(self, gradients: list[Any]) -> list[Any]:
+        if self.max_grad_norm is None:
+            return gradients
+        return _updates.clip_by_global_norm(gradients, max_norm=self.max_grad_norm)[0]
+
+    def _rate(self, rate: ol.Var, taken: ol.Var) -> ol.Var:
+        return rate if self.schedule is None else rate * self.schedule(taken)
+
+    def _zeros(self, param: ol.Spec) -> dict[str, ol.Array]:
+        """A parameter's first slots, which take no memory. What rounding takes from a narrow one is kept in its
+        residue, or small steps would never add up."""
+        if not is_inexact(param):
+            raise ol.OploomError(f"only floating-point weights can be trained, got {param}")
+        shape = (*map(int, param.shape), *[2] * is_complex(param))
+        zeros = np.broadcast_to(np.zeros((), part_of(computed_in(param))), shape)
+        return dict.fromkeys([*self._slots(), *["residue"] * is_narrow(param)], zeros)
+
+    def _moved(
+        self, param: ol.Var, gradient: ol.Var, state: Mapping[str, ol.Var], step: ol.Var, rate: ol.Var
+    ) -> tuple[ol.Var, dict[str, ol.Var]]:
+        if is_complex(param):  # Its two parts are trained as two numbers, as in PyTorch.
+            pairs = (xp.stack([xp.real(x), xp.imag(x)], axis=-1) for x in (param, gradient))
+            new, slots = self._moved(next(pairs), next(pairs), state, step, rate)
+            return xp.complex(new[..., 0], new[..., 1]), slots
+        shared: dict[str, Any] = {"step": step, "learning_rate": rate, "weight_decay": self.weight_decay}
+        wide = computed_in(param)
+        exact = xp.astype(param, wide) + state["residue"] if is_narrow(param) else param
+        new, *values = self._step(exact, xp.astype(gradient, wide), *map(state.__getitem__, self._slots()), **shared)
+        slots = dict(zip(self._slots(), values, strict=True))
+        if not is_narrow(param):
+            return new, slots
+        rounded = xp.astype(new, param.dtype)
+        return rounded, slots | {"residue": new - rounded}
 
     def _slots(self) -> Sequence[str]:
         raise NotImplementedError

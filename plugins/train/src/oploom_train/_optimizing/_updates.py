@@ -6,7 +6,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import promoted
+from oploom.dtypes import is_complex, part_of, promoted
 
 
 def _check_fractions(**attrs: float) -> None:
@@ -142,7 +142,8 @@ def clip_by_global_norm(gradients: list[ol.Var], *, max_norm: float) -> tuple[li
     """The gradients, scaled together so that their joint L2 norm is at most `max_norm`; and that norm before."""
     if not gradients or max_norm <= 0:
         raise ValueError(f"clipping needs some gradients and a positive max_norm, got {max_norm}")
-    wide = promoted(np.float32, *(gradient.dtype for gradient in gradients))
-    norm = xp.sqrt(xp.sum(xp.stack([xp.sum(xp.square(xp.astype(gradient, wide))) for gradient in gradients])))
+    parts = [part for x in gradients for part in ((x.real, x.imag) if is_complex(x) else (x,))]
+    wide = promoted(np.float32, *parts)
+    norm = xp.sqrt(xp.sum(xp.stack([xp.sum(xp.square(xp.astype(part, wide))) for part in parts])))
     scale = max_norm / xp.maximum(norm, max_norm)
-    return [gradient * xp.astype(scale, gradient.dtype) for gradient in gradients], norm
+    return [gradient * xp.astype(scale, part_of(gradient)) for gradient in gradients], norm

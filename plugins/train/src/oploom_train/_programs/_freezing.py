@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact
 from oploom.internal import UNCHANGED, Replacement, arrange, makers, owned_blocks, rewrite
 
 from ._editing import added, stepping_back, with_argument
@@ -50,7 +50,7 @@ def choose(
     block: ol.BlockDesc, state: Sequence[str], updated: Collection[str], freeze: Sequence[str], unfreeze: Sequence[str]
 ) -> Choice:
     """Where patterns of both kinds match a name, the one that matches fewer names decides."""
-    names = [name for name in state if is_float(block.spec(name))]
+    names = [name for name in state if is_inexact(block.spec(name))]
     parameters = [name for name in names if not block.vars[name].stop_gradient]
     norms = _norms(block)
     moving = {*updated, *(name for norm in norms for name in norm.statistics)}.difference(parameters)

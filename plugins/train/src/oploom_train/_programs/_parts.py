@@ -12,7 +12,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float, is_integer
+from oploom.dtypes import is_inexact, is_integer
 from oploom.internal import UNCHANGED, declares_gradient, downstream, inlined, makers
 
 from ._editing import expansion_if_known, repeated, stepping_back
@@ -181,7 +181,7 @@ class _Splitter:
             if op.type.endswith("softmax") and self._is_across_examples(op):
                 return True
             for name in self._varies.intersection(op.input_vars):
-                has_slope, maker = is_float(self._block.spec(name)), self._made_by.get(name)
+                has_slope, maker = is_inexact(self._block.spec(name)), self._made_by.get(name)
                 if not self._has_examples(name):
                     if (has_slope or op.type in ("math.multiply", "math.divide")) and self._grows(name):
                         return True
@@ -218,7 +218,7 @@ class _Splitter:
         is_reduction = op.type in ("math.sum", "math.mean") or any(map(self._has_examples, op.input_vars))
         if not is_reduction or not (body := expansion_if_known(self._block, op)):
             return None
-        if not op.type.startswith(("math.", "nn.")) and declares_gradient(op) and is_float(self._block.spec(name)):
+        if not op.type.startswith(("math.", "nn.")) and declares_gradient(op) and is_inexact(self._block.spec(name)):
             return None
         return inlined(self._block, body, op.input_vars)[op.output_vars.index(name)]
 
@@ -253,7 +253,7 @@ class _Splitter:
         scaled = op.input_vars
         if op.type == "math.where" and len(scaled := [held for held in scaled[1:] if not self._is_zero(held)]) != 1:
             return name, []
-        if not is_float(self._block.spec(name)) or self._block.vars[name].stop_gradient:
+        if not is_inexact(self._block.spec(name)) or self._block.vars[name].stop_gradient:
             return name, []
         rests, factors = {}, []
         for place, held in enumerate(scaled):

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_float, is_narrow
+from oploom.dtypes import is_inexact, is_narrow
 from oploom.inputs import MODE
 from oploom.internal import downstream, makers, owned_blocks
 
@@ -132,6 +132,6 @@ def _ends_in_an_activation(body: ol.BlockDesc) -> bool:
 
 def _made_up(spec: ol.Spec, rng: "np.random.Generator", middle: float, spread: float, on: bool) -> ol.Array:
     shape = tuple(map(int, spec.shape))
-    if not is_float(spec):
+    if not is_inexact(spec):
         return np.full(shape, on if spec == _FLAG else bool(shape), spec.dtype)  # Masks keep everything.
     return np.asarray(middle + spread * rng.standard_normal(shape, np.float32), spec.dtype)

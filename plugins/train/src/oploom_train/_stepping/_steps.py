@@ -6,7 +6,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float
+from oploom.dtypes import is_inexact, promoted
 from oploom.inputs import MODE
 
 from .._distributing import Ranks
@@ -206,7 +206,9 @@ def _applying(
     with program.edit():
         weight = program.add_input(_WEIGHT, "float64[]")
         for name in moved:
-            local[name] = xp.astype(state[name], np.float64) if is_float(state[name]) else state[name]
+            local[name] = (
+                xp.astype(state[name], promoted(state[name], np.float64)) if is_inexact(state[name]) else state[name]
+            )
         means = dict(zip(local, ranks.averaged(list(local.values()), weight), strict=True))
         for name in moved:
             ol.update(state[name], xp.astype(means[name], state[name].dtype))

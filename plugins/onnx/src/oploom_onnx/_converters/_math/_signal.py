@@ -1,7 +1,4 @@
-"""Fourier transforms, as products with the matrix of the transform. A last axis of 2 holds a complex number."""
-
-import math
-from typing import Any
+"""Fourier transforms. A last axis of 2 holds a complex number."""
 
 import numpy as np
 
@@ -10,24 +7,18 @@ import oploom_math as xp
 from oploom import dims
 from oploom.dims import Dim
 
-from .._common import Node, Optional, as_dtype, converts, floats, last_slices, one_axis, resized, scalar
+from .._common import Node, Optional, as_dtype, converts, floats, last_slices, one_axis, scalar
 
 
 def _transformed(x: ol.Var, length: Dim, inverse: bool, onesided: bool) -> ol.Var:
     """Along the axis before the last."""
-    half = length // 2 + 1
-    taken, given = (half if inverse else length, length if inverse else half) if onesided else (length, length)
-    rows = xp.arange(taken)[:, None]
-    angles = rows * xp.arange(given) % length * ((2 if inverse else -2) * math.pi) / length
-    weights: Any = 1 / length if inverse else 1
-    if inverse and onesided:  # each frequency but the first and the middle one stands for its mirror image too
-        weights = weights * xp.where((rows == 0) | (2 * rows == length), 1, 2)
-    parts = last_slices(resized(floats(x), (*x.shape[:-2], taken, x.shape[-1])), 2, "the signal")
-    cos, sin = (xp.astype(wave(angles) * weights, parts[0].dtype) for wave in (xp.cos, xp.sin))
-    real, imaginary = parts[0] @ cos, parts[0] @ sin
-    if len(parts) == 2:
-        real, imaginary = real - parts[1] @ sin, imaginary + parts[1] @ cos
-    return xp.astype(xp.stack([real] if inverse and onesided else [real, imaginary], axis=-1), x.dtype)
+    parts = last_slices(floats(x), 2, "the signal")
+    signal = xp.complex(*parts) if len(parts) == 2 else parts[0]
+    if inverse and onesided:
+        return xp.astype(xp.fft.irfft(signal, length)[..., None], x.dtype)
+    spectrum = (xp.fft.ifft if inverse else xp.fft.rfft if onesided and len(parts) == 1 else xp.fft.fft)(signal, length)
+    spectrum = spectrum[..., : length // 2 + 1] if onesided and len(parts) == 2 else spectrum
+    return xp.astype(xp.stack([xp.real(spectrum), xp.imag(spectrum)], axis=-1), x.dtype)
 
 
 @converts("DFT")

@@ -65,7 +65,13 @@ def _cholesky(op: ExportedOp, x: ol.Var) -> ol.Var:
     return xp.moveaxis(xp.scan(step, (x + x.mT) / 2, rows)[1], 0, -1)
 
 
+def _triangular(op: ExportedOp, a: ol.Var, b: ol.Var, *, lower: bool, unit_diagonal: bool) -> ol.Var:
+    triangle = xp.tril(a) if lower else xp.triu(a)
+    return _eliminated(xp.where(_identity(a) == 1, 1, triangle) if unit_diagonal else triangle, b)[0]
+
+
 CONVERTERS: dict[str, Converter] = {
+    "math.solve_triangular": _triangular,
     "math.solve": lambda op, a, b: _eliminated(a, b)[0],
     "math.inv": lambda op, x: _eliminated(x, _identity(x))[0],
     "math.det": lambda op, x: xp.prod(_pivots(x), axis=0),

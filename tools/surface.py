@@ -33,6 +33,7 @@ _UNNAMED = {"oploom": {"Op.inputs[i]": _schema.Slot, "Profile.timings[i]": _prof
 INTERNAL = (
     "oploom.internal.",
     "oploom_math.folding.",
+    "oploom_math.splitting.",
     "oploom_nn.importing.",
     "oploom_compiler.Place",
     "oploom_compiler.Address",

@@ -28,7 +28,18 @@ SMALL_PACKAGES = [
     "zipp",
     "platformdirs",
 ]  # GPU images often lack them, but setuptools has copies.
-NEEDED = ["cupy", "pluggy", "pytest", "safetensors", "click", "rich", "xxhash", "filelock", *SMALL_PACKAGES]
+NEEDED = [
+    "cupy",
+    "ml_dtypes",
+    "pluggy",
+    "pytest",
+    "safetensors",
+    "click",
+    "rich",
+    "xxhash",
+    "filelock",
+    *SMALL_PACKAGES,
+]
 WITHOUT = {
     "llvmlite": "the tests in test_cuda_kernels.py are skipped",
     "xdist": "the conformance suite runs on one core, and is unlikely to finish",

@@ -59,7 +59,7 @@ class Rows:
             return _read(self._file, self.array[None], np.arange(1)).reshape(self.array.shape)
         try:
             with tempfile.TemporaryFile() as copy:
-                copy.writelines(np.ascontiguousarray(part).data for part in self.parts())
+                copy.writelines(np.ascontiguousarray(part).view(np.uint8).data for part in self.parts())
                 copy.flush()
                 return np.asarray(np.memmap(copy, self.array.dtype, "r", shape=self.array.shape))
         except OSError as error:

@@ -60,6 +60,9 @@ class Array:
     def copy(self, order="C"):
         return self.cupy.asarray(self._values)
 
+    def view(self, dtype):
+        return type(self)(self._values.view(dtype), self._card)
+
     def astype(self, dtype):
         return self.cupy.asarray(self._values.astype(dtype))
 

@@ -92,7 +92,7 @@ def test_bfloat16(name, cuda):
     getattr(bfloat16, name)(cuda)
 
 
-@pytest.mark.parametrize("name", sample(beside_torch.CASES, "loop", "solving, float"))
+@pytest.mark.parametrize("name", sample(beside_torch.CASES, "loop"))
 def test_complex_numbers_and_linear_algebra(name, cuda):
     beside_torch.test_values_and_gradients(name, cuda)
 

@@ -108,7 +108,7 @@ def _members(name: str, kind: type) -> Iterator[tuple[str, str | None]]:
 
 
 def _is_ours(value: Any) -> bool:
-    return value.__module__.startswith("oploom")
+    return str(value.__module__).startswith("oploom")
 
 
 def _parameters(function: Any) -> str:

@@ -105,3 +105,13 @@ def test_an_optimizer_steps_other_dtypes_as_pytorch_does(dtype, device):
         weight, state = step(weight, state)
     assert weight.dtype == dtype
     np.testing.assert_allclose(weight.astype(complex), theirs.detach(), rtol=1e-5 if dtype == "complex64" else 2**-8)
+
+
+def test_an_optimizers_state_follows_the_names():
+    optimizer, weights = AdamW(0.1), {"a": np.ones(2), "b": np.ones(2, "bfloat16"), "c": np.ones(2)}
+    gradients = {name: x * x.dtype.type(slope) for (name, x), slope in zip(weights.items(), (1, 2, -3), strict=True)}
+    weights, state = optimizer.step(weights, gradients, optimizer.init(weights))
+    first, second = (optimizer.step(w, gradients, state)[0] for w in (weights, dict(reversed(weights.items()))))
+    np.testing.assert_equal(first, second)
+    with pytest.raises(ol.OploomError, match="where its weight needs"):
+        optimizer.step(weights, gradients | {"a": np.ones(1)}, state)

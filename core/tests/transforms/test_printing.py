@@ -111,6 +111,8 @@ def test_check_nan_names_the_line_inside_a_composite(function, mark, monkeypatch
     monkeypatch.setenv("OPLOOM_CHECK_NAN", "1")
     lines = inspect.getsource(inspect.getmodule(test_loops_and_branches)).splitlines()
     number = 1 + next(n for n, line in enumerate(lines) if line.endswith(f"# {mark}"))
-    assert np.isfinite(ol.jit(masked_then_wrong)(np.array([-0.5]))).all()
+    for masking in (ol.jit(masked_then_wrong), ol.vmap(masked_then_wrong)):
+        assert np.isfinite(masking(np.array([-0.5]))).all()
+    assert ol.grad(lambda x: xp.logaddexp(x, x))(-np.inf) == 1
     with pytest.raises(ol.OploomError, match=rf"made a NaN(.|\n)*test_printing.py:{number}$"):
         ol.jit(function)(np.zeros(2))

@@ -6,8 +6,10 @@ import scipy.linalg
 
 import oploom as ol
 import oploom_math as xp
+import oploom_nn as nn
 from oploom.testing import check_gradients
 from oploom_activations import sigmoid
+from oploom_train import SGD, fit
 
 RNG = np.random.default_rng(0)
 Z = RNG.normal(size=(4, 3)) + 1j * RNG.normal(size=(4, 3))
@@ -128,3 +130,25 @@ def test_a_matrix_that_is_not_finite_gives_nan_and_leaves_the_others(name):
     for found, alone in zip(*(ol.tree.leaves(getattr(xp.linalg, name)(y)) for y in (x, x[1])), strict=True):
         assert np.isnan(found[0]).all()
         np.testing.assert_allclose(found[1], alone)
+
+
+def test_least_squares_is_stable():
+    a = np.vander(np.linspace(0, 1, 50), 16)
+    assert xp.linalg.norm(a @ xp.linalg.lstsq(a, a.sum(1)).solution - a.sum(1)) < 1e-12
+    assert xp.linalg.lstsq(np.diag([1.0, 0]), np.ones(2), -1).solution.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("loss", ["mse", "own"])
+def test_a_complex_model_is_fitted(loss):
+    def model(x):
+        return x @ ol.parameter("w", np.zeros((3, 1), np.complex64))
+
+    def with_its_loss(x, y):
+        return {"loss": xp.mean(abs(model(x) - y) ** 2) + abs(xp.mean(model(x) - y)) ** 2, "gap": xp.mean(model(x) - y)}
+
+    x = RNG.normal(size=(64, 3, 2)) @ [1, 1j]
+    options = {"optimizer": SGD(0.1), "epochs": 30, "batch_size": 16, "progress": False}
+    function, named = (model, {"loss": loss}) if loss == "mse" else (with_its_loss, {"accumulate": 2})
+    weight = fit(function, {"x": x, "y": x @ Z[:1].T}, **options, **named).program.state["w"]
+    np.testing.assert_allclose(weight, Z[:1].T, atol=1e-3)
+    assert nn.mse_loss(np.array([1, 1j]), np.zeros(2)) == 1

@@ -121,3 +121,9 @@ def test_every_permutation_is_as_likely():
 def test_a_missing_name_suggests_the_nearest(name, hint):
     with pytest.raises(AttributeError, match=f"'{hint}'"):
         getattr(xp, name)
+
+
+def test_interp_keeps_the_precision_of_its_positions():
+    times = np.array([1_700_000_000, 1_700_000_060])
+    np.testing.assert_array_equal(xp.interp(times[:1] + 30, times, np.float32([0, 1])), np.float32([0.5]), strict=True)
+    assert xp.interp(1.0, np.array([0, 1, 2]), np.array([0, 5, np.inf])) == 5

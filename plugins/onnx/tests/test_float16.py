@@ -7,6 +7,7 @@ import pytest
 import oploom as ol
 import oploom_math as xp
 import oploom_onnx
+from oploom_nn import layers
 
 NORM = """mean = ReduceMean<axes=[-1]>(%s)  centred = Sub(%s, mean)  squares = Pow(centred, two)
     variance = ReduceMean<axes=[-1]>(squares)  safe = Add(variance, eps)  spread = Sqrt(safe)
@@ -78,3 +79,9 @@ def test_other_overflows_are_as_in_onnx_runtime(model, peer, device, body):
     feed = {"x": np.float16([[300, -300, 50, 4]]), "flag": np.array(True)}
     found = ol.Executor(device).run(oploom_onnx.load(made), feed)["y"]
     np.testing.assert_allclose(found, peer(made, feed)[0], rtol=2e-3, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_a_batch_norm_that_is_spelt_out_exports_no_updates(dtype):
+    program = ol.trace(lambda x, training: layers.batch_norm(x, name="norm"), x=f"{dtype}[n,3]", training="bool[]")
+    assert [output.name for output in oploom_onnx.export(program).graph.output] == ["out"]

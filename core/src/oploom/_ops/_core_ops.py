@@ -12,7 +12,7 @@ from .._batching import mapped_gradient, mapped_values
 from .._ir import BlockDesc, ShapeOnly
 from .._runtime import NOP
 from .._tracing import Var, inline, trace_block
-from .._types import Array, Dim, Spec, is_known
+from .._types import Array, Dim, Spec, computed_in, is_known
 from ._define import composite, kernel, structural
 
 
@@ -219,4 +219,6 @@ def ones_like(x: ShapeOnly[Array]) -> Array:
 )
 def accumulate(*xs: Array) -> Array:
     """The sum of arrays of one shape and dtype, such as the contributions to a gradient."""
-    return functools.reduce(np.add, xs)
+    return functools.reduce(np.add, xs[1:], xs[0].astype(computed_in(xs[0]), copy=False)).astype(
+        xs[0].dtype, copy=False
+    )

@@ -66,10 +66,10 @@ def after(x: Array, token: Array) -> Array:
     return x
 
 
-def print(*values: Any, **named: Any) -> None:
+def print(*values: Any, sep: str = " ", **named: Any) -> None:
     """As Python's, but each time that the traced function runs, with the values that its variables have then.
 
-    A keyword is printed as `name=value`. It works in loops, branches, composites and gradients.
+    Any other keyword is printed as `name=value`. It works in loops, branches, composites and gradients.
     """
     shown: list[Any] = []
 
@@ -83,9 +83,9 @@ def print(*values: Any, **named: Any) -> None:
         return value.replace(_HOLE, "") if isinstance(value, str) else str(tree.map(hole, value))
 
     if (trace := current_trace()) is None:
-        builtins.print(*values, *(f"{name}={value}" for name, value in named.items()), flush=True)
+        builtins.print(*values, *(f"{name}={value}" for name, value in named.items()), sep=sep, flush=True)
         return
-    line = " ".join([*map(text, values), *(f"{text(name)}={text(value)}" for name, value in named.items())])
+    line = text(sep).join([*map(text, values), *(f"{text(name)}={text(value)}" for name, value in named.items())])
     earlier = [trace.printed] if trace.printed is not None else [trace.iteration()] if trace.role == "loop" else []
     inputs = {"xs": [Var(trace.block, trace.lift(x).name) for x in shown], "earlier": earlier}
     (trace.printed,) = trace.add(print_op, inputs, {"texts": tuple(line.split(_HOLE))})["out"]

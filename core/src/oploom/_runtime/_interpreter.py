@@ -77,7 +77,7 @@ class Interpreter:
                 for name in step.dead_after:
                     del scope[name]
         if search:
-            search.finish(self._results)
+            search.report(self._results)
         taken = {id(arg) for arg in args}
         results = map(scope._held, self._results)
         return [_unshared(a, taken) if type(a) is np.ndarray else self._device.place(a, copy=True) for a in results]

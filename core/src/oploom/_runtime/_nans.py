@@ -1,7 +1,7 @@
 """`OPLOOM_CHECK_NAN`: finding the op that made a NaN.
 
-A composite may make one on purpose and then mask it. So inside a composite, each NaN is only traced back to the op that
-made it, which is reported if it reaches an output.
+A formula may make one on purpose and then mask it. So each NaN is traced back to the op that made it, which is reported
+if it reaches a result or, outside a composite, an op that would hide it in a bool or an integer.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import numpy as np
 from .._base import OploomError, is_users, located
 from .._ir import _registry
 from .._scopes import Scope
+from .._types import is_inexact
 from ._operator import CompositeOperator, OperatorBase
 
 
@@ -45,21 +46,24 @@ class NanSearch:
         read, made = (
             [name for names in side.values() for name in names] for side in (operator.inputs, operator.outputs)
         )
-        for name in (name for name in made if read and np.isnan(scope[name]).any()):
-            if given := [source for source in read if np.isnan(scope[source]).any()]:
+        given = [name for name in read if np.isnan(scope[name]).any()]
+        for name in made:
+            if not is_inexact(scope[name]):
+                self.report(given if self._outer is None else ())
+            elif given and np.isnan(scope[name]).any():
                 source = max(given, key=lambda source: _in_common(scope, source, name))
                 self._causes |= {name: self._causes[source]} if source in self._causes else {}
-                continue
-            cause = inside[0] if inside else ()
-            if is_composite and not is_users(_registry.op(operator.type)._function.__module__):
-                cause = tuple(place._replace(origin="") for place in cause)  # Those are the lines of its first caller.
+            elif read and np.isnan(scope[name]).any():
+                cause = inside[0] if inside else ()
+                if is_composite and not is_users(_registry.op(operator.type)._function.__module__):
+                    cause = tuple(place._replace(origin="") for place in cause)  # They are its first caller's lines.
+                self._causes[name] = (*cause, _Place(description, origin))
+
+    def report(self, names: Iterable[str]) -> None:
+        for cause in (self._causes[name] for name in names if name in self._causes):
             if self._outer is None:
                 raise _error(cause)
-            self._causes[name] = (*cause, _Place(description, origin))
-
-    def finish(self, results: Iterable[str]) -> None:
-        if self._outer is not None:
-            self._outer += (self._causes[name] for name in results if name in self._causes)
+            self._outer.append(cause)
 
 
 def _in_common(scope: Scope, first: str, second: str) -> int:

@@ -39,6 +39,16 @@ def _reflected(name: str) -> Callable[[Var, Any], Var]:
     return lambda self, other: _call(name, other, self)
 
 
+def _augmented(name: str) -> Callable[[Var, Any], Var]:
+    """As in JAX, `x += y` gives the name a new value, and changes nothing that another name refers to."""
+
+    def method(self: Var, other: Any) -> Var:
+        result = _call(name, self, other)
+        return Var(result.block, result.name, writable=True) if self.writable else result
+
+    return method
+
+
 class Var:
     """A variable of the block being built. Its operators and indexing go to the array namespace, which adds ops.
 
@@ -154,6 +164,8 @@ class Var:
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
     __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
     __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __iadd__, __isub__ = _augmented("add"), _augmented("subtract")
+    __imul__, __itruediv__ = _augmented("multiply"), _augmented("divide")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__ = _binary("equal")  # type: ignore[assignment]

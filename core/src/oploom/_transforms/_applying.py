@@ -44,6 +44,11 @@ def apply(
     return unflatten(structure, outputs.values()), updates
 
 
+def _is_array(value: Any) -> bool:
+    """Numbers, dtypes and the like are the model's settings."""
+    return isinstance(value, Var) or (hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic))
+
+
 @isolated
 def _traced(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -69,7 +74,7 @@ def _traced(
             if name == MODE and value is not None:  # Layers look for the input of that name.
                 bound.arguments[name] = declared(name, value)
             else:
-                inner = (declared(f"{name}@{place}", x) if hasattr(x, "shape") else x for place, x in enumerate(leaves))
+                inner = (declared(f"{name}@{place}", x) if _is_array(x) else x for place, x in enumerate(leaves))
                 bound.arguments[name] = unflatten(nesting, inner)
         results, structure = flatten(model(*bound.args, **bound.kwargs))
         program.outputs = {str(place): trace.result(result).name for place, result in enumerate(results)}

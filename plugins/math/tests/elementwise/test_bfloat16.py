@@ -56,3 +56,21 @@ def test_two_orders_of_gradient_are_jaxs(device):
     for found, wanted in zip(ol.jit(lambda: gradients(ol, xp, gelu), device)(), theirs, strict=True):
         assert found.dtype == wanted.dtype == xp.bfloat16
         np.testing.assert_allclose(found.astype(np.float32), wanted.astype(np.float32), atol=0.03)
+
+
+@pytest.mark.parametrize("dtype", [xp.bfloat16, xp.float16])
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda w: xp.sum(w[np.zeros(4096, int)]),
+        lambda w: xp.sum(xp.scan(lambda _, x: (None, x * w), None, xp.ones(4096, dtype=w.dtype))[1]),
+        lambda w: xp.while_loop(lambda s: s[0] < 4096, lambda s: (s[0] + 1, s[1] + w[0]), (0, w[0] * 0))[1],
+        lambda w: xp.sum(xp.stack([w * 4000] + [w * 1] * 96)),
+    ],
+)
+def test_gradients_do_not_stall(total, dtype, device):
+    assert_same(ol.grad(total, device=device)(np.ones(1, dtype)), np.full(1, 4096, dtype))
+
+
+def test_adding_at_an_index_does_not_stall():
+    assert xp.at(np.zeros(1, xp.bfloat16))[np.zeros(4096, int)].add(1) == 4096

@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float, promoted
+from oploom.dtypes import is_complex, is_float, is_inexact, promoted
 from oploom_activations import log_softmax, softplus
 
 from ._common import Rng, Sample, draw, narrowed, strict_index, widened
@@ -26,7 +26,7 @@ def _same_shape(prediction: ol.Var, target: ol.Var) -> ol.Var:
     except ValueError:
         raise ValueError("the prediction and the target must have the same shape") from None
     target = xp.reshape(target, prediction.shape)
-    return target if is_float(target) or not is_float(prediction) else xp.astype(target, prediction.dtype)
+    return target if is_inexact(target) or not is_float(prediction) else xp.astype(target, prediction.dtype)
 
 
 def _error(prediction: ol.Var, target: ol.Var) -> ol.Var:
@@ -148,7 +148,9 @@ def binary_cross_entropy_with_logits(
 @ol.composite(**_checked(lambda a, b: (a - b) ** 2, {"reduction": "sum"}))
 def mse_loss(prediction: ol.Var, target: ol.Var, *, reduction: Reduction = "mean") -> ol.Var:
     """The squared error."""
-    return _as_given(_reduced(xp.square(_error(prediction, target)), reduction), prediction, target)
+    error = _error(prediction, target)
+    squares = xp.square(error.real) + xp.square(error.imag) if is_complex(error) else xp.square(error)
+    return _as_given(_reduced(squares, reduction), prediction, target)
 
 
 def _huber(a: Any, b: Any, delta: float = 1) -> Any:

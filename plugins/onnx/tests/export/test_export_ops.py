@@ -18,7 +18,9 @@ CANNOT = {
     "ctc.losses": "a kernel op, and ONNX has no CTC loss",
     "ctc.losses_grad": "a kernel op, and ONNX has no CTC loss",
     **dict.fromkeys(["mpi.all_gather", "mpi.all_reduce", "mpi.broadcast", "mpi.rank_index"], "ONNX has no ranks"),
-    **{f"math.{name}": "ONNX lacks it" for name in ["eig", "eigh", "eigvalsh", "pinv", "qr", "svd", "svdvals"]},
+    **{
+        f"math.{name}": "ONNX lacks it" for name in ["eig", "eigh", "eigvalsh", "lstsq", "pinv", "qr", "svd", "svdvals"]
+    },
     "core.print": "nothing that is exported waits for it",
 }
 ON_COMPLEX = [
@@ -134,7 +136,7 @@ def test_samples_and_gradients(op):
             if uses.add(f"single{number}", function, arrays, specs):
                 break
     if op.type in CANNOT:
-        with pytest.raises(ol.OploomError, match=f"{op.type} has no ONNX converter"):
+        with pytest.raises(ol.OploomError, match=f"{op.type.replace('lstsq', 'svd')} has no ONNX converter"):
             export(uses.program)
     else:
         agree(uses.program, uses.feed)

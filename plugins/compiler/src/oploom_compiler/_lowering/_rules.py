@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oploom.dtypes import is_float, is_narrow, promoted
+from oploom.dtypes import computed_in, is_float, is_narrow, promoted
 from oploom_math.splitting import paired
 
 from .._base import Layout, hint, row_major
@@ -65,6 +65,9 @@ def _power(use: Use, base: Node, exponent: Node) -> Node | None:
 def _accumulate(use: Use) -> Node:
     """The gradient of a slice or a gather is added where it belongs, which costs only its own size."""
     graph, nodes = use.graph, [value.node for value in use.inputs]
+    if is_narrow(use) and len(nodes) > 2:
+        add = functools.partial(graph.map, "add", computed_in(use))
+        return graph.cast(functools.reduce(add, map(use.widened, nodes)), use.dtype)
     total, *rest = sorted(nodes[:2], key=graph.sparse.__contains__) + nodes[2:]
     for node in rest:
         if node in graph.sparse:

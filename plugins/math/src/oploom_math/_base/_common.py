@@ -40,7 +40,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 def array(value: Any, dtype: Any = None) -> ol.Array:
     try:
         return np.asarray(from_producer(value), None if dtype is None else as_dtype(dtype))
-    except (OverflowError, TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ol.OploomError(f"cannot make an array of this {type(value).__name__}: {error}") from None
 
 

@@ -16,8 +16,11 @@ def common_dtype(*xs: Any) -> DType:
 
 
 def note_widening(xs: Sequence[Any], result: DType) -> None:
-    if part_of(result) == np.float64 and any(is_inexact(x) and x.ndim and part_of(x).itemsize < 8 for x in xs):
-        _warn("An integer array" if any(map(is_integer, xs)) else "A float64 value")
+    if part_of(result) == np.float64 and (narrower := [x for x in xs if is_inexact(x) and part_of(x).itemsize < 8]):
+        if any(map(is_integer, xs)):
+            _warn("An integer array")
+        elif any(x.ndim for x in narrower):
+            _warn("A float64 value")
 
 
 @functools.cache

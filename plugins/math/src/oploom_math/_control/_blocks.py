@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_inexact, promoted
+from oploom.dtypes import computed_in, is_inexact, promoted
 from oploom.internal import downstream
 
 from .._base import array, operand
+from .._shapes import zeros_like
 
 Vars = Sequence[ol.Var]
 _COUNTER = ol.Spec((), np.int64)
@@ -84,3 +85,8 @@ def flat_like(tree: Any, like: Any, what: str) -> list[Any]:
     """The leaves of a tree that must be nested as `like` is. Python numbers take the dtypes there, if they can."""
     pairs = zip(ol.tree.leaves_like(tree, like, what), flat(like)[0], strict=True)
     return [array(x, promoted(x, model.dtype)) if type(x) in (int, float, complex) else x for x, model in pairs]
+
+
+def empty_sum(x: ol.Var) -> ol.Var:
+    """For the gradients that the steps give `x`, which a narrow float would round at each."""
+    return zeros_like(x, dtype=computed_in(x))

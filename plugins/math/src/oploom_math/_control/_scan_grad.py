@@ -7,10 +7,11 @@ from typing import Any
 
 import oploom as ol
 from oploom.dims import Dim
+from oploom.dtypes import computed_in, is_narrow
 from oploom.internal import downstream, owned_blocks
 
-from .._shapes import zeros_like
-from ._blocks import Vars, carries_on_the_path
+from .._elementwise import astype
+from ._blocks import Vars, carries_on_the_path, empty_sum
 
 _SYMBOLIC_SIZE = 1024  # what one counts as
 _LARGE, _FAR_LARGER = 1 << 18, 3
@@ -38,9 +39,12 @@ def scan_grad(
     joint = body.prune()
     forward_count = len(joint.ops)
     seeds = [joint.add_arg(joint.spec(name)) for name in seeded]
-    sums = [joint.add_arg(joint.spec(name)) for name in captured_wanted]
+    sums = [joint.add_arg(ol.Spec(x.shape, computed_in(x))) for x in map(joint.spec, captured_wanted)]
     grads = _add_step_gradient(joint, seeded, seeds, carry_wanted + captured_wanted + x_wanted)
     for name, total in zip(captured_wanted, sums, strict=True):
+        if is_narrow(joint.spec(name)):
+            cast = ol.OpDesc("math.astype", {"x": grads[name]}, attrs={"dtype": joint.spec(total).dtype})
+            (grads[name],) = joint.append(cast).output_vars
         grads[name] = joint.append(ol.OpDesc("core.accumulate", {"xs": [total, grads[name]]})).output_vars[0]
 
     # Values that change from step to step are stacked, unless they are large. The others are computed again.
@@ -68,14 +72,14 @@ def scan_grad(
         for name in backward.append(item).output_vars:
             backward.vars[name] = joint.vars[name]
     totals, x_grads = scan(
-        [*compress(carries_grad, carried), *map(zeros_like, compress(captured, op.needs_grad("captured")))],
+        [*compress(carries_grad, carried), *map(empty_sum, compress(captured, op.needs_grad("captured")))],
         [*stacked, *xs, *compress(ys_grad, op.has_grad("ys"))],
         captured,
         body=backward.prune(grads.values()),
         length=length,
         reverse=not reverse,
     )
-    found = dict(zip(grads, [*totals, *x_grads], strict=True))
+    found = {name: astype(x, body.spec(name).dtype) for name, x in zip(grads, [*totals, *x_grads], strict=True)}
     return [[found.get(name) for name in names] for names in (carry_args, x_args, captured_args)]
 
 

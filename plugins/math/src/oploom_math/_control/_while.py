@@ -10,9 +10,19 @@ import oploom as ol
 from oploom.tree import unflatten
 
 from .._base import Rng, Sample, operand
-from .._shapes import zeros_like
+from .._elementwise import astype
 from ._batching import anywhere, chosen, started, varying_carries, with_stand_ins
-from ._blocks import Vars, carries_on_the_path, check_predicate, flat, flat_like, pulled_back, spread, trace_pair
+from ._blocks import (
+    Vars,
+    carries_on_the_path,
+    check_predicate,
+    empty_sum,
+    flat,
+    flat_like,
+    pulled_back,
+    spread,
+    trace_pair,
+)
 from ._cond import cond
 from ._reversal import backwards
 from ._scan import scan
@@ -54,14 +64,16 @@ def _grad(
     def undone(carries: Vars, sums: tuple[Vars, Vars]) -> tuple[Vars, Vars]:
         grads = pulled_back(step, [*carries, *captured], wanted, carried, sums[0])
         add = ol.op("core.accumulate")
-        return grads[: len(seeds)], [add(a, b) for a, b in zip(sums[1], grads[len(seeds) :], strict=True)]
+        return grads[: len(seeds)], [
+            add(a, astype(b, a.dtype)) for a, b in zip(sums[1], grads[len(seeds) :], strict=True)
+        ]
 
     if bound is not None:
         found = pulled_back(bounded, [*init, *captured], wanted, carried, seeds)
     else:
-        start: tuple[Vars, Vars] = seeds, list(map(zeros_like, compress(captured, shared)))
+        start: tuple[Vars, Vars] = seeds, list(map(empty_sum, compress(captured, shared)))
         grads, totals = backwards(while_loop, goes_on, lambda carries: step(*carries, *captured), init, undone, start)
-        found = [*grads, *totals]
+        found = [*grads, *(astype(a, x.dtype) for a, x in zip(totals, compress(captured, shared), strict=True))]
     gradients = spread(found, wanted)
     return [gradients[:count], gradients[count:]]
 

@@ -10,10 +10,10 @@ import numpy as np
 import oploom as ol
 from oploom import dims
 from oploom.dims import Dim
-from oploom.dtypes import is_complex, is_float, is_integer, limits_of, promoted
+from oploom.dtypes import is_complex, is_float, is_inexact, is_integer, limits_of, part_of, promoted
 
 from .._base import one_axis, operand, unchanged
-from .._elementwise import astype, complex_op, imag_op, isnan, maximum, minimum, real_op, where
+from .._elementwise import astype, complex_op, imag_op, isfinite, isnan, maximum, minimum, real_op, where
 from .._indices._gather import gather
 from .._indices._searching import searchsorted
 from .._products._einsum import tensordot
@@ -124,16 +124,19 @@ def interp(
     x: ol.Operand, xp: ol.Operand, fp: ol.Operand, /, left: ol.Operand | None = None, right: ol.Operand | None = None
 ) -> ol.Var:
     """The line through the points `(xp, fp)` at each `x`, for rising `xp`. Outside them it is `left` or `right`."""
-    floats = [part.dtype for part in map(operand, (x, xp, fp)) if is_float(part) and part.ndim]
-    x, xp, fp = (astype(part, promoted(*floats or [np.dtype(np.float64)], np.float32)) for part in (x, xp, fp))
+    exact = [part if is_float(part) else np.float64 for part in map(operand, (x, xp))]
+    x, xp = (astype(part, promoted(*exact, np.float32)) for part in (x, xp))
+    fp = astype(fp, promoted(operand(fp) if is_inexact(operand(fp)) else xp, np.float32))
     if xp.ndim != 1 or fp.ndim != 1 or dims.same(xp.size, 0):
         raise ol.OploomError(f"interp needs two vectors with some points, got {ol.Spec.of(xp)} and {ol.Spec.of(fp)}")
-    ol.Spec.check_all([ol.Spec.of(xp)], [ol.Spec.of(fp)], "the values, one for each point,")
+    ol.Spec.check_all([ol.Spec(xp.shape, fp.dtype)], [ol.Spec.of(fp)], "the values, one for each point,")
     after = minimum(searchsorted(xp, x, side="right"), xp.size - 1)
     before = maximum(after - 1, 0)
     start, end, low, high = (gather(values, [index]) for values in (xp, fp) for index in (before, after))
     inside = where((x < xp[0]) | (x > xp[-1]), start, x)
-    line = low + (high - low) * ((inside - start) / where(end == start, 1, end - start))
+    share = astype((inside - start) / where(end == start, 1, end - start), part_of(fp))
+    is_beside_infinity = (share == 0) & ~isfinite(high - low)
+    line = low + where(is_beside_infinity, 0, high - low) * share
     line = where((x == end) & (end == start), high, line)
     return where(
         x < xp[0], fp[0] if left is None else left, where(x > xp[-1], fp[-1] if right is None else right, line)

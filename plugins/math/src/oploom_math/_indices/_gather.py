@@ -7,10 +7,10 @@ import numpy as np
 
 import oploom as ol
 from oploom import dims
-from oploom.dtypes import is_integer
+from oploom.dtypes import computed_in, is_integer, is_narrow
 
 from .._base import Rng, one_axis, operand
-from .._elementwise import where
+from .._elementwise import astype, where
 from .._reductions import positions
 from .._shapes import arange, full, moveaxis, reshape, zeros_like
 
@@ -33,7 +33,14 @@ def _checked(x: ol.Array, indices: Sequence[ol.Array]) -> tuple[ol.Array, ...]:
 
 
 def _gather_grad(x: ol.Var, indices: Sequence[ol.Var], out_grad: ol.Var) -> tuple[ol.Var, None]:
-    return scatter(zeros_like(x), indices, out_grad, mode="add"), None
+    return added_at(zeros_like(x), indices, out_grad), None
+
+
+def added_at(x: ol.Var, indices: Sequence[ol.Var], updates: ol.Var) -> Any:
+    """Where indices may repeat, a narrow float is summed in a wider one."""
+    if not is_narrow(x) or not any(index.ndim for index in indices):
+        return scatter(x, indices, updates, mode="add")
+    return astype(scatter(astype(x, computed_in(x)), indices, astype(updates, computed_in(x)), mode="add"), x.dtype)
 
 
 def _with_examples(batch: ol.Batch, indices: Sequence[ol.Var]) -> list[ol.Var]:

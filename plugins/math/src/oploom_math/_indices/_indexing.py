@@ -12,7 +12,7 @@ from oploom.dtypes import kind_of
 from .._base import array, integer, operand
 from .._elementwise import astype, where
 from .._shapes import arange, broadcast_to, expand_dims, flip, moveaxis, reshape, slice_op
-from ._gather import gather, scatter
+from ._gather import added_at, gather, scatter
 from ._searching import nonzero
 
 
@@ -103,7 +103,10 @@ class at:
         updates = broadcast_to(values, places[0].shape + given.shape[count:])
         if all(isinstance(item, ol.Var) or type(item) is int for item in items):
             places = [operand(np.int64(item) if type(item) is int else item) for item in items]
-        return reshape(scatter(given, places, updates, mode=mode), x.shape)
+        may_repeat = mode == "add" and any(isinstance(item, ol.Var | np.ndarray) and item.ndim for item in items)
+        return reshape(
+            added_at(given, places, updates) if may_repeat else scatter(given, places, updates, mode=mode), x.shape
+        )
 
 
 def _is_whole(item: slice) -> bool:

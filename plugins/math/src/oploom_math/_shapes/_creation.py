@@ -142,7 +142,7 @@ def empty_like(x: ol.Operand, /, *, dtype: DTypeLike | None = None, device: str 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> ol.Var:
     """The array that a DLPack producer on the CPU holds."""
-    return asarray(x if isinstance(x, ol.Var) else np.from_dlpack(x), device=device, copy=copy)
+    return asarray(x, device=device, copy=copy)
 
 
 def _diagonals(rows: Dim, columns: Dim) -> ol.Var:

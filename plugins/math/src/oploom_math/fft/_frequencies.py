@@ -11,13 +11,13 @@ from .._elementwise import astype
 from .._shapes import arange, concat, slice_axis
 
 
-def fftfreq(n: Dim, /, *, d: float = 1.0, dtype: Any = None, device: str | None = None) -> ol.Var:
+def fftfreq(n: Dim, /, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ol.Var:
     """The frequencies of `fft`, for `n` samples that are `d` apart."""
     n = as_size(n, "the number of samples")
     return astype(((arange(n) + n // 2) % n - n // 2) / n / d, as_dtype(dtype), device=device)
 
 
-def rfftfreq(n: Dim, /, *, d: float = 1.0, dtype: Any = None, device: str | None = None) -> ol.Var:
+def rfftfreq(n: Dim, /, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ol.Var:
     """The frequencies of `rfft`."""
     return astype(arange(as_size(n, "the number of samples") // 2 + 1) / n / d, as_dtype(dtype), device=device)
 
@@ -29,11 +29,11 @@ def _turned(x: ol.Var, axes: int | Sequence[int] | None, extra: int) -> ol.Var:
     return unchanged(x)
 
 
-def fftshift(x: ol.Operand, /, *, axes: int | Sequence[int] | None = None) -> ol.Var:
+def fftshift(x: ol.Operand, /, axes: int | Sequence[int] | None = None) -> ol.Var:
     """With frequency 0 moved to the middle."""
     return _turned(operand(x), axes, 1)
 
 
-def ifftshift(x: ol.Operand, /, *, axes: int | Sequence[int] | None = None) -> ol.Var:
+def ifftshift(x: ol.Operand, /, axes: int | Sequence[int] | None = None) -> ol.Var:
     """The inverse of `fftshift`."""
     return _turned(operand(x), axes, 0)

@@ -8,10 +8,10 @@ import oploom as ol
 from oploom import dims
 from oploom.dtypes import limits_of, part_of
 
-from .._elementwise import astype
+from .._elementwise import astype, unbroadcast, where
 from .._reductions import _reduce
 from .._shapes import broadcast_to
-from ._decompositions import svdvals_op
+from ._decompositions import svd_op, svdvals_op
 from ._lapack import adjoint, for_lapack, if_finite, lapack, oblongs, sides, squares
 
 
@@ -82,6 +82,30 @@ def matrix_rank(x: ol.Operand, /, *, rtol: ol.Operand | None = None) -> ol.Var:
     return _rank(svdvals_op(x), tolerances)
 
 
+def _lstsq_grad(a: ol.Var, b: ol.Var, rtol: ol.Var, out: ol.Var, out_grad: ol.Var) -> tuple[ol.Var, ol.Var, None]:
+    inverse = pinv_op(a, rtol)
+    b_grad = adjoint(inverse) @ out_grad
+    unreached = adjoint(inverse) @ out @ adjoint(out_grad - inverse @ (a @ out_grad))
+    a_grad = (b - a @ out) @ adjoint(inverse @ b_grad) - b_grad @ adjoint(out) + unreached
+    return unbroadcast(a_grad, a), unbroadcast(b_grad, b), None
+
+
+@ol.composite(
+    name="lstsq",
+    grad=_lstsq_grad,
+    complex=True,
+    samples=lambda rng: [
+        (a, a[..., :1] ** 2, np.full(a.shape[:-2], 1e-5)) for (a,) in [*oblongs(rng)[:2], squares(rng)[-1]]
+    ],
+    reference=lambda a, b, rtol: _pinv_reference(a, rtol) @ b,
+)
+def lstsq_op(a: ol.Var, b: ol.Var, rtol: ol.Var) -> Any:
+    """`pinv(a) @ b`, one factor after another. Their product would lose what the small singular values hold."""
+    u, s, vh = svd_op(a, full_matrices=False)
+    is_dropped = (s <= s[..., :1] * rtol[..., None])[..., None]
+    return adjoint(vh) @ where(is_dropped, 0, adjoint(u) @ b / where(is_dropped, 1, s[..., None]))
+
+
 class LstsqResult(NamedTuple):
     solution: ol.Var
     residuals: ol.Var
@@ -96,6 +120,7 @@ def lstsq(a: ol.Operand, b: ol.Operand, /, rcond: ol.Operand | None = None) -> L
     """
     a, b = for_lapack(a, b)
     tolerances, columns, values = _tolerances(a, rcond), b[:, None] if b.ndim == 1 else b, svdvals_op(a)
-    solution = pinv_op(a, tolerances) @ columns
+    tolerances = where(tolerances < 0, float(limits_of(a).eps), tolerances)
+    solution = lstsq_op(a, columns, tolerances)
     residuals = _reduce.sum(_reduce.squared_size(a @ solution - columns), axis=-2)
     return LstsqResult(solution[..., 0] if b.ndim == 1 else solution, residuals, _rank(values, tolerances), values)

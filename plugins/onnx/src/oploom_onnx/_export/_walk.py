@@ -69,6 +69,9 @@ def _converted(graph: Graph, op: ol.OpDesc, block: ol.BlockDesc, inputs: list[st
         largest = max([_LARGEST_FOLDED, *(value.size for value in known)])  # The file must not grow.
         if (values := folded(block, op, known, largest)) is not None:
             return list(map(graph.constant, values))
+    is_a_condition = op.type == "math.bitwise_and" and specs == [ol.Spec((), bool)]
+    if is_a_condition and not all(graph.shared.constants.get(name, True) for name in inputs):
+        return [graph.constant(np.array(False))]  # so that a branch for training drops out
     if op.type == "math.reshape":
         return [_sizes.reshaped(graph, inputs[0], specs[0].shape)]
     definition, converter = ol.op(op.type), converter_for(op.type)

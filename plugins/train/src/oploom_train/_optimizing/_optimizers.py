@@ -82,23 +82,33 @@ class Optimizer:
         self._descend(loss.block, gradients, f"{name}.")
 
     def init(self, weights: Any) -> dict[str, Any]:
-        """The state that `step` starts from, for any tree of arrays."""
-        slots = [
-            {name: np.array(x) for name, x in self._zeros(w).items()} for w in map(ol.Spec.of, ol.tree.leaves(weights))
-        ]
-        return {"step": np.int64(0), "learning_rate": np.float64(self.learning_rate), "slots": slots}
+        """The state that `step` starts from, for any tree of arrays. Each of its slots is nested as they are."""
+        params, structure = ol.tree.flatten(weights)
+        zeros = [self._zeros(ol.Spec.of(param)) for param in params]
+        names = dict.fromkeys(name for slots in zeros for name in slots)
+        trees = {
+            name: ol.tree.unflatten(structure, (np.array(x.get(name, ()), order="C") for x in zeros)) for name in names
+        }
+        return {"step": np.int64(0), "learning_rate": np.float64(self.learning_rate), **trees}
 
     def step(self, weights: Any, gradients: Any, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The new weights and the new state, as `minimize` would make them. It is for use under `jit`."""
         params, structure = ol.tree.flatten(weights)
-        values = self._clipped(ol.tree.leaves_like(gradients, weights, "the gradients"))
-        wanted = [{slot: ol.Spec.of(x) for slot, x in self._zeros(w).items()} for w in map(ol.Spec.of, params)]
-        if not isinstance(state, Mapping) or ol.tree.map(ol.Spec.of, state.get("slots")) != wanted:
+        zeros = [self._zeros(ol.Spec.of(param)) for param in params]
+        names = list(dict.fromkeys(name for slots in zeros for name in slots))
+        if not isinstance(state, Mapping) or state.keys() != {"step", "learning_rate", *names}:
             raise ol.OploomError("the optimizer's state must come from its `init`, for these weights")
-        ol.Spec.check_all(list(map(ol.Spec.of, params)), list(map(ol.Spec.of, values)), "the gradients")
+        values = ol.tree.leaves_like(gradients, weights, "the gradients")
+        held = {name: ol.tree.leaves_like(state[name], weights, f"the optimizer's {name!r}") for name in names}
         rate, step = self._rate(xp.asarray(state["learning_rate"]), xp.asarray(state["step"])), state["step"] + 1
-        new = [self._moved(*each, step, rate) for each in zip(params, values, state["slots"], strict=True)]
-        return ol.tree.unflatten(structure, (x for x, _ in new)), {**state, "step": step, "slots": [s for _, s in new]}
+        for place, gradient in enumerate(self._clipped(values)):
+            slots = {name: held[name][place] for name in zeros[place]}
+            _check_like([params[place], *zeros[place].values()], [gradient, *slots.values()])
+            params[place], slots = self._moved(params[place], gradient, slots, step, rate)
+            for name, value in slots.items():
+                held[name][place] = value
+        trees = {name: ol.tree.unflatten(structure, leaves) for name, leaves in held.items()}
+        return ol.tree.unflatten(structure, params), {**state, "step": step, **trees}
 
     def _descend(self, block: ol.BlockDesc, gradients: Mapping[str, ol.Var], prefix: str = STATE) -> None:
         values = self._clipped(list(gradients.values()))
@@ -155,6 +165,12 @@ class Optimizer:
     def _step(self, *arrays: ol.Var, step: ol.Var, **shared: Any) -> Sequence[ol.Var]:
         """From a parameter, its gradient and its slots to their new values. Every update op takes `shared`."""
         raise NotImplementedError
+
+
+def _check_like(wanted: Sequence[Any], given: Sequence[Any]) -> None:
+    for spec, other in zip(map(ol.Spec.of, wanted), map(ol.Spec.of, given), strict=True):
+        if spec != other:
+            raise ol.OploomError(f"a gradient or the optimizer's state is {other}, where its weight needs {spec}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_inexact, is_integer
+from oploom.dtypes import is_complex, is_inexact, is_integer, promoted
 from oploom.internal import UNCHANGED, declares_gradient, downstream, inlined, makers
 
 from ._editing import expansion_if_known, repeated, stepping_back
@@ -103,7 +103,7 @@ class _Splitter:
         if op is not None and op.type == "core.constant":
             return self._repeated(op, name)
         if op is None or name not in self._varies or not (self._is_exact(name) or self._is_linear(op)):
-            total = self._part(xp.astype(value, np.float64) * self._count, "mean")
+            total = self._part(xp.astype(value, promoted(value, np.float64)) * self._count, "mean")
             with self.formula.edit():
                 return _cast(total / self._examples, value.dtype)
         if op.type == "core.dim_value":
@@ -119,6 +119,10 @@ class _Splitter:
         return self._repeated(op, name)
 
     def _part(self, value: ol.Var, kind: Kind) -> ol.Var:
+        if is_complex(value):
+            parts = self._part(value.real, kind), self._part(value.imag, kind)
+            with self.formula.edit():
+                return xp.complex(*parts)
         own = ol.op("core.identity")(xp.astype(value, np.float64))
         self.parts.append(Part(own.name, f"part{len(self.parts)}", kind))
         return self.formula.add_input(self.parts[-1].input, own.spec)

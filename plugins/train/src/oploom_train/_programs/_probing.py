@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 import oploom as ol
-from oploom.dtypes import is_inexact, is_narrow
+from oploom.dtypes import is_inexact, is_narrow, promoted
 from oploom.inputs import MODE
 from oploom.internal import downstream, makers, owned_blocks
 
@@ -102,7 +102,7 @@ class Probe:
                 found = executor.run(program, feed, fetch)
             except ol.OploomError:
                 return
-            yield [found[name].astype(np.float64) for name in fetch]
+            yield [found[name].astype(promoted(found[name], np.float64)) for name in fetch]
 
     def tolerance(self, name: str) -> float:
         """How far rounding can move a value of at most 1 there."""

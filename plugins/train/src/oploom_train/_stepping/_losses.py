@@ -8,7 +8,7 @@ import numpy as np
 import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
-from oploom.dtypes import is_float, is_integer
+from oploom.dtypes import is_complex, is_float, is_integer, promoted
 from oploom_activations import log_softmax
 
 from .._feeding import check_numeric, parts
@@ -96,6 +96,7 @@ def _paired(
         dtype: Any = np.int64
     else:
         dtype = prediction.dtype if isinstance(loss, str) or is_float(array) else array.dtype
+        dtype = promoted(prediction, 1j) if is_complex(array) and (callable(loss) or is_complex(prediction)) else dtype
     # The target shares the prediction's symbolic sizes.
     shape = prediction.shape[:-1] if classes else prediction.shape
     shared = [dim if isinstance(dim, ol.dims.Symbol) else n for n, dim in zip(given, shape, strict=False)]

@@ -7,7 +7,7 @@ import numpy as np
 
 import oploom as ol
 import oploom_math as xp
-from oploom.dtypes import is_float, kind_of
+from oploom.dtypes import is_complex, is_inexact, kind_of
 from oploom.inputs import MODE, cast_data
 from oploom.internal import downstream, upstream
 
@@ -104,7 +104,7 @@ def _own_metrics(program: ol.ProgramDesc, probe: Probe, *, has_the_loss: bool) -
     outputs = {name: program.var(name) for name in program.outputs}
     metrics = {"loss": outputs["loss"]} if has_the_loss else {}
     for name, value in outputs.items():
-        if name == "loss":
+        if name == "loss" or is_complex(value):
             continue
         if not value.ndim or (has_the_loss and (name == "accuracy" or _is_a_measure(program, probe, value))):
             if name in ("epoch", "seconds") or name.startswith("val_"):
@@ -127,7 +127,7 @@ def _is_a_measure(program: ol.ProgramDesc, probe: Probe, value: ol.Var) -> bool:
 
 
 def _prediction(program: ol.ProgramDesc) -> str:
-    floats = [name for name in program.outputs if is_float(program.var(name))]
+    floats = [name for name in program.outputs if is_inexact(program.var(name))]
     return sole([name for name in floats if program.var(name).ndim] or floats, "prediction", ("logits",))
 
 

@@ -137,13 +137,9 @@ def test_listing_plugins_and_ops(cli):
         "core.narrow",
         "ctc.losses",
         "ctc.losses_grad",
-        "cholesky",
-        "cofactors",
-        "count_up",
-        "det",
-        "inv",
-        "slogdet",
-        "solve",
+        *["core.after", "core.print", "count_up", "fft", "irfft", "rfft"],
+        *["cholesky", "cofactors", "det", "inv", "slogdet", "solve", "solve_triangular"],
+        *["eig", "eigh", "eigvalsh", "pinv", "qr", "svd", "svdvals"],
         "true_positions",
     }
 

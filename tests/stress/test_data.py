@@ -212,7 +212,7 @@ REFUSED = {
     "a pickled dict": (BOTH, {"arr_0": np.array(CLEAN)}, "'arr_0': it holds Python objects"),
     "ragged": (BOTH, CLEAN | {"x": RAGGED}, "'x': it holds Python objects, such as a dict or rows of different"),
     "text": (BOTH, CLEAN | {"x": X.astype(str)}, "'x': it holds text"),
-    "complex": (BOTH, CLEAN | {"x": X + 1j}, "'x': the dtype complex64 is not supported"),
+    "complex": (BOTH, CLEAN | {"x": X + 1j}, "which does not fit the model's float32"),
     "too large": (BOTH, CLEAN | {"x": np.full((12, 4), 1e300)}, "'x' holds 1e+300, which does not fit"),
     "no arrays": (BOTH, {}, "'x'"),
     "lengths": (["train"], CLEAN | {"labels": LABELS[:11]}, "x has 12, labels has 11"),

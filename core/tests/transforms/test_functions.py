@@ -116,7 +116,7 @@ def test_jacobian_and_hessian_products(device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ol.grad(lambda x: x)(np.ones(2)), r"one floating-point scalar, got float64\[2\]"),
+        (lambda: ol.grad(lambda x: x)(np.ones(2)), r"one real floating-point scalar, got float64\[2\]"),
         (lambda: ol.grad(lambda x: x * 1.0)(3), r"argument 0 holds int64\[\]"),
         (lambda: ol.grad(lambda x: x, 1)(3.0), "argnums=1, but the call has 1"),
         (lambda: ol.jit(lambda x: x if x > 0 else -x)(1.0), "cannot branch"),

@@ -6,6 +6,7 @@ lower ones in the other. What a kernel must not read yet holds a different poiso
 that the real run gives, with its threads and its shared arena.
 """
 
+import collections
 import contextlib
 import ctypes
 import itertools
@@ -185,11 +186,19 @@ def _rehearse(schedule, device, values, compiled, arrays, at_top, poison):
     return [outside[buffer].bytes for buffer in schedule.results]
 
 
+_MOST_REHEARSED = 16  # runs of a plan at the same sizes. One for a block of rows may have thousands.
+
+
 def _guarded_run(instructions, arrays):
     if not isinstance(assembly := instructions.assembly, _Remembering):  # planned before the guards were put up
         _real_run(instructions, arrays)
         return
     schedule, device = assembly.made_from
+    runs, sizes = vars(assembly).setdefault("runs", collections.Counter()), repr(instructions.values)
+    runs[sizes] += 1
+    if runs[sizes] > _MOST_REHEARSED:
+        _real_run(instructions, arrays)
+        return
     upper, lower = (
         _rehearse(schedule, device, instructions.values, assembly.compiled, arrays, *how) for how in _REHEARSALS
     )

@@ -24,7 +24,7 @@ def noise():
 
 
 def noisy():
-    return xp.random.uniform(2) + 0 * ol.parameter("w", lambda rng: rng.normal(size=2))
+    return xp.random.uniform(2) + 0 * ol.parameter("w", lambda rng: rng.random(2, "f"))
 
 
 def draws(executor, program):

@@ -196,4 +196,4 @@ def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(computed_in(array)) if array.dtype.kind == "V" else array)  # bfloat16
+                np.save(member, array.astype(computed_in(array)) if array.dtype == "bfloat16" else array)

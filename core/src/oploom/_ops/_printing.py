@@ -36,7 +36,7 @@ def _token(xs: Sequence[Spec], earlier: Sequence[Spec], *, texts: tuple[str, ...
     name="print",
     grad=EmptyGradOpMaker,
     samples=lambda rng: [([], [rng.normal(size=2)], {"texts": ("",)})],
-    reference=lambda xs, earlier, texts: True,
+    reference=lambda xs, earlier, texts: np.array(True),
 )
 def print_op(xs: Sequence[Array], earlier: Sequence[Array], *, texts: tuple[str, ...]) -> Array:
     """Print the `texts`, with the values between them, once those that are `earlier` are known."""

@@ -86,12 +86,19 @@ def check(machine, dtype, read, use, masked=False):
     def drawn(seed, n):
         """Small whole numbers, which every dtype holds, and whose sums are exact. An odd seed flips the condition."""
         rng, count = np.random.default_rng([seed // 2, n]), 2 if dtype == "bool" else 100 if n < 64 else 4
-        low = -count if dtype.startswith(("int", "float")) and not use.startswith("to uint") else 0
+        low = -count if dtype.startswith(("int", "float", "bfloat")) and not use.startswith("to uint") else 0
         x, y = (rng.integers(low, count, (*rows, size)).astype(dtype) for size in (stored * n, n))
         return x, rng.integers(-n, n, n), y, rng.integers(0, 2, (*rows, n)) == seed % 2
 
     def applied(namespace, cases):
         return [function(namespace, reading(namespace, x, index), y, c) for x, index, y, c in cases]
+
+    def reference(cases):
+        """NumPy's own sums of bfloat16 round at each term."""
+        if dtype != "bfloat16" or not any(word in use for word in ("sum", "product")):
+            return applied(np, cases)
+        wide = [(x.astype("f"), index, y.astype("f"), c) for x, index, y, c in cases]
+        return [result.astype(dtype) for result in applied(np, wide)]
 
     compiled = ol.jit(lambda cases: applied(xp, cases), "cpu")
     if masked:
@@ -108,7 +115,7 @@ def check(machine, dtype, read, use, masked=False):
 
     for seed in range(2 if masked else 4):
         cases = [drawn(seed, n) for n in sizes]
-        for n, actual, expected in zip(sizes, compiled(cases), applied(np, cases), strict=True):
+        for n, actual, expected in zip(sizes, compiled(cases), reference(cases), strict=True):
             np.testing.assert_array_equal(actual, expected, f"length {n}", strict=True)
 
 

@@ -58,13 +58,20 @@ def test_two_orders_of_gradient_are_jaxs(device):
         np.testing.assert_allclose(found.astype(np.float32), wanted.astype(np.float32), atol=0.03)
 
 
+def one_large_step_last(w):
+    def step(state):
+        return state[0] + 1, state[1] + w[0] * xp.where(state[0] < 32, 1, 4064).astype(w.dtype)
+
+    return xp.while_loop(lambda state: state[0] < 33, step, (0, w[0] * 0))[1]
+
+
 @pytest.mark.parametrize("dtype", [xp.bfloat16, xp.float16])
 @pytest.mark.parametrize(
     "total",
     [
         lambda w: xp.sum(w[np.zeros(4096, int)]),
         lambda w: xp.sum(xp.scan(lambda _, x: (None, x * w), None, xp.ones(4096, dtype=w.dtype))[1]),
-        lambda w: xp.while_loop(lambda s: s[0] < 4096, lambda s: (s[0] + 1, s[1] + w[0]), (0, w[0] * 0))[1],
+        one_large_step_last,
         lambda w: xp.sum(xp.stack([w * 4000] + [w * 1] * 96)),
     ],
 )

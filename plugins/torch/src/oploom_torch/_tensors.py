@@ -17,6 +17,7 @@ from oploom.internal import ByShapes, isolated, lent_threads
 from ._derivatives import Derivatives, Flat
 
 Types = Sequence[tuple[torch.Size, torch.dtype]]
+_BFLOAT16 = np.dtype("bfloat16")
 _PROCESS = os.getpid()
 
 
@@ -37,14 +38,14 @@ def run(derivatives: Derivatives, which: str, tensors: Sequence[torch.Tensor]) -
 def _as_array(tensor: torch.Tensor) -> ol.Array:
     """PyTorch does not know the bfloat16 of NumPy's arrays, so that goes as its bits."""
     if tensor.dtype is torch.bfloat16:
-        return tensor.detach().resolve_neg().view(torch.int16).numpy().view("bfloat16")
+        return tensor.detach().resolve_neg().view(torch.int16).numpy().view(_BFLOAT16)
     return tensor.numpy(force=True)
 
 
 def _as_tensor(array: ol.Array) -> torch.Tensor:
     return (
         torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype.kind == "V"
+        if array.dtype == _BFLOAT16
         else torch.from_numpy(array)
     )
 

@@ -139,7 +139,7 @@ def test_listing_plugins_and_ops(cli):
         "ctc.losses_grad",
         *["core.after", "core.print", "count_up", "fft", "irfft", "rfft"],
         *["cholesky", "cofactors", "det", "inv", "slogdet", "solve", "solve_triangular"],
-        *["eig", "eigh", "eigvalsh", "pinv", "qr", "svd", "svdvals"],
+        *["eig", "eigh", "eigvalsh", "lstsq", "pinv", "qr", "svd", "svdvals"],
         "true_positions",
     }
 

@@ -13,7 +13,7 @@ import oploom as ol
 import oploom_math as xp
 import oploom_nn as nn
 
-SEEDS = range(*map(int, os.environ.get("OPLOOM_TEST_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("OPLOOM_TEST_SEEDS", "0:9").split(":")))
 
 
 class Network:

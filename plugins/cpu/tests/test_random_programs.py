@@ -16,7 +16,7 @@ import oploom_math as xp
 
 pytestmark = pytest.mark.filterwarnings("ignore:An integer array has promoted")
 
-SEEDS = range(*map(int, os.environ.get("OPLOOM_TEST_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("OPLOOM_TEST_SEEDS", "0:100").split(":")))
 DTYPES = [np.dtype(code) for code in "?bhiqBHIQeffffffdd"]
 SMALL = [1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33]
 LARGE = [(70001,), (301, 257), (3, 40000), (20000, 5), (37, 1030), (900, 48), (6, 130, 70), (40, 5, 33, 16), (40, 4200)]

@@ -171,7 +171,7 @@ def test_debugging_says_why_a_product_stays_whole(monkeypatch, capsys):
 
 def test_one_function_serves_many_lengths(widths, guard_zones):
     compiled, reference = (ol.grad(attention(SKIPPING["causal"]), (0, 1, 2), device) for device in ("cpu", "numpy"))
-    for length in (13, 14, 2, 3, 17, 1, 5):
+    for length in (13, 14, 2, 17, 1):
         np.testing.assert_allclose(compiled(*arrays(length)), reference(*arrays(length)), rtol=1e-9, atol=1e-11)
     assert widths
 

@@ -1,5 +1,6 @@
 """Complex numbers, transforms and linear algebra: values and two orders of gradient, against PyTorch's."""
 
+import os
 import types
 
 import numpy as np
@@ -109,7 +110,11 @@ def scalar(m, values):
     return sum(m.sum(m.sin((y * (1 + 2j)).real / 5)) for y in values)
 
 
-@pytest.mark.parametrize("name", CASES)
+# The factorisations are the same kernels on every device, so `cpu` gets a few unless OPLOOM_TEST_ALL=1.
+ON_CPU = CASES if os.environ.get("OPLOOM_TEST_ALL") else ["parts", "moving", "loop", "fft", "eigh, complex"]
+
+
+@pytest.mark.parametrize(("name", "device"), [*((n, "numpy") for n in CASES), *((n, "cpu") for n in ON_CPU)])
 def test_values_and_gradients(name, device):
     function, shape, kind = CASES[name]
     x = drawn(shape, kind)

@@ -72,6 +72,8 @@ def _in_rank(array: Array, spec: Spec) -> Array:
 
 
 def cast(name: str, array: Array, spec: Spec) -> Array:
+    if is_complex(array) and not is_complex(spec):
+        raise OploomError(f"the array {name!r} is {array.dtype}, which does not fit the model's {spec.dtype}")
     if not fits(array, spec) and (lost := lost_in_cast(array, spec.dtype)).any():
         raise OploomError(f"the array {name!r} holds {array[lost][0]}, which does not fit the model's {spec.dtype}")
     return array.astype(spec.dtype, copy=False)
